@@ -1,0 +1,80 @@
+# bf16rewrite. `make demo` and `make check` install what is missing first; INSTALL_DEPS=0 turns that off.
+
+VERSION := 0.1.0
+ABI := 0
+BUILD ?= build
+PREFIX ?= /usr/local
+INSTALL_DEPS ?= 1
+export INSTALL_DEPS ONEDNN_PREFIX
+MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
+.DELETE_ON_ERROR:
+.PHONY: all demo check clean
+
+all:
+
+ifneq ($(filter-out clean dist uninstall,$(or $(MAKECMDGOALS),all)),)
+include $(BUILD)/deps.mk
+endif
+
+$(BUILD)/deps.mk: scripts/install_deps.sh
+	@mkdir -p $(@D)
+	@$< build > $@
+
+PACKAGES := libxml-2.0 libxxhash libprotobuf-c libzip jansson
+PRIVATE_ONEDNN := $(filter-out /usr,$(ONEDNN_PREFIX))
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Werror \
+	-Wno-missing-field-initializers
+COMPILE = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' $(WARNINGS) -fopenmp -fPIC -fvisibility=hidden \
+	-fno-math-errno -Isrc -Iinclude -isystem $(BUILD)/generated $(PRIVATE_ONEDNN:%=-isystem %/include) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+COMPILE := $(COMPILE)
+LIBS = $(PRIVATE_ONEDNN:%=-L%/lib -Wl,-rpath-link,$(ONEDNN_PREFIX)/lib) -ldnnl -fopenmp -lm \
+	$(shell pkg-config --libs $(PACKAGES))
+RUNPATH = $(PRIVATE_ONEDNN:%=-Wl,-rpath,%/lib)
+
+# The vector routines are one source, compiled once for each instruction set.
+VECTOR_SOURCE := src/kernels/vector/routines.c
+VECTOR_FLAGS_sse2 :=
+VECTOR_FLAGS_avx2 := -mavx2 -mfma
+VECTOR_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma
+VECTOR_FLAGS_avx512bf16 := $(VECTOR_FLAGS_avx512) -mavx512bf16
+VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,sse2 avx2 avx512 avx512bf16)
+
+objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(1)))
+CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
+LIBRARY_OBJECTS := $(filter-out $(CLI_OBJECTS),$(call objects,$(wildcard src/*/*.c))) $(VECTOR_OBJECTS) \
+	$(BUILD)/generated/onnx.pb-c.o
+TOOL := $(BUILD)/bf16rewrite
+
+all: $(TOOL)
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: src/formats/%.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=$(<D) --c_out=$(@D) $<
+
+$(BUILD)/generated/onnx.pb-c.o: $(BUILD)/generated/onnx.pb-c.c
+	@$(CC) $(COMPILE) $(CFLAGS) -w -c $< -o $@
+
+$(BUILD)/%.o: %.c | $(BUILD)/generated/onnx.pb-c.h
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(CC) $(COMPILE) $(CFLAGS) -MD -MP -c $< -o $@
+
+$(VECTOR_OBJECTS): $(BUILD)/vector/%.o: $(VECTOR_SOURCE)
+	@mkdir -p $(@D)
+	@echo "CC $< ($*)"
+	@$(CC) $(COMPILE) $(CFLAGS) $(VECTOR_FLAGS_$*) -ffp-contract=fast -DROUTINES=routines_$* -MD -MP -c $< -o $@
+
+$(TOOL): $(CLI_OBJECTS) $(LIBRARY_OBJECTS)
+	@echo "LD $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) $(RUNPATH) -o $@
+
+demo: $(TOOL)
+	$(TOOL) models/digits.xml --inputs models/digits-test.npz
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard mk/*.mk)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

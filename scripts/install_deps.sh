@@ -1,0 +1,92 @@
+#!/bin/sh
+# Installs what is missing for one group (build, test, lint or sanitize), saying what it installs.
+# With INSTALL_DEPS=0 it only names the command that would.
+set -eu
+cd "$(dirname "$0")/.."
+deps=$PWD/.deps
+
+stop() {
+    echo "$1" >&2
+    exit 1
+}
+
+# Runs an installing command, or stops with it if installing is off.
+install() {
+    what=$1
+    shift
+    [ "${INSTALL_DEPS:-1}" != 0 ] || stop "$what is missing and INSTALL_DEPS=0. Run: $*"
+    echo "Installing $what: $*" >&2
+    "$@" >&2
+}
+
+apt_install() {
+    missing=
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "Not Debian or Ubuntu: assuming that the equivalents of$missing are installed." >&2
+        return 0
+    fi
+    sudo=
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    [ "${INSTALL_DEPS:-1}" = 0 ] || $sudo apt-get update -qq >&2 || true
+    # shellcheck disable=SC2086
+    install "system packages" $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing
+}
+
+# Whether the oneDNN under this prefix is 3.x and threads by OpenMP, as our own kernels do.
+onednn_fits() {
+    grep -qs 'define DNNL_VERSION_MAJOR *3' "$1/include/oneapi/dnnl/dnnl_version.h" &&
+        grep -qs 'define DNNL_CPU_THREADING_RUNTIME *DNNL_RUNTIME_OMP' "$1/include/oneapi/dnnl/dnnl_config.h"
+}
+
+onednn_from_conda() {
+    for conda in micromamba mamba conda; do
+        command -v $conda >/dev/null || continue
+        install oneDNN $conda create -y -q -p "$deps/conda" --override-channels -c conda-forge 'onednn=3.*=omp*' &&
+            return
+    done
+    return 1
+}
+
+onednn_from_pypi() {
+    apt_install python3-venv
+    install "a Python environment" python3 -m venv "$deps/pypi" &&
+        install oneDNN "$deps/pypi/bin/pip" install -q onednn-devel-cpu-gomp
+}
+
+# Prints the prefix of a oneDNN that fits, fetching one if need be.
+onednn_prefix() {
+    for prefix in ${ONEDNN_PREFIX:-/usr/local /usr "$deps/conda" "$deps/pypi"}; do
+        onednn_fits "$prefix" && echo "$prefix" && return
+    done
+    [ -z "${ONEDNN_PREFIX:-}" ] || stop "$ONEDNN_PREFIX holds no oneDNN 3.x built for OpenMP."
+    if apt-cache policy libdnnl-dev 2>/dev/null | grep -q 'Candidate: 3\.'; then
+        apt_install libdnnl-dev
+        onednn_fits /usr && echo /usr && return
+    fi
+    onednn_from_conda && onednn_fits "$deps/conda" && echo "$deps/conda" && return
+    onednn_from_pypi && onednn_fits "$deps/pypi" && echo "$deps/pypi" && return
+    stop "oneDNN 3.x was not found. Build it for OpenMP, then run: make ONEDNN_PREFIX=/its/prefix"
+}
+
+case $1 in
+build)
+    apt_install gcc libc6-dev pkg-config libxml2-dev libxxhash-dev libprotobuf-c-dev protobuf-c-compiler libzip-dev \
+        libjansson-dev
+    prefix=$(onednn_prefix)
+    echo "ONEDNN_PREFIX := $prefix"
+    ;;
+test) apt_install check libonnx-testdata ;;
+sanitize) apt_install clang libclang-rt-dev libomp-dev ;;
+lint)
+    apt_install check clang-format clang-tidy libomp-dev python3-venv
+    if [ ! -x "$deps/lint/bin/mypy" ]; then
+        install "a Python environment" python3 -m venv "$deps/lint"
+        install "ruff and mypy" "$deps/lint/bin/pip" install -q 'ruff==0.14.*' 'mypy==1.18.*'
+    fi
+    ;;
+*) stop "usage: $0 build|test|lint|sanitize" ;;
+esac

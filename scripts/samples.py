@@ -1,0 +1,46 @@
+"""Real inputs for the pretrained models: photographs that ship with scikit-image, and English text."""
+
+import numpy as np
+import skimage.data
+import skimage.transform
+import sklearn.datasets
+import transformers
+
+Feeds = dict[str, np.ndarray]
+
+IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+SENTENCES = [
+    "The harbour was quiet that morning, and the boats lay still on water the colour of slate.",
+    "I expected a dull film, yet it turned out to be warm, funny and beautifully acted.",
+    "Rounding a number to fewer bits loses little, unless two large values nearly cancel.",
+    "Nobody enjoyed the meal: the soup was cold and the bread had gone stale days before.",
+    "She repaired the clock with a hairpin, a drop of oil and a great deal of patience.",
+    "Prices rose for a third month, while wages in most regions stayed where they were.",
+    "The trail climbs through pine forest before it reaches a ridge with views of the lake.",
+    "After the storm, volunteers cleared the road and carried water to the upper village.",
+]
+
+
+def photographs(height: int, width: int) -> np.ndarray:
+    """Six photographs, normalised as ImageNet classifiers expect."""
+    pictures = [skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket(), skimage.data.astronaut()]
+    pictures += sklearn.datasets.load_sample_images().images
+    scaled = np.stack([skimage.transform.resize(picture, (height, width)) for picture in pictures])
+    return np.ascontiguousarray(((scaled - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(0, 3, 1, 2), np.float32)
+
+
+def tokens(model: str, inputs: list[str], texts: list[str] | None = None) -> Feeds:
+    """A padded batch; by default one text runs past 256 tokens and two are short."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    batch = tokenizer(texts or [" ".join(SENTENCES * 2), SENTENCES[1], SENTENCES[3]], padding=True)
+    return {name: np.array(batch[name], np.int64) for name in inputs}
+
+
+def speech_features() -> Feeds:
+    """Whisper's log-mel features of two synthetic sounds, a rising tone and a hum in noise."""
+    time = np.arange(16000 * 8) / 16000
+    noise = np.random.default_rng(0).standard_normal(time.size)
+    sounds = [np.sin(2 * np.pi * (200 + 60 * time) * time), np.sin(2 * np.pi * 110 * time) + 0.2 * noise]
+    extractor = transformers.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    return {"input_features": extractor(sounds, sampling_rate=16000, return_tensors="np")["input_features"]}

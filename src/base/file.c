@@ -1,0 +1,95 @@
+/* Mapping, paths and atomic output. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool file_map(const char *path, Bytes *bytes, Error *error) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return FAIL(error, "%s: %s", path, strerror(errno));
+    struct stat status;
+    const char *cause = NULL;
+    *bytes = (Bytes){(const uint8_t *)"", 0};
+    if (fstat(descriptor, &status) || !S_ISREG(status.st_mode)) {
+        cause = "not a regular file";
+    } else if (status.st_size) {
+        void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        if (data == MAP_FAILED)
+            cause = strerror(errno);
+        else
+            *bytes = (Bytes){data, (size_t)status.st_size};
+    }
+    close(descriptor);
+    return !cause || FAIL(error, "%s: %s", path, cause);
+}
+
+void file_unmap(Bytes bytes) {
+    if (bytes.size) munmap((void *)bytes.data, bytes.size);
+}
+
+void file_release(const void *data, size_t size) {
+    size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    if (size) madvise((char *)data - into_page, size + into_page, MADV_DONTNEED);
+}
+
+bool file_same(const char *path, const char *other) {
+    struct stat a, b;
+    return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool path_has_suffix(const char *path, const char *suffix) {
+    return strlen(path) >= strlen(suffix) && !strcasecmp(path + strlen(path) - strlen(suffix), suffix);
+}
+
+const char *path_base(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *path_beside(Arena *arena, const char *path, const char *name) {
+    return arena_printf(arena, "%.*s%s", (int)(path_base(path) - path), path, name);
+}
+
+static bool cannot_write(Output *output, Error *error) {
+    error_set(error, ERROR_INVALID, "cannot write %s: %s", output->path, strerror(errno));
+    output_discard(output);
+    return false;
+}
+
+bool output_open(Output *output, const char *path, Error *error) {
+    *output = (Output){.path = path};
+    struct stat status;
+    if (!stat(path, &status) && !S_ISREG(status.st_mode))
+        return FAIL(error, "cannot write %s: not a regular file", path);
+    unsigned salt = 0;
+    if (getrandom(&salt, sizeof salt, 0) < 0) return cannot_write(output, error);
+    snprintf(output->temporary, sizeof output->temporary, "%s.%08x.tmp", path, salt);
+    output->stream = fopen(output->temporary, "wxe");
+    return output->stream || FAIL(error, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool output_close(Output *output, Error *error) {
+    if (!output->stream) return true;
+    if (fflush(output->stream) || ferror(output->stream) || fsync(fileno(output->stream)))
+        return cannot_write(output, error);
+    int status = fclose(output->stream);
+    output->stream = NULL;
+    return !status || cannot_write(output, error);
+}
+
+bool output_commit(Output *output, Error *error) {
+    return output_close(output, error) && (!rename(output->temporary, output->path) || cannot_write(output, error));
+}
+
+void output_discard(Output *output) {
+    if (output->stream) fclose(output->stream);
+    output->stream = NULL;
+    unlink(output->temporary);
+}

@@ -1,0 +1,118 @@
+/* Copying nodes between graphs. */
+#include "ir/clone.h"
+
+#include "ir/attribute.h"
+
+void cloner_bind(Cloner *cloner, const Value *value, Value *twin) {
+    *table_slot_bytes(&cloner->twins, cloner->scratch, &value->id, sizeof value->id) = twin;
+}
+
+Value *cloner_twin(const Cloner *cloner, const Value *value) {
+    return value ? table_get_bytes(&cloner->twins, &value->id, sizeof value->id) : NULL;
+}
+
+Value *clone_value(Cloner *cloner, const Value *value, Graph *graph) {
+    Arena *arena = &graph->model->arena;
+    Value *twin = graph_add_value(graph, value->name);
+    twin->type = value->type;
+    twin->element = value->element;
+    twin->shape = value->shape;
+    twin->guessed = value->guessed;
+    twin->known = value->known;
+    twin->constant = value->constant;
+    if (value->declared) twin->declared = arena_copy(arena, value->declared, sizeof *value->declared);
+    if (value->constant && !value->producer) PUSH(arena, graph->initializers, twin);
+    cloner_bind(cloner, value, twin);
+    return twin;
+}
+
+static void clone_attribute(Cloner *cloner, Attribute attribute, Node *node) {
+    if (attribute.reference && cloner->call) {
+        const Attribute *given = attributes_find(&cloner->call->attributes, attribute.reference);
+        if (!given) given = attributes_find(&cloner->call->callee->defaults, attribute.reference);
+        if (!given) return;
+        const char *name = attribute.name;
+        attribute = *given;
+        attribute.name = name;
+    }
+    if (attribute.graph) {
+        Graph *body = graph_create(node->graph->model, node, NULL);
+        clone_graph(cloner, attribute.graph, body);
+        attribute.graph = body;
+    }
+    PUSH(node_arena(node), node->attributes, attribute);
+}
+
+Node *clone_node(Cloner *cloner, const Node *node, Graph *graph, Node *before) {
+    Node *twin = graph_add_node(graph, before, node->type, node->input_count, node->output_count);
+    twin->domain = node->domain;
+    twin->name = node->name;
+    twin->overload = node->overload;
+    twin->op = node->op;
+    twin->callee = node->callee;
+    twin->line = node->line;
+    twin->scope = node->scope;
+    twin->guard_levels = node->guard_levels;
+    twin->metadata = node->metadata;
+    twin->metadata.capacity = 0;
+    twin->extra = node->extra;
+    for (int slot = 0; slot < node->input_count; slot++)
+        node_set_input(twin, slot, cloner_twin(cloner, node->inputs[slot]));
+    for (int i = 0; i < node->attributes.count; i++) clone_attribute(cloner, node->attributes.items[i], twin);
+    for (int slot = 0; slot < node->output_count; slot++)
+        if (node->outputs[slot]) node_set_output(twin, slot, clone_value(cloner, node->outputs[slot], graph));
+    return twin;
+}
+
+void clone_contents(Cloner *cloner, const Graph *source, Graph *graph, Node *before) {
+    for (int i = 0; i < source->initializers.count; i++)
+        if (!source->initializers.items[i]->is_input) clone_value(cloner, source->initializers.items[i], graph);
+    EACH_NODE (node, source) clone_node(cloner, node, graph, before);
+}
+
+void clone_graph(Cloner *cloner, const Graph *source, Graph *graph) {
+    graph->name = source->name;
+    graph->extra = source->extra;
+    for (int i = 0; i < source->inputs.count; i++)
+        graph_add_input(graph, clone_value(cloner, source->inputs.items[i], graph));
+    clone_contents(cloner, source, graph, NULL);
+    for (int slot = 0; slot < source->sink->input_count; slot++)
+        graph_add_output(graph, cloner_twin(cloner, source->sink->inputs[slot]));
+}
+
+static Opsets clone_opsets(Arena *arena, const Opsets *opsets) {
+    return (Opsets){arena_copy(arena, opsets->items, (size_t)opsets->count * sizeof(Opset)), opsets->count, 0};
+}
+
+Model *model_create_like(const Model *model) {
+    Model *twin = model_create(model->path);
+    twin->ir_version = model->ir_version;
+    twin->opsets = clone_opsets(&twin->arena, &model->opsets);
+    twin->extra = model->extra;
+    twin->external_weights = model->external_weights;
+    /* The source keeps the mappings; the copy only needs to know which files it must not overwrite. */
+    for (int i = 0; i < model->files.count; i++)
+        PUSH(&twin->arena, twin->files, (SourceFile){.path = model->files.items[i].path});
+    return twin;
+}
+
+Model *model_clone(const Model *model) {
+    Model *twin = model_create_like(model);
+    Arena scratch = {0};
+    Cloner cloner = {.scratch = &scratch};
+    Table functions = {0};
+    clone_graph(&cloner, model->graph, twin->graph);
+    for (int i = 0; i < model->functions.count; i++) {
+        Function *function = arena_copy(&twin->arena, model->functions.items[i], sizeof *function);
+        function->opsets = clone_opsets(&twin->arena, &function->opsets);
+        function->body = graph_create(twin, NULL, function);
+        clone_graph(&cloner, model->functions.items[i]->body, function->body);
+        PUSH(&twin->arena, twin->functions, function);
+        *table_slot_bytes(&functions, &scratch, &model->functions.items[i], sizeof(Function *)) = function;
+    }
+    Nodes nodes = model_nodes(twin, &scratch);
+    for (int i = 0; i < nodes.count; i++)
+        nodes.items[i]->callee = table_get_bytes(&functions, &nodes.items[i]->callee, sizeof(Function *));
+    arena_free(&scratch);
+    return twin;
+}

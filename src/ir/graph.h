@@ -1,0 +1,227 @@
+/* The graph: models, nodes and values, and the edits that keep their edges right.
+ *
+ * Everything lives in the model's arena and never moves. Ids are dense over a whole model, so that a pass can index
+ * arrays of its own. `extra` holds, in wire format, the ONNX fields that we do not interpret. */
+#pragma once
+
+#include "base/table.h"
+#include "ir/constant.h"
+
+enum { MAX_NODES = 1 << 24, MAX_NESTING = 32, MAX_SCOPE_DEPTH = 64 };
+
+typedef struct Model Model;
+typedef struct Graph Graph;
+typedef struct Node Node;
+typedef struct Value Value;
+typedef struct OpDef OpDef;
+typedef LIST(Value *) Values;
+typedef LIST(Node *) Nodes;
+
+/* One reading of a value: by a node of its graph, by a node of a subgraph, or by a graph's sink. */
+typedef struct Use {
+    Node *node;
+    int slot;
+    struct Use *previous, *next;
+} Use;
+
+/* What the file says of a value, as opposed to what inference finds. */
+typedef struct {
+    DType type, element;
+    Shape shape;
+    const char **symbols; /* NULL, or for each dimension its name or NULL */
+    Bytes whole_type;     /* the TypeProto, if it says more than the fields above */
+    Bytes extra;
+} Declaration;
+
+struct Value {
+    const char *name;
+    int id;
+    DType type;
+    DType element; /* of a sequence */
+    Shape shape;
+    bool is_input;       /* with `constant` too, a default that the caller may override */
+    bool guessed;        /* shape and `known` rest on sizes assumed for symbolic dimensions */
+    const Tensor *known; /* the contents, where they are small and inference has found them */
+    const Constant *constant;
+    Declaration *declared;
+    Graph *graph;
+    Node *producer;
+    Use *uses;
+};
+
+/* Numbered as in ONNX. Other kinds pass through in `extra`. */
+typedef enum {
+    ATTRIBUTE_NONE,
+    ATTRIBUTE_FLOAT,
+    ATTRIBUTE_INT,
+    ATTRIBUTE_STRING,
+    ATTRIBUTE_TENSOR,
+    ATTRIBUTE_GRAPH,
+    ATTRIBUTE_FLOATS,
+    ATTRIBUTE_INTS,
+    ATTRIBUTE_STRINGS,
+} AttributeKind;
+
+/* A single number or string is a list of one. Strings are also NUL-terminated. */
+typedef struct {
+    const char *name;
+    AttributeKind kind;
+    int count;
+    const int64_t *ints;
+    const float *floats;
+    const Bytes *strings;
+    const Constant *tensor;
+    Graph *graph;
+    const char *reference; /* in a function: the caller's attribute that this one stands for */
+    Bytes extra;
+} Attribute;
+typedef LIST(Attribute) Attributes;
+
+typedef struct {
+    const char *key, *value;
+} Property;
+typedef LIST(Property) Properties;
+
+typedef struct {
+    const char *domain;
+    int version;
+} Opset;
+typedef LIST(Opset) Opsets;
+
+typedef struct {
+    const char *name, *domain, *overload;
+    Strings parameters; /* attributes without a default */
+    Attributes defaults;
+    Opsets opsets;
+    Graph *body;
+    Bytes extra;
+} Function;
+
+struct Node {
+    const char *type, *domain, *name, *overload; /* never NULL */
+    const OpDef *op;                             /* NULL for an op without a record */
+    Function *callee;
+    int id, line;
+    int input_count, output_count;
+    Value **inputs, **outputs; /* NULL where an optional one is left out */
+    Use *uses;                 /* one for each input */
+    Attributes attributes;
+    const char *scope;     /* a path such as "head/block1", if the file gave one outright; else NULL */
+    uint64_t guard_levels; /* bit i: component i of `scope` is a guard */
+    Properties metadata;
+    Bytes extra;
+    Graph *graph; /* NULL once removed */
+    Node *previous, *next;
+};
+
+struct Graph {
+    const char *name;
+    Model *model;
+    Node *owner;        /* of a subgraph */
+    Function *function; /* that this graph is the body of, or is nested in */
+    Values inputs, initializers;
+    Node *first, *last;
+    Node *sink; /* not in the list of nodes; its inputs are the graph's outputs */
+    Bytes extra;
+};
+
+typedef struct {
+    const char *path;
+    Bytes bytes;
+} SourceFile;
+
+struct Model {
+    Arena arena;
+    const char *path;
+    int ir_version;
+    Opsets opsets;
+    Graph *graph;
+    LIST(Function *) functions;
+    Bytes extra;
+    LIST(SourceFile) files; /* mapped for as long as the model lives */
+    bool external_weights;  /* the source was ONNX with a side file */
+    int node_count, value_count; /* ids given out so far */
+    Table names;                 /* of values and nodes, filled when the first fresh name is asked for */
+};
+
+/* The current node may be removed, and nodes put right after it are not visited. */
+#define EACH_NODE(node, graph) \
+    for (Node * (node) = (graph)->first, *following; (node) && (following = (node)->next, true); (node) = following)
+#define EACH_NODE_REVERSED(node, graph) \
+    for (Node * (node) = (graph)->last, *preceding; (node) && (preceding = (node)->previous, true); (node) = preceding)
+/* The current use may be redirected. */
+#define EACH_USE(use, value) \
+    for (Use * (use) = (value)->uses, *next_use; (use) && (next_use = (use)->next, true); (use) = next_use)
+#define EACH_BODY(body, node) \
+    for (Graph * (body) = node_next_body(node, NULL); (body); (body) = node_next_body(node, body))
+
+Model *model_create(const char *path);
+void model_free(Model *model);
+/* Maps a file for as long as the model lives. */
+bool model_map_file(Model *model, const char *path, Bytes *bytes, Error *error);
+/* Every node, in graph order with subgraphs after their owners, then those of the functions. */
+Nodes model_nodes(const Model *model, Arena *arena);
+/* Every value that is an input, an initializer or a result, in the same order. */
+Values model_values(const Model *model, Arena *arena);
+/* `wish`, or `wish` with a number after it, so that no value or node has the name. */
+const char *model_fresh_name(Model *model, const char *wish);
+
+/* The entry of the standard domain, or NULL. */
+Opset *opsets_standard(const Opsets *opsets);
+/* Raises the IR version to the lowest that has this opset and lets initializers be no inputs. */
+void model_require_ir_for(Model *model, int opset);
+/* The version of the standard domain in force in a graph; 0 if it is not imported. */
+int graph_opset(const Graph *graph);
+
+Graph *graph_create(Model *model, Node *owner, Function *function);
+Value *graph_add_value(Graph *graph, const char *name);
+void graph_add_input(Graph *graph, Value *value);
+Value *graph_add_initializer(Graph *graph, const char *name, const Constant *constant);
+/* A node with no edges yet, placed before `before`, or last if that is NULL. */
+Node *graph_add_node(Graph *graph, Node *before, const char *type, int input_count, int output_count);
+void graph_add_output(Graph *graph, Value *value);
+/* Removes the nodes and initializers on which no output depends. */
+void graph_prune(Graph *graph);
+
+/* Adds slots as needed. */
+void node_set_input(Node *node, int slot, Value *value);
+void node_truncate_inputs(Node *node, int count);
+void node_set_output(Node *node, int slot, Value *value);
+void node_move(Node *node, Node *before);
+void node_remove(Node *node);
+Graph *node_next_body(const Node *node, const Graph *after);
+/* The inputs that are present, then what the node's subgraphs capture from outside it. */
+Values node_operands(const Node *node, Arena *arena);
+/* The node itself, or the one among its owners, that lies directly in `graph`. */
+Node *node_ancestor_in(Node *node, const Graph *graph);
+/* Its name or, lacking one, that of its first result. */
+const char *node_label(const Node *node);
+/* Puts `net.xml:14: Conv "conv3"` before the message, and is false. */
+bool node_blame(const Node *node, Error *error);
+
+static inline Value *node_input(const Node *node, int slot) {
+    return slot < node->input_count ? node->inputs[slot] : NULL;
+}
+
+static inline Value *node_output(const Node *node, int slot) {
+    return slot < node->output_count ? node->outputs[slot] : NULL;
+}
+
+static inline bool node_is_sink(const Node *node) {
+    return node->graph->sink == node;
+}
+
+static inline Arena *node_arena(const Node *node) {
+    return &node->graph->model->arena;
+}
+
+void value_set_constant(Value *value, const Constant *constant);
+void value_replace_uses(Value *value, Value *replacement);
+bool value_is_output(const Value *value);
+/* The node that makes every use of the value, if there is one and it lies in the same graph. */
+Node *value_sole_reader(const Value *value);
+
+/* Whether the value is fixed in the file: an initializer that is no input, or the result of a Constant node. */
+static inline bool value_is_constant(const Value *value) {
+    return value->constant && !value->is_input;
+}
