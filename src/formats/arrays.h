@@ -1,0 +1,20 @@
+/* Tensors in files: NumPy's .npy and .npz, and ONNX's .pb. */
+#pragma once
+
+#include "base/tensor.h"
+
+/* The most that the arrays of one .npz may take once unpacked. */
+#define MAX_UNPACKED_BYTES ((uint64_t)16 << 30)
+
+/* The tensor may view `bytes`. */
+bool npy_parse(Bytes bytes, Arena *arena, Tensor *tensor, Error *error);
+/* A whole .npy file. NumPy has no bf16, so that is widened to float32. */
+bool npy_format(const Tensor *tensor, Arena *arena, Bytes *bytes, Error *error);
+
+/* Reads a .npy or a .pb. */
+bool array_read_file(const char *path, Arena *arena, Tensor *tensor, Error *error);
+/* Appends the archive's arrays to `tensors`. */
+bool npz_read_file(const char *path, Arena *arena, Tensors *tensors, Error *error);
+bool npz_read_memory(Bytes bytes, Arena *arena, Tensors *tensors, Error *error);
+/* Item i of a sequence is saved as "NAME.i". */
+bool npz_write_file(const char *path, const Tensors *tensors, Error *error);

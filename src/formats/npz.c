@@ -1,0 +1,101 @@
+/* NumPy's .npz format: a zip archive of .npy files, each named after its tensor. */
+#include "base/file.h"
+#include "formats/arrays.h"
+
+#include <string.h>
+#include <zip.h>
+
+/* Replaces each path component that is exactly `from`. A name must not lead out of a folder when it is unzipped. */
+static char *replace_component(Arena *arena, const char *name, const char *from, const char *to) {
+    char *result = arena_alloc(arena, 3 * strlen(name) + 1), *end = result;
+    while (*name) {
+        size_t length = strcspn(name, "/\\");
+        end = length == strlen(from) && !strncmp(name, from, length) ? stpcpy(end, to) : mempcpy(end, name, length);
+        name += length;
+        if (*name) *end++ = *name++;
+    }
+    return result;
+}
+
+static bool read_entry(zip_t *archive, const zip_stat_t *entry, Arena *arena, Tensor *tensor, Error *error) {
+    Tensor contents = {TYPE_U8, SHAPE((int64_t)entry->size + 1), NULL};
+    if (!tensor_allocate(&contents, arena, error)) return false;
+    zip_file_t *file = zip_fopen_index(archive, entry->index, 0);
+    if (!file) return FAIL(error, "%s", zip_strerror(archive));
+    /* Asking for a byte too many reaches the end, where the checksum is tested. */
+    zip_int64_t size = zip_fread(file, contents.data, entry->size + 1);
+    bool whole = size == (zip_int64_t)entry->size && zip_fread(file, &(char){0}, 1) == 0;
+    if (!whole) error_set(error, ERROR_INVALID, "corrupt: %s", zip_error_code_zip(zip_file_get_error(file)) ? zip_file_strerror(file) : "its size is not the one recorded");
+    zip_fclose(file);
+    return whole && npy_parse((Bytes){contents.data, entry->size}, arena, tensor, error);
+}
+
+static bool read_entries(zip_t *archive, Arena *arena, Tensors *tensors, Error *error) {
+    uint64_t unpacked = 0;
+    zip_stat_t entry;
+    for (zip_uint64_t i = 0; !zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &entry); i++)
+        if (entry.size > MAX_UNPACKED_BYTES || (unpacked += entry.size) > MAX_UNPACKED_BYTES)
+            return FAIL_UNSUPPORTED(error, "unpacks to more than the limit of %d GiB; split it into a folder of samples", (int)(MAX_UNPACKED_BYTES >> 30));
+    for (zip_uint64_t i = 0; !zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &entry); i++) {
+        if (!path_has_suffix(entry.name, ".npy") || !strncmp(entry.name, "__MACOSX/", 9)) continue;
+        NamedTensor array = {.name = replace_component(arena, arena_strndup(arena, entry.name, strlen(entry.name) - 4), "%2E%2E", "..")};
+        if (!read_entry(archive, &entry, arena, &array.tensor, error)) return FAIL_IN(error, "array \"%s\"", array.name);
+        PUSH(arena, *tensors, array);
+    }
+    return true;
+}
+
+bool npz_read_memory(Bytes bytes, Arena *arena, Tensors *tensors, Error *error) {
+    zip_error_t cause;
+    zip_error_init(&cause);
+    zip_source_t *source = zip_source_buffer_create(bytes.data, bytes.size, 0, &cause);
+    zip_t *archive = source && bytes.size ? zip_open_from_source(source, ZIP_RDONLY, &cause) : NULL;
+    bool ok = archive ? read_entries(archive, arena, tensors, error)
+                      : FAIL(error, "not a .npz archive, or a truncated one (%s)", bytes.size ? zip_error_strerror(&cause) : "it is empty");
+    if (archive) zip_discard(archive);
+    else zip_source_free(source);
+    zip_error_fini(&cause);
+    return ok;
+}
+
+bool npz_read_file(const char *path, Arena *arena, Tensors *tensors, Error *error) {
+    if (path_has_suffix(path, ".npy")) return FAIL_USAGE(error, "%s holds one array without a name; pass it with --input NAME=%s", path, path);
+    Bytes bytes;
+    if (!file_map(path, &bytes, error)) return false;
+    bool ok = npz_read_memory(bytes, arena, tensors, error);
+    file_unmap(bytes);
+    return ok || FAIL_IN(error, "%s", path);
+}
+
+static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Arena *arena, Error *error) {
+    enum { FIXED_TIME = 631152000 + 43200 }; /* noon on 1 January 1990: the same arrays give the same bytes */
+    if (tensor->type == TYPE_SEQUENCE) {
+        for (int i = 0; i < tensor->shape.dims[0]; i++)
+            if (!add_array(archive, arena_printf(arena, "%s.%d", name, i), (const Tensor *)tensor->data + i, arena, error)) return false;
+        return true;
+    }
+    Bytes bytes;
+    if (!npy_format(tensor, arena, &bytes, error)) return false;
+    const char *entry = arena_printf(arena, "%s.npy", replace_component(arena, name, "..", "%2E%2E"));
+    zip_source_t *source = zip_source_buffer(archive, bytes.data, bytes.size, 0);
+    zip_int64_t index = source ? zip_file_add(archive, entry, source, ZIP_FL_OVERWRITE | ZIP_FL_ENC_GUESS) : -1;
+    if (index < 0) zip_source_free(source);
+    return (index >= 0 && !zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) && !zip_file_set_mtime(archive, (zip_uint64_t)index, FIXED_TIME, 0)) ||
+           FAIL(error, "%s", zip_strerror(archive));
+}
+
+bool npz_write_file(const char *path, const Tensors *tensors, Error *error) {
+    Output output;
+    if (!output_open(&output, path, error) || !output_close(&output, error)) return false;
+    Arena arena = {0};
+    zip_t *archive = zip_open(output.temporary, ZIP_TRUNCATE, NULL);
+    bool ok = archive || FAIL(error, "cannot create an archive");
+    ok = ok && (tensors->count || FAIL(error, "there are no arrays to save"));
+    for (int i = 0; ok && i < tensors->count; i++) ok = add_array(archive, tensors->items[i].name, &tensors->items[i].tensor, &arena, error);
+    ok = ok && (!zip_close(archive) || FAIL(error, "%s", zip_strerror(archive)));
+    arena_free(&arena);
+    if (ok) return output_commit(&output, error);
+    zip_discard(archive);
+    output_discard(&output);
+    return FAIL_IN(error, "cannot write %s", path);
+}
