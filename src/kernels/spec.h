@@ -1,0 +1,123 @@
+/* What a kernel is to compute, as plain data. Ops fill these in; they know nothing else of the kernels. */
+#pragma once
+
+#include "base/shape.h"
+
+enum { MAP_MAX_OPERANDS = 8, MAP_MAX_INSTRUCTIONS = 32 };
+
+/* Instructions of an elementwise program, on fp32 registers. Truth is 1 or 0. Keep them grouped by arity. */
+typedef enum {
+    MAP_CONSTANT, /* alpha */
+
+    MAP_COPY,
+    MAP_ROUND_BF16,
+    MAP_NEG,
+    MAP_ABS,
+    MAP_SIGN,
+    MAP_NOT,
+    MAP_IS_NAN,
+    MAP_SQRT,
+    MAP_RECIPROCAL,
+    MAP_EXP,
+    MAP_LOG,
+    MAP_SIN,
+    MAP_COS,
+    MAP_FLOOR,
+    MAP_CEIL,
+    MAP_ROUND,
+    MAP_TANH,
+    MAP_SIGMOID,
+    MAP_ERF,
+    MAP_GELU,
+    MAP_GELU_TANH,
+    MAP_SWISH,        /* x * sigmoid(alpha * x) */
+    MAP_HARD_SIGMOID, /* alpha * x + beta, clipped to [0, 1] */
+    MAP_HARD_SWISH,   /* x times that */
+    MAP_RELU,
+    MAP_LEAKY_RELU, /* slope alpha */
+    MAP_CLIP,       /* to [alpha, beta] */
+    MAP_ELU,        /* beta * (x > 0 ? x : alpha * (exp(x) - 1)) */
+    MAP_SOFTPLUS,
+    MAP_MISH,
+
+    MAP_ADD,
+    MAP_SUB,
+    MAP_MUL,
+    MAP_DIV,
+    MAP_POW,
+    MAP_MIN,
+    MAP_MAX,
+    MAP_PRELU,
+    MAP_EQUAL,
+    MAP_LESS,
+    MAP_LESS_OR_EQUAL,
+    MAP_GREATER,
+    MAP_GREATER_OR_EQUAL,
+    MAP_XOR,
+
+    MAP_SELECT,
+} MapOp;
+
+/* Register i holds operand i, and register MAP_MAX_OPERANDS + i the result of instruction i. */
+typedef struct {
+    MapOp op;
+    int in[3];
+    float alpha, beta;
+} MapInstruction;
+
+/* The last instruction gives the result. */
+typedef struct {
+    int count;
+    MapInstruction code[MAP_MAX_INSTRUCTIONS];
+} MapProgram;
+
+static inline int map_arity(MapOp op) {
+    return op == MAP_CONSTANT ? 0 : op < MAP_ADD ? 1 : op < MAP_SELECT ? 2 : 3;
+}
+
+/* Returns the register of the result. */
+static inline int map_append(MapProgram *program, MapInstruction instruction) {
+    program->code[program->count] = instruction;
+    return MAP_MAX_OPERANDS + program->count++;
+}
+
+/* A window sliding over the axes after batch and channel. Dilation counts from 1, as in ONNX. */
+typedef struct {
+    int rank;
+    int64_t groups;
+    int64_t size[MAX_RANK], strides[MAX_RANK], dilations[MAX_RANK], pad_begin[MAX_RANK], pad_end[MAX_RANK];
+} Window;
+
+typedef enum { REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN } Reduction;
+
+/* With the operands of each, in order. */
+typedef enum {
+    KERNEL_MAP,              /* those of `program`, broadcast to the result */
+    KERNEL_MATMUL,           /* a, b, each of rank 2 or more */
+    KERNEL_CONV,             /* x, weights, [bias] */
+    KERNEL_CONV_DATA_GRAD,   /* dy, weights; this is also the transposed convolution */
+    KERNEL_CONV_WEIGHT_GRAD, /* x, dy; gives the gradients of the weights and of the bias */
+    KERNEL_POOL,             /* x */
+    KERNEL_POOL_GRAD,        /* x, dy */
+    KERNEL_SOFTMAX,          /* x */
+    KERNEL_NORM,             /* x, [scale], [bias], over the axes from `axis` on */
+    KERNEL_REDUCE,           /* x */
+    KERNEL_CONCAT,           /* the parts */
+    KERNEL_GATHER,           /* data, indices */
+    KERNEL_ATTENTION,        /* q, transposed k, v, [mask], each of rank 4 */
+} KernelKind;
+
+typedef struct {
+    KernelKind kind;
+    MapProgram program;
+    Window window;
+    Reduction reduction; /* of a pool too */
+    bool count_padding;  /* of an average pool */
+    int axis;
+    unsigned axes; /* bit i: axis i is reduced */
+    bool log;      /* of a softmax */
+    bool centred;  /* a layer norm, as opposed to an RMS norm */
+    float epsilon;
+    float scale;         /* of attention scores */
+    bool nan_rows_to_zero; /* attention: a query whose every key is masked gives zeros */
+} KernelSpec;

@@ -1,0 +1,185 @@
+/* The node builder. */
+#include "ops/emit.h"
+
+Emitter emitter_at(Node *node, Error *error) {
+    return (Emitter){.graph = node->graph, .before = node, .origin = node, .error = error};
+}
+
+static const char *name_for(const Emitter *emitter, const char *role) {
+    Model *model = emitter->graph->model;
+    const char *origin = emitter->origin ? node_label(emitter->origin) : role;
+    return emitter->for_file ? model_fresh_name(model, arena_printf(&model->arena, "%s.%s", origin, role)) : origin;
+}
+
+Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs, int output_count) {
+    Node *node = graph_add_node(emitter->graph, emitter->before, op->name, input_count, output_count);
+    node->op = op;
+    node->name = name_for(emitter, op->name);
+    if (op->traits & OP_INTERNAL) node->domain = "bf16rewrite";
+    if (emitter->origin) {
+        node->line = emitter->origin->line;
+        node->scope = emitter->origin->scope;
+        node->guard_levels = emitter->origin->guard_levels;
+        node->metadata = emitter->origin->metadata;
+        node->metadata.capacity = 0;
+    }
+    for (int slot = 0; slot < input_count; slot++) node_set_input(node, slot, inputs[slot]);
+    for (int slot = 0; slot < output_count; slot++) node_set_output(node, slot, graph_add_value(emitter->graph, node->name));
+    return node;
+}
+
+Node *emit_begin(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs) {
+    return emit_begin_with_results(emitter, op, input_count, inputs, 1);
+}
+
+Value *emit_end(Emitter *emitter, Node *node) {
+    emitter->failed = emitter->failed || !node_infer(node, emitter->error);
+    /* The formula goes on to its end, so give it something to go on with. */
+    for (int slot = 0; emitter->failed && slot < node->output_count; slot++) {
+        node->outputs[slot]->type = node->inputs[0]->type;
+        node->outputs[slot]->shape = node->inputs[0]->shape;
+    }
+    return node->outputs[0];
+}
+
+void emit_replace(Emitter *emitter, Value *old, Value *value) {
+    if (old) value_replace_uses(old, emit_cast(emitter, value, old->type));
+}
+
+Value *emit_constant(Emitter *emitter, DType type, Shape shape, Tensor *contents) {
+    Arena *arena = &emitter->graph->model->arena;
+    *contents = (Tensor){type, shape, NULL};
+    if (!tensor_allocate(contents, arena, emitter->error)) {
+        emitter->failed = true;
+        *contents = (Tensor){type, SHAPE(0), arena_alloc(arena, 0)};
+    }
+    return graph_add_initializer(emitter->graph, name_for(emitter, "const"), constant_of(arena, contents));
+}
+
+Value *emit_ints(Emitter *emitter, Ints values) {
+    Tensor contents;
+    Value *value = emit_constant(emitter, TYPE_I64, SHAPE(values.count), &contents);
+    for (int64_t i = 0; i < contents.shape.dims[0]; i++) tensor_set_int(&contents, i, values.items[i]);
+    return value;
+}
+
+Value *emit_number(Emitter *emitter, const Value *like, double number) {
+    Tensor contents;
+    Value *value = emit_constant(emitter, like->type, SCALAR_SHAPE, &contents);
+    tensor_set(&contents, 0, number);
+    return value;
+}
+
+Value *emit_zeros(Emitter *emitter, const Value *like, Shape shape) {
+    return emit_expand(emitter, emit_number(emitter, like, 0), shape);
+}
+
+Value *emit_cast(Emitter *emitter, Value *value, DType type) {
+    if (value->type == type) return value;
+    Node *node = BEGIN(emitter, cast, value);
+    attribute_set_int(node, "to", type);
+    return emit_end(emitter, node);
+}
+
+Value *emit_widen(Emitter *emitter, Value *value) {
+    return value && (value->type == TYPE_BF16 || value->type == TYPE_F16) ? emit_cast(emitter, value, TYPE_F32) : value;
+}
+
+Value *emit_scale(Emitter *emitter, Value *value, double factor) {
+    if (factor == 1) return value;
+    value = emit_widen(emitter, value);
+    return EMIT(emitter, mul, value, emit_number(emitter, value, factor));
+}
+
+Value *emit_reshape(Emitter *emitter, Value *value, Shape shape) {
+    if (shape_equal(&value->shape, &shape)) return value;
+    Node *node = BEGIN(emitter, reshape, value, emit_ints(emitter, (Ints){shape.dims, shape.rank}));
+    attribute_set_int(node, "allowzero", 1);
+    return emit_end(emitter, node);
+}
+
+Value *emit_expand(Emitter *emitter, Value *value, Shape shape) {
+    if (shape_equal(&value->shape, &shape)) return value;
+    return EMIT(emitter, expand, value, emit_ints(emitter, (Ints){shape.dims, shape.rank}));
+}
+
+Value *emit_transpose(Emitter *emitter, Value *value, Ints order) {
+    int in_place = 0;
+    while (in_place < order.count && order.items[in_place] == in_place) in_place++;
+    if (in_place >= order.count) return value;
+    Node *node = BEGIN(emitter, transpose, value);
+    attribute_set_ints(node, "perm", order);
+    return emit_end(emitter, node);
+}
+
+Value *emit_move_axis(Emitter *emitter, Value *value, int from, int to) {
+    int64_t order[MAX_RANK];
+    for (int axis = 0, other = 0; axis < value->shape.rank; axis++) {
+        other += other == from;
+        order[axis] = axis == to ? from : other++;
+    }
+    return emit_transpose(emitter, value, (Ints){order, value->shape.rank});
+}
+
+Value *emit_swap_last_two(Emitter *emitter, Value *value) {
+    return emit_move_axis(emitter, value, value->shape.rank - 1, value->shape.rank - 2);
+}
+
+Value *emit_slice(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end, int64_t step) {
+    if (!start && step == 1 && end == value->shape.dims[axis]) return value;
+    return EMIT(emitter, slice, value, emit_ints(emitter, INTS(start)), emit_ints(emitter, INTS(end)),
+                emit_ints(emitter, INTS(axis)), emit_ints(emitter, INTS(step)));
+}
+
+Value *emit_concat(Emitter *emitter, Value *const *parts, int count, int axis) {
+    if (count == 1) return parts[0];
+    Node *node = emit_begin(emitter, &op_concat, count, parts);
+    attribute_set_int(node, "axis", axis);
+    return emit_end(emitter, node);
+}
+
+Value *emit_gather(Emitter *emitter, Value *value, Value *indices, int axis) {
+    Node *node = BEGIN(emitter, gather, value, indices);
+    attribute_set_int(node, "axis", axis);
+    return emit_end(emitter, node);
+}
+
+Value *emit_along(Emitter *emitter, Value *vector, int axis, int rank) {
+    Shape shape = {.rank = rank - axis};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = i ? 1 : shape_count(&vector->shape);
+    return emit_reshape(emitter, vector, shape);
+}
+
+Value *emit_end_wide(Emitter *emitter, Node *node) {
+    if (node->inputs[0]->type == TYPE_BF16 || node->inputs[0]->type == TYPE_F16) attribute_set_int(node, RESULT_TYPE, TYPE_F32);
+    return emit_end(emitter, node);
+}
+
+Value *emit_product(Emitter *emitter, Value *a, Value *b) {
+    return emit_end_wide(emitter, BEGIN(emitter, matmul, a, b));
+}
+
+Value *emit_reduce(Emitter *emitter, const OpDef *op, Value *value, unsigned axes) {
+    Shape list = {0};
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        if (axes >> axis & 1) list.dims[list.rank++] = axis;
+    value = emit_widen(emitter, value);
+    if (!list.rank) return value;
+    return emit_end(emitter, emit_begin(emitter, op, 2, (Value *[]){value, emit_ints(emitter, (Ints){list.dims, list.rank})}));
+}
+
+Value *emit_sum_to(Emitter *emitter, Value *value, Shape shape) {
+    unsigned axes = 0;
+    for (int axis = 0, extra = value->shape.rank - shape.rank; axis < value->shape.rank; axis++)
+        if (value->shape.dims[axis] != 1 && (axis < extra || shape.dims[axis - extra] == 1)) axes |= 1U << axis;
+    return emit_reshape(emitter, axes ? emit_reduce(emitter, &op_reduce_sum, value, axes) : value, shape);
+}
+
+Value *emit_scatter_add(Emitter *emitter, Value *updates, Value *indices, int axis, Shape shape) {
+    int64_t outer = shape_span(&shape, 0, axis), inner = shape_span(&shape, axis + 1, shape.rank), count = shape_count(&indices->shape);
+    updates = emit_move_axis(emitter, emit_reshape(emitter, emit_widen(emitter, updates), SHAPE(outer, count, inner)), 1, 0);
+    Node *node = BEGIN(emitter, scatter_nd, emit_zeros(emitter, updates, SHAPE(shape.dims[axis], outer, inner)),
+                       emit_reshape(emitter, emit_cast(emitter, indices, TYPE_I64), SHAPE(count, 1)), updates);
+    attribute_set_string(node, "reduction", "add");
+    return emit_reshape(emitter, emit_move_axis(emitter, emit_end(emitter, node), 0, 1), shape);
+}

@@ -1,0 +1,153 @@
+/* Reading and writing by index: the Gather and Scatter families. Every index is checked. */
+#include "ops/common.h"
+
+static bool gather_infer(Node *node, Error *error) {
+    const Shape *data = input_shape(node, 0), *indices = input_shape(node, 1);
+    Shape shape = SCALAR_SHAPE;
+    bool ok = check_node_axis(node, 0, error);
+    for (int axis = 0; ok && axis < data->rank; axis++) {
+        if (axis != node_axis(node, 0)) ok = shape_append(&shape, data->dims[axis], error);
+        else for (int i = 0; ok && i < indices->rank; i++) ok = shape_append(&shape, indices->dims[i], error);
+    }
+    set_shape(node, 0, shape);
+    return ok;
+}
+
+static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    Lines lines = lines_along(&in->shape, node_axis(node, 0));
+    int64_t count = shape_count(&in[1].shape);
+    for (int64_t row = 0; row * lines.step < shape_count(&out->shape); row++) {
+        int64_t index = tensor_get_int(&in[1], row % count);
+        if (!check_index(&index, lines.length, error)) return false;
+        tensor_copy(out, row * lines.step, in, (row / count * lines.length + index) * lines.step, lines.step);
+    }
+    return true;
+}
+
+/* One fixed index is a view. */
+static bool gather_expand(Emitter *emitter, Node *node) {
+    int axis = node_axis(node, 0);
+    if (!value_scalar(node->inputs[1], &(double){0})) return false;
+    int64_t index = tensor_get_int(node->inputs[1]->known, 0);
+    if (!check_index(&index, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
+    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_slice(emitter, node->inputs[0], axis, index, index + 1, 1), node->outputs[0]->shape));
+    return true;
+}
+
+static bool gather_lower(const Node *node, KernelSpec *spec) {
+    *spec = (KernelSpec){KERNEL_GATHER, .axis = node_axis(node, 0)};
+    return true;
+}
+
+static void gather_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
+    dx[0] = emit_scatter_add(emitter, dy[0], node->inputs[1], node_axis(node, 0), *input_shape(node, 0));
+}
+
+const OpDef op_gather = {
+    .name = "Gather",
+    .aliases = "lookup_table lookup_table_v2 embedding take",
+    .amp = AMP_GRAY,
+    .traits = OP_MOVES,
+    .infer = gather_infer,
+    .eval = gather_eval,
+    .expand = gather_expand,
+    .lower = gather_lower,
+    .grad = gather_grad,
+};
+
+/* Moves `count` elements between a place in the data and a place in the result or, for a scatter, the updates. */
+static void transfer(const char *reduction, const Tensor *in, const Tensor *out, int64_t data_at, int64_t other_at, int64_t count) {
+    const Tensor *updates = &in[2];
+    if (!updates->type) tensor_copy(out, other_at, in, data_at, count);
+    else if (*reduction == 'n') tensor_copy(out, data_at, updates, other_at, count);
+    else for (int64_t i = 0; i < count; i++) {
+        double old = tensor_get(out, data_at + i), update = tensor_get(updates, other_at + i);
+        /* add, mul, min or max */
+        tensor_set(out, data_at + i, *reduction == 'a' ? old + update : reduction[1] == 'u' ? old * update : reduction[1] == 'i' ? fmin(old, update) : fmax(old, update));
+    }
+}
+
+/* `picked` is the shape of what a gather gives, and of what a scatter takes. */
+static bool finish_infer(Node *node, const Shape *picked, Error *error) {
+    static const char *const reductions[] = {"none", "add", "mul", "min", "max"};
+    bool known = false;
+    for (int i = 0; i < COUNT_OF(reductions); i++) known |= attribute_is(node, "reduction", "none", reductions[i]);
+    if (!known) return FAIL(error, "there is no reduction \"%s\"", attribute_string(node, "reduction", ""));
+    set_shape(node, 0, node_input(node, 2) ? *input_shape(node, 0) : *picked);
+    return !node_input(node, 2) || shape_equal(input_shape(node, 2), picked) ||
+           FAIL(error, "the updates have shape %s, and must have %s", shape_text(input_shape(node, 2)).text, shape_text(picked).text);
+}
+
+static bool elements_infer(Node *node, Error *error) {
+    const Shape *data = input_shape(node, 0), *indices = input_shape(node, 1);
+    if (!check_node_axis(node, 0, error) || !require_rank(node, 1, data->rank, data->rank, error)) return false;
+    for (int axis = 0; axis < data->rank; axis++)
+        if (axis != node_axis(node, 0) && indices->dims[axis] > data->dims[axis])
+            return FAIL(error, "indices of shape %s reach outside data of shape %s", shape_text(indices).text, shape_text(data).text);
+    return finish_infer(node, indices, error);
+}
+
+static bool elements_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    int axis = node_axis(node, 0);
+    const char *reduction = attribute_string(node, "reduction", "none");
+    if (in[2].type) tensor_copy(out, 0, in, 0, shape_count(&out->shape));
+    EACH_INDEX (index, &in[1].shape) {
+        Index place = index;
+        place.at[axis] = tensor_get_int(&in[1], index.flat);
+        if (!check_index(&place.at[axis], in->shape.dims[axis], error)) return false;
+        transfer(reduction, in, out, shape_offset(&in->shape, place.at, in->shape.rank), index.flat, 1);
+    }
+    return true;
+}
+
+static bool tuples_infer(Node *node, Error *error) {
+    const Shape *data = input_shape(node, 0), *indices = input_shape(node, 1);
+    if (!require_rank(node, 1, 1, MAX_RANK, error)) return false;
+    int64_t batch = attribute_int(node, "batch_dims", 0), depth = indices->dims[indices->rank - 1];
+    bool ok = batch >= 0 && batch < indices->rank && batch + depth <= data->rank;
+    for (int axis = 0; ok && axis < batch; axis++) ok = indices->dims[axis] == data->dims[axis];
+    if (!ok) return FAIL(error, "indices of shape %s do not fit data of shape %s", shape_text(indices).text, shape_text(data).text);
+    Shape picked = *indices;
+    picked.rank--;
+    for (int64_t axis = batch + depth; ok && axis < data->rank; axis++) ok = shape_append(&picked, data->dims[axis], error);
+    return ok && finish_infer(node, &picked, error);
+}
+
+static bool tuples_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    const Shape *indices = &in[1].shape;
+    const char *reduction = attribute_string(node, "reduction", "none");
+    int batch = (int)attribute_int(node, "batch_dims", 0), depth = (int)indices->dims[indices->rank - 1];
+    int64_t length = shape_span(&in->shape, batch + depth, in->shape.rank), per_batch = shape_span(indices, batch, indices->rank - 1);
+    if (in[2].type) tensor_copy(out, 0, in, 0, shape_count(&out->shape));
+    for (int64_t tuple = 0, tuples = length ? shape_span(indices, 0, indices->rank - 1) : 0; tuple < tuples; tuple++) {
+        int64_t row = tuple / per_batch;
+        for (int i = 0; i < depth; i++) {
+            int64_t index = tensor_get_int(&in[1], tuple * depth + i);
+            if (!check_index(&index, in->shape.dims[batch + i], error)) return false;
+            row = row * in->shape.dims[batch + i] + index;
+        }
+        transfer(reduction, in, out, row * length, tuple * length, length);
+    }
+    return true;
+}
+
+static void gather_many_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
+    Value *updates = emit_widen(emitter, dy[0]), *operands[] = {emit_zeros(emitter, updates, *input_shape(node, 0)), node->inputs[1], updates};
+    Node *scatter = emit_begin(emitter, node->op == &op_gather_nd ? &op_scatter_nd : &op_scatter_elements, 3, operands);
+    attributes_copy(scatter, node);
+    attribute_set_string(scatter, "reduction", "add");
+    dx[0] = emit_end(emitter, scatter);
+}
+
+static void become_scatter_elements(Emitter *emitter, Node *node) {
+    (void)emitter;
+    node_become(node, &op_scatter_elements);
+}
+
+#define INDEXED(title, kind) .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = kind##_eval
+
+const OpDef op_gather_elements = {INDEXED("GatherElements", elements), .grad = gather_many_grad};
+const OpDef op_gather_nd = {INDEXED("GatherND", tuples), .grad = gather_many_grad};
+const OpDef op_scatter_elements = {INDEXED("ScatterElements", elements)};
+const OpDef op_scatter_nd = {INDEXED("ScatterND", tuples)};
+const OpDef op_scatter = {INDEXED("Scatter", elements), .upgrades = {{11, .apply = become_scatter_elements}}};

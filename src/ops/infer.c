@@ -1,0 +1,144 @@
+/* Inference for one node. Shapes are inferred only from fully known ones; docs/architecture.md says why that is enough. */
+#include "ops/infer.h"
+
+#include "ops/schema.h"
+
+void value_learn(Value *value) {
+    const Constant *constant = value->constant;
+    if (value->known || !value_is_constant(value) || !dtype_size(constant->type) || shape_count(&constant->shape) > FOLD_LIMIT) return;
+    Arena *arena = &value->graph->model->arena;
+    Tensor *known = NEW(arena, Tensor);
+    *known = (Tensor){constant->type, constant->shape, arena_alloc(arena, constant_size(constant))};
+    constant_read(constant, known->data);
+    value->known = known;
+}
+
+/* The type of a result that shares its variable with no operand. */
+static DType unbound_type(const Node *node, uint32_t allowed) {
+    if (__builtin_popcount(allowed) == 1) return allowed >> 31 ? TYPE_OPAQUE : (DType)__builtin_ctz(allowed);
+    int64_t stated = attribute_int(node, "dtype", attribute_int(node, "output_dtype", attribute_int(node, "output_datatype", 0)));
+    return stated > 0 && stated < TYPE_SEQUENCE ? (DType)stated : TYPE_UNKNOWN;
+}
+
+static bool types_from_schema(Node *node, const Schema *schema, Error *error) {
+    const Value *bound[MAX_TYPE_VARIABLES] = {0};
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *value = node->inputs[slot];
+        int variable = schema_variable(schema->inputs, slot);
+        if (!value || !value->type || variable == NO_VARIABLE) continue;
+        if (bound[variable] && bound[variable]->type != value->type)
+            return FAIL(error, "\"%s\" is %s and \"%s\" is %s, but they must have one type", bound[variable]->name,
+                        dtype_name(bound[variable]->type), value->name, dtype_name(value->type));
+        bound[variable] = value;
+    }
+    for (int slot = 0; slot < node->output_count; slot++) {
+        Value *value = node->outputs[slot];
+        int variable = schema_variable(schema->outputs, slot);
+        if (!value || variable == NO_VARIABLE) continue;
+        value->type = bound[variable] ? bound[variable]->type : unbound_type(node, schema->allowed[variable]);
+        value->element = bound[variable] ? bound[variable]->element : TYPE_UNKNOWN;
+    }
+    return true;
+}
+
+bool node_infer_types(Node *node, int opset, Error *error) {
+    const Schema *schema = *node->domain || node->callee ? NULL : schema_find(node->type, opset);
+    if (schema && !types_from_schema(node, schema, error)) return false;
+    if (node->op && node->op->types) node->op->types(node);
+    int64_t result = attribute_int(node, RESULT_TYPE, 0);
+    if (dtype_is_fast((DType)result) && node_output(node, 0)) node->outputs[0]->type = (DType)result;
+    return true;
+}
+
+bool node_can_infer(const Node *node) {
+    if (!node->op || attributes_have_references(node)) return false;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *value = node->inputs[slot];
+        if (value && (!value->type || value->type >= TYPE_SEQUENCE || !shape_is_known(&value->shape))) return false;
+        if (value && slots_have(node->op->shape_operands, slot) && !value->known) return false;
+    }
+    return true;
+}
+
+Tensor *node_tensors(int slot_count, Arena *arena) {
+    enum { MOST_OPTIONAL_SLOTS = 8 };
+    return NEW_ARRAY(arena, Tensor, MAX(slot_count, MOST_OPTIONAL_SLOTS));
+}
+
+bool node_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    if (!node->op->view) return node->op->eval(node, in, out, error);
+    for (int slot = 0; slot < node->output_count; slot++) {
+        if (!out[slot].type) continue;
+        Layout from = layout_dense(in->type, &in->shape), to = layout_dense(out[slot].type, &out[slot].shape);
+        node->op->view(node, slot, &from);
+        layout_copy(out[slot].data, &to, in->data, &from);
+    }
+    return true;
+}
+
+static bool is_foldable(const Node *node) {
+    const OpDef *op = node->op;
+    if (!(op->view || op->eval || op->compute) || op->traits & (OP_HEAVY | OP_SLIDES | OP_INTERNAL)) return false;
+    for (int slot = 0; slot < node->input_count && !(op->traits & OP_READS_SHAPE); slot++)
+        if (node->inputs[slot] && !node->inputs[slot]->known) return false;
+    for (int slot = 0; slot < node->output_count; slot++) {
+        const Value *value = node->outputs[slot];
+        if (value && (!dtype_size(value->type) || (!op->compute && shape_count(&value->shape) > FOLD_LIMIT))) return false;
+    }
+    return true;
+}
+
+/* A fold that fails, as on an index out of range, is left for the run to report: that code may never be reached. */
+static void fold(Node *node) {
+    Arena scratch = {0}, *arena = node_arena(node);
+    Error error;
+    Tensor *in = node_tensors(node->input_count, &scratch), *out = node_tensors(node->output_count, &scratch);
+    bool ok = true;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *value = node->inputs[slot];
+        if (value) in[slot] = value->known ? *value->known : (Tensor){value->type, value->shape, NULL};
+    }
+    for (int slot = 0; ok && slot < node->output_count; slot++) {
+        if (!node->outputs[slot]) continue;
+        out[slot] = (Tensor){node->outputs[slot]->type, node->outputs[slot]->shape, NULL};
+        ok = node->op->compute || tensor_allocate(&out[slot], arena, &error);
+    }
+    ok = ok && (node->op->compute ? node->op->compute(node, in, out, arena, &error) : node_eval(node, in, out, &error));
+    for (int slot = 0; ok && slot < node->output_count; slot++) {
+        if (!node->outputs[slot]) continue;
+        node->outputs[slot]->known = arena_copy(arena, &out[slot], sizeof *out);
+        node->outputs[slot]->shape = out[slot].shape;
+    }
+    arena_free(&scratch);
+}
+
+static void forget_shapes(Node *node, bool guessed) {
+    for (int slot = 0; slot < node->output_count; slot++) {
+        Value *value = node->outputs[slot];
+        if (!value || value->constant) continue;
+        value->shape = UNKNOWN_SHAPE;
+        value->known = NULL;
+        value->guessed = guessed;
+    }
+}
+
+bool node_infer(Node *node, Error *error) {
+    bool guessed = false;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        if (!node->inputs[slot]) continue;
+        value_learn(node->inputs[slot]);
+        guessed |= node->inputs[slot]->guessed;
+    }
+    forget_shapes(node, guessed);
+    if (!node_infer_types(node, NEWEST_OPSET, error)) return false;
+    if (!node_can_infer(node) || !(node->op->infer || node->op->compute)) return true;
+    bool ok = !node->op->infer || node->op->infer(node, error), shaped = true;
+    for (int slot = 0; ok && slot < node->output_count; slot++) {
+        if (!node->outputs[slot]) continue;
+        shaped &= node->outputs[slot]->shape.rank != UNKNOWN;
+        ok = shape_check(&node->outputs[slot]->shape, error);
+    }
+    if (!ok) forget_shapes(node, guessed);
+    else if ((shaped || node->op->compute) && is_foldable(node)) fold(node);
+    return ok;
+}

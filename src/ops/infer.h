@@ -1,0 +1,24 @@
+/* Applying an op's record to one node: its types, its shapes, its folded value, its evaluation. */
+#pragma once
+
+#include "ops/op.h"
+
+/* Results of at most this many elements are computed as soon as their operands are known. */
+enum { FOLD_LIMIT = 1024 };
+
+/* In the copy for execution, this attribute overrides the type of a node's first result. */
+#define RESULT_TYPE "bf16rewrite.result"
+
+/* Makes the contents of a small constant known. */
+void value_learn(Value *value);
+/* Reads the node as of `opset`. */
+bool node_infer_types(Node *node, int opset, Error *error);
+/* Whether all is known that the op's `infer` needs. */
+bool node_can_infer(const Node *node);
+/* For a node in its newest form. Leaves unknown what cannot be known yet. */
+bool node_infer(Node *node, Error *error);
+
+/* Arrays with room for the node's slots, and for any that its hooks may look at. */
+Tensor *node_tensors(int slot_count, Arena *arena);
+/* Runs `view` or `eval` on allocated results. */
+bool node_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error);

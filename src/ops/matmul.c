@@ -1,0 +1,122 @@
+/* MatMul, and Gemm, which expands into it. */
+#include "ops/common.h"
+
+/* A vector counts as one row on the left, and as one column on the right. */
+static Shape as_matrix(const Node *node, int slot) {
+    const Shape *shape = input_shape(node, slot);
+    return shape->rank != 1 ? *shape : slot ? SHAPE(shape->dims[0], 1) : SHAPE(1, shape->dims[0]);
+}
+
+static bool matmul_infer(Node *node, Error *error) {
+    if (!require_rank(node, 0, 1, MAX_RANK, error) || !require_rank(node, 1, 1, MAX_RANK, error)) return false;
+    Shape a = as_matrix(node, 0), b = as_matrix(node, 1);
+    int64_t rows = a.dims[a.rank - 2], columns = b.dims[b.rank - 1];
+    bool fits = a.dims[a.rank - 1] == b.dims[b.rank - 2];
+    a.rank -= 2;
+    b.rank -= 2;
+    if (!fits || !shape_broadcast(&a, &b, error))
+        return FAIL(error, "cannot multiply %s by %s", shape_text(input_shape(node, 0)).text, shape_text(input_shape(node, 1)).text);
+    if (input_shape(node, 0)->rank > 1) a.dims[a.rank++] = rows;
+    if (input_shape(node, 1)->rank > 1) a.dims[a.rank++] = columns;
+    set_shape(node, 0, a);
+    return true;
+}
+
+static double matmul_work(const Node *node) {
+    const Shape *a = input_shape(node, 0);
+    return (double)shape_count(&node->outputs[0]->shape) * (double)a->dims[attribute_int(node, "transA", 0) ? 0 : a->rank - 1];
+}
+
+static bool matmul_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    (void)node, (void)error;
+    int rank = out->shape.rank;
+    int64_t depth = in->shape.dims[in->shape.rank - 1], columns = out->shape.dims[rank - 1];
+    EACH_INDEX (index, &out->shape) {
+        Index in_a = index, in_b = index;
+        in_a.at[rank - 1] = in_b.at[rank - 2] = 0;
+        int64_t a = shape_offset(&in[0].shape, in_a.at, rank), b = shape_offset(&in[1].shape, in_b.at, rank);
+        double sum = 0;
+        for (int64_t k = 0; k < depth; k++) sum += tensor_get(&in[0], a + k) * tensor_get(&in[1], b + k * columns);
+        tensor_set(out, index.flat, sum);
+    }
+    return true;
+}
+
+/* The other hooks see no vectors. */
+static bool matmul_expand(Emitter *emitter, Node *node) {
+    if (input_shape(node, 0)->rank > 1 && input_shape(node, 1)->rank > 1) return false;
+    Value *product = emit_product(emitter, emit_reshape(emitter, node->inputs[0], as_matrix(node, 0)), emit_reshape(emitter, node->inputs[1], as_matrix(node, 1)));
+    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, product, node->outputs[0]->shape));
+    return true;
+}
+
+static bool matmul_lower(const Node *node, KernelSpec *spec) {
+    (void)node;
+    spec->kind = KERNEL_MATMUL;
+    return true;
+}
+
+static Value *stack_rows(Emitter *emitter, Value *value) {
+    int last = value->shape.rank - 1;
+    return emit_reshape(emitter, value, SHAPE(shape_span(&value->shape, 0, last), value->shape.dims[last]));
+}
+
+static void matmul_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
+    Value *a = node->inputs[0], *b = node->inputs[1], *g = emit_cast(emitter, dy[0], a->type);
+    dx[0] = emit_sum_to(emitter, emit_product(emitter, g, emit_swap_last_two(emitter, b)), a->shape);
+    if (b->shape.rank == 2) {
+        /* The sum over the batch joins the product's own. */
+        a = stack_rows(emitter, a);
+        g = stack_rows(emitter, g);
+    }
+    dx[1] = emit_sum_to(emitter, emit_product(emitter, emit_swap_last_two(emitter, a), g), b->shape);
+}
+
+const OpDef op_matmul = {
+    .name = "MatMul",
+    .aliases = "matmul_v2 bmm dot batch_dot",
+    .amp = AMP_BF16,
+    .paddle = AMP_BF16,
+    .traits = OP_HEAVY,
+    .infer = matmul_infer,
+    .work = matmul_work,
+    .eval = matmul_eval,
+    .expand = matmul_expand,
+    .lower = matmul_lower,
+    .grad = matmul_grad,
+};
+
+static bool gemm_infer(Node *node, Error *error) {
+    if (!require_rank(node, 0, 2, 2, error) || !require_rank(node, 1, 2, 2, error)) return false;
+    const Shape *a = input_shape(node, 0), *b = input_shape(node, 1);
+    bool turn_a = attribute_int(node, "transA", 0), turn_b = attribute_int(node, "transB", 0);
+    if (a->dims[!turn_a] != b->dims[turn_b])
+        return FAIL(error, "cannot multiply %s%s by %s%s", turn_a ? "transposed " : "", shape_text(a).text, turn_b ? "transposed " : "", shape_text(b).text);
+    Shape shape = SHAPE(a->dims[turn_a], b->dims[!turn_b]), with_bias = shape;
+    set_shape(node, 0, shape);
+    return !node_input(node, 2) || (shape_broadcast(&with_bias, input_shape(node, 2), error) && shape_equal(&with_bias, &shape)) ||
+           FAIL(error, "a bias of shape %s does not fit the product, %s", shape_text(input_shape(node, 2)).text, shape_text(&shape).text);
+}
+
+static bool gemm_expand(Emitter *emitter, Node *node) {
+    Value *a = node->inputs[0], *b = node->inputs[1];
+    float beta = attribute_float(node, "beta", 1);
+    if (attribute_int(node, "transA", 0)) a = emit_swap_last_two(emitter, a);
+    if (attribute_int(node, "transB", 0)) b = emit_swap_last_two(emitter, b);
+    Value *result = emit_scale(emitter, emit_product(emitter, a, b), attribute_float(node, "alpha", 1));
+    if (node_input(node, 2) && beta != 0) result = EMIT(emitter, add, result, emit_scale(emitter, emit_widen(emitter, node->inputs[2]), beta));
+    emit_replace(emitter, node->outputs[0], result);
+    return true;
+}
+
+const OpDef op_gemm = {
+    .name = "Gemm",
+    .aliases = "fc linear fully_connected",
+    .amp = AMP_BF16,
+    .paddle = AMP_BF16,
+    .traits = OP_HEAVY,
+    .infer = gemm_infer,
+    .work = matmul_work,
+    .expand = gemm_expand,
+    .upgrades = {{7, .dropped = {"broadcast"}}},
+};

@@ -1,0 +1,97 @@
+/* What an op means: one record, whose hooks are all optional. Hooks see ops in their newest form. */
+#pragma once
+
+#include "base/layout.h"
+#include "ir/attribute.h"
+#include "kernels/spec.h"
+
+typedef struct Emitter Emitter;
+
+typedef enum { AMP_FP32, AMP_GRAY, AMP_BF16 } AmpList;
+
+/* What passes need to know of an op without knowing which it is. */
+enum {
+    OP_HEAVY = 1 << 0,       /* convolves, or multiplies matrices */
+    OP_ELEMENTWISE = 1 << 1, /* each result depends on the operands at its own index */
+    OP_MOVES = 1 << 2,       /* only rearranges its operands' elements */
+    OP_REDUCES = 1 << 3,     /* folds whole axes into a statistic */
+    OP_SQUARES = 1 << 4,     /* raises its operand to a power */
+    OP_MULTIPLIES = 1 << 5,
+    OP_BOUNDED = 1 << 6,     /* its result is small however large the operand */
+    OP_PERIODIC = 1 << 7,    /* takes an angle */
+    OP_COUNTS = 1 << 8,      /* makes positions or running sums */
+    OP_RANKS = 1 << 9,       /* chooses by comparing scores */
+    OP_COMPARES = 1 << 10,   /* tests values, giving a mask */
+    OP_CONVERTS = 1 << 11,   /* takes its first operand in any type */
+    OP_READS_SHAPE = 1 << 12, /* ignores the elements of its operand */
+    OP_PASSES = 1 << 13,     /* its result is its operand */
+    OP_SLIDES = 1 << 14,     /* its cost is set by attributes, so small operands do not make it cheap */
+    OP_CLAMPS = 1 << 15,     /* its later operands are only bounds */
+    OP_INTERNAL = 1 << 16,   /* ours, and only in the copy for execution */
+};
+
+#define SLOT(slot) (1U << (slot))
+
+static inline bool slots_have(unsigned slots, int slot) {
+    return slot < 32 && slots >> slot & 1;
+}
+
+/* How a node must change to mean the same from `opset` on. */
+typedef struct {
+    int opset;
+    const char *moved[3];   /* attributes that become inputs 1, 2 and 3 */
+    const char *dropped[2]; /* attributes that go, after `apply` has seen them */
+    void (*apply)(Emitter *emitter, Node *node);
+    bool (*possible)(const Node *node); /* if false, the node has no newer form */
+} Upgrade;
+
+/* Arrays of tensors have an entry for every slot of the schema; one left out has TYPE_UNKNOWN. */
+struct OpDef {
+    const char *name;
+    const char *aliases; /* Paddle's and MXNet's names, between spaces */
+    AmpList amp, paddle; /* the default list, and the one in Paddle's preset */
+    unsigned traits;
+    unsigned shape_operands;      /* their values decide the results' shapes */
+    unsigned precise_operands;    /* stay fp32 in a bf16 node, where ONNX allows it */
+    unsigned coordinate_operands; /* floats that are positions or sizes */
+    unsigned statistic_operands;  /* constants that training must leave alone */
+
+    /* Sets the result types that the schema cannot tell. */
+    void (*types)(Node *node);
+    /* Validates, then sets the results' shapes. Operand shapes, and the values of shape operands, are known. */
+    bool (*infer)(Node *node, Error *error);
+    /* Multiply-adds, once shapes are known. */
+    double (*work)(const Node *node);
+    /* For an op whose result type is an attribute. */
+    void (*retype)(Node *node, DType type);
+
+    /* Turns the first operand's layout into that of a result. False if the operand must be made dense first. */
+    bool (*view)(const Node *node, int slot, Layout *layout);
+    /* Plain loops: folding, and the oracle for kernels. The results are allocated and zeroed. */
+    bool (*eval)(const Node *node, const Tensor *in, const Tensor *out, Error *error);
+    /* The same for an op that allocates its results, since their shapes depend on the data. */
+    bool (*compute)(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error);
+    /* Replaces the node's results by simpler ops. False if the node is to stay. */
+    bool (*expand)(Emitter *emitter, Node *node);
+    /* Fills in a kernel spec. False if no kernel fits. */
+    bool (*lower)(const Node *node, KernelSpec *spec);
+    /* Emits dx for each operand from dy for each result. NULL is zero; dy[0] of a sole result is never NULL. */
+    void (*grad)(Emitter *emitter, const Node *node, Value *const *dy, Value **dx);
+
+    Upgrade upgrades[3];
+    const void *family; /* what the hooks that several ops share need to know of this one */
+};
+
+static inline bool op_has(const Node *node, unsigned traits) {
+    return node->op && node->op->traits & traits;
+}
+
+/* A standard op by its exact name, or NULL. */
+const OpDef *op_find(const char *name);
+/* Every record, internal ones too; NULL past the end. */
+const OpDef *op_at(int index);
+bool op_is_executable(const OpDef *op);
+
+#define OP(name) extern const OpDef op_##name;
+#include "ops/registry.inc"
+#undef OP

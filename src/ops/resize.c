@@ -1,0 +1,224 @@
+/* Resize, one axis at a time: each tap of the filter is a Gather, and their weights are constants. */
+#include "ops/common.h"
+
+enum { ROI = 1, SCALES, SIZES };
+
+typedef struct {
+    int64_t in, out;
+    double scale, start, end; /* the last two are the region of interest */
+} Axis;
+
+static const Tensor *known_list(const Node *node, int slot) {
+    const Value *value = node_input(node, slot);
+    return value && shape_count(&value->shape) ? value->known : NULL;
+}
+
+static bool transforms_by(const Node *node, const char *mode) {
+    return attribute_is(node, "coordinate_transformation_mode", "half_pixel", mode);
+}
+
+/* The one scale that keeps the aspect ratio, or 0 if each axis has its own. */
+static double common_scale(const Node *node, const Axis *axes, const int *listed, int count) {
+    bool inside = attribute_is(node, "keep_aspect_ratio_policy", "", "not_larger");
+    double scale = 0;
+    if (!known_list(node, SIZES) || !(inside || attribute_is(node, "keep_aspect_ratio_policy", "", "not_smaller"))) return 0;
+    for (int i = 0; i < count; i++) scale = !i ? axes[listed[i]].scale : (inside ? fmin : fmax)(scale, axes[listed[i]].scale);
+    return scale;
+}
+
+static bool resize_axes(const Node *node, Axis *axes, Error *error) {
+    const Shape *shape = input_shape(node, 0);
+    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? known_list(node, ROI) : NULL, *sizes = known_list(node, SIZES);
+    const Tensor *given = sizes ? sizes : known_list(node, SCALES);
+    Ints chosen = attribute_ints(node, "axes");
+    int count = chosen.count ? chosen.count : shape->rank, listed[MAX_RANK];
+    if (!given || count > shape->rank || shape_count(&given->shape) != count || (roi && shape_count(&roi->shape) != 2 * (int64_t)count))
+        return FAIL(error, "it needs scales or sizes, with an entry for each of %d axes", count);
+    for (int axis = 0; axis < shape->rank; axis++) axes[axis] = (Axis){shape->dims[axis], shape->dims[axis], 1, 0, 1};
+    for (int i = 0; i < count; i++) {
+        if (!check_axis(chosen.count ? chosen.items[i] : i, shape->rank, &listed[i], error)) return false;
+        Axis *axis = &axes[listed[i]];
+        axis->scale = tensor_get(given, i) / (sizes ? (double)axis->in : 1);
+        if (roi) axis->start = tensor_get(roi, i), axis->end = tensor_get(roi, count + i);
+    }
+    double common = common_scale(node, axes, listed, count);
+    for (int i = 0; i < count; i++) {
+        Axis *axis = &axes[listed[i]];
+        if (common) axis->scale = common;
+        /* In fp32, as other runtimes do it, or a scale such as 0.6 would lose a row. */
+        double out = common ? floor(common * (double)axis->in + 0.5) : sizes ? tensor_get(sizes, i) : floorf((float)axis->scale * (float)axis->in);
+        if (!(out >= 0 && out < (double)MAX_ELEMENTS) || (out && !axis->in)) return FAIL(error, "cannot resize axis %d from %" PRId64 " to %g", listed[i], axis->in, out);
+        axis->out = (int64_t)out;
+    }
+    return true;
+}
+
+static bool resize_infer(Node *node, Error *error) {
+    static const char *const modes[] = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"};
+    Axis axes[MAX_RANK] = {0};
+    Shape shape = *input_shape(node, 0);
+    bool known = false;
+    for (int i = 0; i < COUNT_OF(modes); i++) known |= transforms_by(node, modes[i]);
+    if (!known) return FAIL(error, "there is no transformation \"%s\"", attribute_string(node, "coordinate_transformation_mode", ""));
+    if (!resize_axes(node, axes, error)) return false;
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axes[axis].out;
+    set_shape(node, 0, shape);
+    return true;
+}
+
+/* Where an output cell lies in the input. */
+static double source_of(const Node *node, const Axis *axis, int64_t cell) {
+    double at = (double)cell, in = (double)axis->in, exact = axis->scale * in, centred = (at + 0.5) / axis->scale - 0.5;
+    if (transforms_by(node, "asymmetric")) return at / axis->scale;
+    if (transforms_by(node, "align_corners")) return axis->out > 1 ? at * (in - 1) / (exact - 1) : 0;
+    if (transforms_by(node, "pytorch_half_pixel")) return axis->out > 1 ? centred : 0;
+    if (transforms_by(node, "half_pixel_symmetric")) return centred + in / 2 * (1 - (double)axis->out / exact);
+    if (!transforms_by(node, "tf_crop_and_resize")) return centred;
+    return (in - 1) * (axis->start + (axis->end - axis->start) * (axis->out > 1 ? at / (exact - 1) : 0.5));
+}
+
+static double nearest_to(const Node *node, double source) {
+    const char *mode = attribute_string(node, "nearest_mode", "round_prefer_floor");
+    source = (float)source; /* so that what is a whole number or a half in fp32 rounds as one */
+    if (!strcmp(mode, "floor")) return floor(source);
+    if (!strcmp(mode, "ceil")) return ceil(source);
+    return !strcmp(mode, "round_prefer_ceil") ? floor(source + 0.5) : ceil(source - 0.5);
+}
+
+static double filter_weight(const Node *node, bool cubic, double distance) {
+    double a = attribute_float(node, "cubic_coeff_a", -0.75F), d = fabs(distance);
+    if (!cubic) return fmax(1 - d, 0);
+    return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
+}
+
+static int64_t clamp_cell(const Axis *axis, double cell) {
+    return (int64_t)fmin(fmax(cell, 0), (double)axis->in - 1);
+}
+
+/* Fills tables of shape [taps, cells]. */
+static void design_filter(const Node *node, const Axis *axis, bool cubic, double squeeze, const Tensor *cells, const Tensor *weights) {
+    int64_t taps = cells->shape.dims[0];
+    for (int64_t cell = 0; cell < axis->out; cell++) {
+        double source = source_of(node, axis, cell), first = floor(source) - (double)taps / 2 + 1, total = 0;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            double at = first + (double)tap, weight = filter_weight(node, cubic, (at - source) * squeeze);
+            if (attribute_int(node, "exclude_outside", 0) && (at < 0 || at >= (double)axis->in)) weight = 0;
+            tensor_set_int(cells, tap * axis->out + cell, clamp_cell(axis, at));
+            tensor_set(weights, tap * axis->out + cell, weight);
+            total += weight;
+        }
+        for (int64_t at = cell; at < taps * axis->out; at += axis->out) tensor_set(weights, at, tensor_get(weights, at) / total);
+    }
+}
+
+static Value *table_row(Emitter *emitter, Value *table, int64_t row) {
+    return emit_reshape(emitter, emit_slice(emitter, table, 0, row, row + 1, 1), SHAPE(table->shape.dims[1]));
+}
+
+static Value *interpolate(Emitter *emitter, const Node *node, Value *value, const Axis *axis, int along) {
+    Tensor cells, weights;
+    if (attribute_is(node, "mode", "nearest", "nearest") || !axis->out) {
+        Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(axis->out), &cells);
+        for (int64_t i = 0; i < cells.shape.dims[0]; i++) tensor_set_int(&cells, i, clamp_cell(axis, nearest_to(node, source_of(node, axis, i))));
+        return emit_gather(emitter, value, indices, along);
+    }
+    bool cubic = attribute_is(node, "mode", "", "cubic");
+    double squeeze = attribute_int(node, "antialias", 0) ? fmin(axis->scale, 1) : 1;
+    int64_t taps = 2 * (int64_t)ceil((cubic ? 2 : 1) / squeeze);
+    value = emit_cast(emitter, value, value->type == TYPE_F64 ? TYPE_F64 : TYPE_F32);
+    Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(taps, axis->out), &cells), *sum = NULL;
+    Value *factors = emit_constant(emitter, value->type, SHAPE(taps, axis->out), &weights);
+    if (emitter->failed) return value;
+    design_filter(node, axis, cubic, squeeze, &cells, &weights);
+    for (int64_t tap = 0; tap < taps; tap++) {
+        Value *term = EMIT(emitter, mul, emit_gather(emitter, value, table_row(emitter, indices, tap), along), emit_along(emitter, table_row(emitter, factors, tap), along, value->shape.rank));
+        sum = sum ? EMIT(emitter, add, sum, term) : term;
+    }
+    return sum;
+}
+
+static Value *extrapolate(Emitter *emitter, const Node *node, Value *value, const Axis *axis, int along) {
+    Tensor inside;
+    Value *mask = emit_constant(emitter, TYPE_BOOL, SHAPE(axis->out), &inside);
+    for (int64_t i = 0; i < inside.shape.dims[0]; i++) tensor_set_int(&inside, i, source_of(node, axis, i) >= 0 && source_of(node, axis, i) <= (double)axis->in - 1);
+    return EMIT(emitter, where, emit_along(emitter, mask, along, value->shape.rank), value, emit_number(emitter, value, attribute_float(node, "extrapolation_value", 0)));
+}
+
+static bool resize_expand(Emitter *emitter, Node *node) {
+    Axis axes[MAX_RANK] = {0};
+    Value *value = node->inputs[0];
+    int rank = value->shape.rank;
+    resize_axes(node, axes, emitter->error);
+    for (int along = rank - 1; along >= 0; along--) {
+        const Axis *axis = &axes[along];
+        if (axis->scale != 1 || axis->start != 0 || axis->end != 1) value = interpolate(emitter, node, value, axis, along);
+    }
+    for (int along = 0; along < rank; along++)
+        if (axes[along].start != 0 || axes[along].end != 1) value = extrapolate(emitter, node, value, &axes[along], along);
+    if (value->type != node->inputs[0]->type && !dtype_is_float(node->inputs[0]->type)) value = EMIT(emitter, round, value);
+    emit_replace(emitter, node->outputs[0], value);
+    return true;
+}
+
+/* Opset 10 rounds down where it enlarges and up where it shrinks. Bit 0: some axis grows. Bit 1: some shrinks. */
+static int old_directions(const Node *node) {
+    const Value *scales = node_input(node, 1);
+    int directions = 0;
+    for (int64_t i = 0; scales && scales->known && i < shape_count(&scales->shape); i++)
+        directions |= (tensor_get(scales->known, i) > 1) | (tensor_get(scales->known, i) < 1) << 1;
+    return attribute_is(node, "mode", "nearest", "nearest") ? directions : 0;
+}
+
+static bool rounds_one_way(const Node *node) {
+    return old_directions(node) != 3;
+}
+
+static void state_old_defaults(Emitter *emitter, Node *node) {
+    (void)emitter;
+    attribute_set_string(node, "coordinate_transformation_mode", "asymmetric");
+    attribute_set_string(node, "nearest_mode", old_directions(node) == 2 ? "ceil" : "floor");
+    node_set_input(node, SCALES, node_input(node, 1));
+    node_set_input(node, ROI, NULL);
+}
+
+static bool has_newer_transformation(const Node *node) {
+    return !transforms_by(node, "tf_half_pixel_for_nn") || (attribute_is(node, "mode", "nearest", "nearest") && attribute_is(node, "nearest_mode", "", "floor"));
+}
+
+static void leave_out_empty_operands(Emitter *emitter, Node *node) {
+    (void)emitter;
+    for (int slot = ROI; slot < node->input_count; slot++)
+        if (node->inputs[slot] && node->inputs[slot]->shape.rank == 1 && !node->inputs[slot]->shape.dims[0]) node_set_input(node, slot, NULL);
+    if (!transforms_by(node, "tf_half_pixel_for_nn")) return;
+    attribute_set_string(node, "coordinate_transformation_mode", "half_pixel");
+    attribute_set_string(node, "nearest_mode", "round_prefer_ceil");
+}
+
+const OpDef op_resize = {
+    .name = "Resize",
+    .aliases = "nearest_interp_v2 bilinear_interp_v2",
+    .amp = AMP_GRAY,
+    .shape_operands = ~SLOT(0),
+    .coordinate_operands = ~SLOT(0),
+    .infer = resize_infer,
+    .expand = resize_expand,
+    .upgrades = {{11, .apply = state_old_defaults, rounds_one_way}, {13, .apply = leave_out_empty_operands, has_newer_transformation}},
+};
+
+static bool has_scales(const Node *node) {
+    return node_input(node, 1) || attribute_get(node, "scales", ATTRIBUTE_FLOATS);
+}
+
+static void become_resize(Emitter *emitter, Node *node) {
+    (void)emitter;
+    if (attribute_is(node, "mode", "", "bilinear")) attribute_set_string(node, "mode", "linear");
+    node_become(node, &op_resize);
+}
+
+const OpDef op_upsample = {
+    .name = "Upsample",
+    .aliases = "upsampling",
+    .amp = AMP_GRAY,
+    .coordinate_operands = SLOT(1),
+    .upgrades = {{9, {"scales"}, .possible = has_scales}, {10, .apply = become_resize}},
+};

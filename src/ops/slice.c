@@ -1,0 +1,267 @@
+/* Cutting and joining along axes: Slice, Split, Concat, Pad. */
+#include "ops/common.h"
+
+typedef struct {
+    int64_t start, count, step;
+} Span;
+
+static Span clamp_span(int64_t start, int64_t end, int64_t step, int64_t size) {
+    int64_t shift = step < 0;
+    start = MAX(MIN(start < 0 ? start + size : start, size - shift), 0);
+    end = MAX(MIN(end < 0 ? end + size : end, size - shift), -shift);
+    step = MAX(MIN(step, size + 1), -size - 1);
+    int64_t count = size ? MAX((end - start + step + (step < 0 ? 1 : -1)) / step, 0) : 0;
+    return count ? (Span){start, count, count > 1 ? step : 1} : (Span){0, 0, 1};
+}
+
+static bool slice_spans(const Node *node, Span *spans, Error *error) {
+    const Shape *shape = input_shape(node, 0);
+    IntList starts, ends, axes, steps;
+    if (!operand_ints(node, 1, &starts, error) || !operand_ints(node, 2, &ends, error) || !operand_ints(node, 3, &axes, error) || !operand_ints(node, 4, &steps, error))
+        return false;
+    if (ends.count != starts.count || (axes.present && axes.count != starts.count) || (steps.present && steps.count != starts.count))
+        return FAIL(error, "starts, ends, axes and steps differ in length");
+    for (int axis = 0; axis < shape->rank; axis++) spans[axis] = (Span){0, shape->dims[axis], 1};
+    for (int i = 0, axis; i < starts.count; i++) {
+        if (!check_axis(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
+        if (steps.present && !steps.items[i]) return FAIL(error, "a step is 0");
+        spans[axis] = clamp_span(starts.items[i], ends.items[i], steps.present ? steps.items[i] : 1, shape->dims[axis]);
+    }
+    return true;
+}
+
+static bool slice_infer(Node *node, Error *error) {
+    Span spans[MAX_RANK] = {0};
+    Shape shape = *input_shape(node, 0);
+    if (!slice_spans(node, spans, error)) return false;
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = spans[axis].count;
+    set_shape(node, 0, shape);
+    return true;
+}
+
+static void narrow(Layout *layout, int axis, Span span) {
+    layout->offset += span.start * layout->strides[axis];
+    layout->shape.dims[axis] = span.count;
+    layout->strides[axis] *= span.step;
+}
+
+static bool slice_view(const Node *node, int slot, Layout *layout) {
+    (void)slot;
+    Span spans[MAX_RANK] = {0};
+    slice_spans(node, spans, &(Error){0});
+    for (int axis = 0; axis < layout->shape.rank; axis++) narrow(layout, axis, spans[axis]);
+    return true;
+}
+
+/* Puts runs of one number before and after a value. */
+static Value *surround(Emitter *emitter, Value *value, int axis, int64_t before, int64_t after, Value *number) {
+    Value *parts[3];
+    int count = 0;
+    for (int i = 0; i < 3; i++) {
+        Shape shape = value->shape;
+        shape.dims[axis] = i ? after : before;
+        if (i == 1) parts[count++] = value;
+        else if (shape.dims[axis] > 0) parts[count++] = emit_expand(emitter, number, shape);
+    }
+    return emit_concat(emitter, parts, count, axis);
+}
+
+static void slice_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
+    Span spans[MAX_RANK] = {0};
+    slice_spans(node, spans, emitter->error);
+    dx[0] = dy[0];
+    for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
+        Span span = spans[axis];
+        Shape shape = dx[0]->shape;
+        shape.dims[axis] = input_shape(node, 0)->dims[axis];
+        if (span.step == 1) {
+            dx[0] = surround(emitter, dx[0], axis, span.start, shape.dims[axis] - span.start - span.count, emit_number(emitter, dx[0], 0));
+            continue;
+        }
+        Tensor positions;
+        Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(span.count), &positions);
+        for (int64_t i = 0; i < positions.shape.dims[0]; i++) tensor_set_int(&positions, i, span.start + i * span.step);
+        dx[0] = emit_scatter_add(emitter, dx[0], indices, axis, shape);
+    }
+}
+
+const OpDef op_slice = {
+    .name = "Slice",
+    .aliases = "strided_slice slice_axis",
+    .amp = AMP_GRAY,
+    .paddle = AMP_GRAY,
+    .traits = OP_MOVES,
+    .shape_operands = ~SLOT(0),
+    .infer = slice_infer,
+    .view = slice_view,
+    .grad = slice_grad,
+    .upgrades = {{10, {"starts", "ends", "axes"}}},
+};
+
+static bool split_infer(Node *node, Error *error) {
+    if (!check_node_axis(node, 0, error)) return false;
+    const Value *sizes = node_input(node, 1);
+    Shape shape = *input_shape(node, 0);
+    int axis = node_axis(node, 0), parts = node->output_count;
+    int64_t whole = shape.dims[axis], left = whole;
+    if (sizes && shape_count(&sizes->shape) != parts) return FAIL(error, "there are %" PRId64 " sizes for %d outputs", shape_count(&sizes->shape), parts);
+    for (int slot = 0; slot < parts && left >= 0; slot++) {
+        shape.dims[axis] = sizes ? tensor_get_int(sizes->known, slot) : MIN((whole + parts - 1) / parts, left);
+        left = shape.dims[axis] < 0 ? -1 : left - shape.dims[axis];
+        set_shape(node, slot, shape);
+    }
+    return !left || FAIL(error, "the sizes do not add up to %" PRId64, whole);
+}
+
+static bool split_view(const Node *node, int slot, Layout *layout) {
+    int axis = node_axis(node, 0);
+    Span span = {0, node->outputs[slot]->shape.dims[axis], 1};
+    for (int earlier = 0; earlier < slot && span.count; earlier++) span.start += node->outputs[earlier]->shape.dims[axis];
+    narrow(layout, axis, span);
+    return true;
+}
+
+static void split_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
+    Value **parts = NEW_ARRAY(node_arena(node), Value *, node->output_count);
+    for (int slot = 0; slot < node->output_count; slot++) parts[slot] = dy[slot] ? dy[slot] : emit_zeros(emitter, node->outputs[slot], node->outputs[slot]->shape);
+    dx[0] = emit_concat(emitter, parts, node->output_count, node_axis(node, 0));
+}
+
+static void state_output_count(Emitter *emitter, Node *node) {
+    (void)emitter;
+    if (!node_input(node, 1)) attribute_set_int(node, "num_outputs", node->output_count);
+}
+
+const OpDef op_split = {
+    .name = "Split",
+    .amp = AMP_GRAY,
+    .paddle = AMP_GRAY,
+    .traits = OP_MOVES,
+    .shape_operands = SLOT(1),
+    .infer = split_infer,
+    .view = split_view,
+    .grad = split_grad,
+    .upgrades = {{13, {"split"}}, {18, .apply = state_output_count}},
+};
+
+static bool concat_infer(Node *node, Error *error) {
+    if (!check_node_axis(node, 1, error)) return false;
+    int axis = node_axis(node, 1);
+    Shape shape = *input_shape(node, 0);
+    for (int slot = 1; slot < node->input_count; slot++) {
+        Shape part = *input_shape(node, slot);
+        int64_t size = part.dims[axis];
+        part.dims[axis] = shape.dims[axis];
+        if (!shape_equal(&part, &shape))
+            return FAIL(error, "cannot join %s and %s along axis %d", shape_text(input_shape(node, 0)).text, shape_text(input_shape(node, slot)).text, axis);
+        shape.dims[axis] += size;
+        if (!shape_check(&shape, error)) return false;
+    }
+    set_shape(node, 0, shape);
+    return true;
+}
+
+static bool concat_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    (void)error;
+    tensors_concat(out, in, node->input_count, shape_span(&out->shape, 0, node_axis(node, 1)));
+    return true;
+}
+
+static bool concat_lower(const Node *node, KernelSpec *spec) {
+    *spec = (KernelSpec){KERNEL_CONCAT, .axis = node_axis(node, 1)};
+    return true;
+}
+
+static void concat_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
+    int axis = node_axis(node, 1);
+    int64_t start = 0;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        int64_t end = start + input_shape(node, slot)->dims[axis];
+        dx[slot] = emit_slice(emitter, dy[0], axis, start, end, 1);
+        start = end;
+    }
+}
+
+const OpDef op_concat = {
+    .name = "Concat",
+    .amp = AMP_GRAY,
+    .paddle = AMP_GRAY,
+    .traits = OP_MOVES,
+    .infer = concat_infer,
+    .eval = concat_eval,
+    .lower = concat_lower,
+    .grad = concat_grad,
+};
+
+typedef struct {
+    int64_t before, after;
+} Margin;
+
+static bool pad_margins(const Node *node, Margin *margins, Error *error) {
+    const Shape *shape = input_shape(node, 0);
+    IntList pads, axes;
+    if (!operand_ints(node, 1, &pads, error) || !operand_ints(node, 3, &axes, error)) return false;
+    int count = axes.present ? axes.count : shape->rank;
+    if (pads.count != 2 * count) return FAIL(error, "there are %d pads for %d axes", pads.count, count);
+    for (int i = 0, axis; i < count; i++) {
+        if (!check_axis(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
+        Margin margin = margins[axis] = (Margin){pads.items[i], pads.items[count + i]};
+        if (MAX(margin.before, margin.after) > MAX_ELEMENTS || MIN(margin.before, margin.after) < -shape->dims[axis] ||
+            MIN(margin.before, 0) + MIN(margin.after, 0) < -shape->dims[axis])
+            return FAIL(error, "the pads of axis %d are out of range", axis);
+    }
+    return true;
+}
+
+static bool pad_infer(Node *node, Error *error) {
+    Margin margins[MAX_RANK] = {0};
+    Shape shape = *input_shape(node, 0);
+    const char *mode = attribute_string(node, "mode", "constant");
+    if (strcmp(mode, "constant") != 0 && strcmp(mode, "reflect") != 0 && strcmp(mode, "edge") != 0 && strcmp(mode, "wrap") != 0)
+        return FAIL(error, "there is no mode \"%s\"", mode);
+    if (!require_scalars(node, SLOT(2), error) || !pad_margins(node, margins, error)) return false;
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += margins[axis].before + margins[axis].after;
+    set_shape(node, 0, shape);
+    return true;
+}
+
+/* Where an index outside [0, size) reads from. `mode` is the first letter of edge, wrap or reflect. */
+static int64_t fold_back(int64_t index, int64_t size, char mode) {
+    if (mode == 'e' || size <= 1) return MAX(MIN(index, size - 1), 0);
+    int64_t period = mode == 'w' ? size : 2 * size - 2, phase = (index % period + period) % period;
+    return phase < size ? phase : period - phase;
+}
+
+static bool pad_expand(Emitter *emitter, Node *node) {
+    Margin margins[MAX_RANK] = {0};
+    pad_margins(node, margins, emitter->error);
+    Value *value = node->inputs[0];
+    Value *number = node_input(node, 2) ? emit_reshape(emitter, node->inputs[2], SCALAR_SHAPE) : emit_number(emitter, value, 0);
+    char mode = *attribute_string(node, "mode", "constant");
+    for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
+        Margin margin = margins[axis];
+        value = emit_slice(emitter, value, axis, MAX(-margin.before, 0), value->shape.dims[axis] + MIN(margin.after, 0), 1);
+        if (mode == 'c') {
+            value = surround(emitter, value, axis, margin.before, margin.after, number);
+        } else if (margin.before > 0 || margin.after > 0) {
+            Tensor positions;
+            Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(node->outputs[0]->shape.dims[axis]), &positions);
+            for (int64_t i = 0; i < positions.shape.dims[0]; i++) tensor_set_int(&positions, i, fold_back(i - MAX(margin.before, 0), value->shape.dims[axis], mode));
+            value = emit_gather(emitter, value, indices, axis);
+        }
+    }
+    emit_replace(emitter, node->outputs[0], value);
+    return true;
+}
+
+const OpDef op_pad = {
+    .name = "Pad",
+    .aliases = "pad2d pad3d",
+    .amp = AMP_GRAY,
+    .traits = OP_MOVES,
+    .shape_operands = SLOT(1) | SLOT(3),
+    .statistic_operands = SLOT(2),
+    .infer = pad_infer,
+    .expand = pad_expand,
+    .upgrades = {{11, {"pads", "value"}}},
+};
