@@ -38,12 +38,11 @@ VECTOR_SOURCE := src/kernels/vector/routines.c
 VECTOR_FLAGS_sse2 :=
 VECTOR_FLAGS_avx2 := -mavx2 -mfma
 VECTOR_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma
-VECTOR_FLAGS_avx512bf16 := $(VECTOR_FLAGS_avx512) -mavx512bf16
-VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,sse2 avx2 avx512 avx512bf16)
+VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,sse2 avx2 avx512)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(1)))
 CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
-LIBRARY_OBJECTS := $(filter-out $(CLI_OBJECTS),$(call objects,$(wildcard src/*/*.c))) $(VECTOR_OBJECTS) \
+LIBRARY_OBJECTS := $(filter-out $(CLI_OBJECTS),$(call objects,$(filter-out $(VECTOR_SOURCE),$(wildcard src/*/*.c src/*/*/*.c)))) $(VECTOR_OBJECTS) \
 	$(BUILD)/generated/onnx.pb-c.o
 TOOL := $(BUILD)/bf16rewrite
 
@@ -77,4 +76,4 @@ clean:
 	rm -rf $(BUILD)
 
 -include $(wildcard mk/*.mk)
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

@@ -94,6 +94,7 @@ typedef struct {
     Attributes defaults;
     Opsets opsets;
     Graph *body;
+    int height; /* the longest chain of calls that starts here, itself included */
     Bytes extra;
 } Function;
 

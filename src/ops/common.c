@@ -82,11 +82,6 @@ bool infer_broadcast(Node *node, Error *error) {
     return true;
 }
 
-/* For an op that is constant almost everywhere. */
-void grad_none(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
-    (void)emitter, (void)node, (void)dy, (void)dx;
-}
-
 void node_become(Node *node, const OpDef *op) {
     node->op = op;
     node->type = op->name;

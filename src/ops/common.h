@@ -56,7 +56,6 @@ static inline int64_t line_element(const Lines *lines, int64_t line, int64_t at)
 
 bool infer_like_input(Node *node, Error *error);
 bool infer_broadcast(Node *node, Error *error);
-void grad_none(Emitter *emitter, const Node *node, Value *const *dy, Value **dx);
 /* Gives a node another op. */
 void node_become(Node *node, const OpDef *op);
 /* Joins tensors that each consist of `rows` rows, row by row. */

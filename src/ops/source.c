@@ -29,8 +29,12 @@ static void fill_types(Node *node) {
 }
 
 static void fill_retype(Node *node, DType type) {
-    (void)type;
-    attribute_set(node, (Attribute){"value", ATTRIBUTE_TENSOR, 1, .tensor = constant_rounded(node_arena(node), fill_value(node), ROUND_NEAREST)});
+    Arena *arena = node_arena(node);
+    const Constant *old = fill_value(node);
+    Tensor value = {old->type, old->shape, arena_alloc(arena, constant_size(old))};
+    constant_read(old, value.data);
+    if (tensor_clone(&value, &value, type, arena, &(Error){0}))
+        attribute_set(node, (Attribute){"value", ATTRIBUTE_TENSOR, 1, .tensor = constant_of(arena, &value)});
 }
 
 static bool fill_infer(Node *node, Error *error) {

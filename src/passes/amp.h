@@ -1,0 +1,86 @@
+/* The mixed-precision pass: it decides, then applies, and keeps the reason for everything. docs/rules.md has the rules. */
+#pragma once
+
+#include "ir/policy.h"
+#include "ops/schema.h"
+#include "passes/passes.h"
+
+typedef enum {
+    PRECISION_OTHER, /* the node computes on no fp32 tensor */
+    PRECISION_FP32,
+    PRECISION_BF16,
+    PRECISION_GRAY, /* only while deciding */
+} Precision;
+
+/* In order of precedence. */
+typedef enum { RULE_LEGALITY, RULE_NAME, RULE_GUARD, RULE_USER_LIST, RULE_PROTECTION, RULE_DEFAULT_LIST, RULE_GRAY } Rule;
+
+typedef struct Decision {
+    Node *node; /* may since have been removed */
+    const char *label, *scope;
+    Precision precision;
+    Rule rule;
+    const char *reason;
+    const struct Decision *because; /* the next link of the chain, or NULL */
+    double work;                    /* multiply-adds, over all calls of its function */
+
+    /* What the node would look like in bf16. */
+    const Schema *schema; /* NULL if it cannot be lowered */
+    unsigned variables;   /* bit i: type variable i becomes bf16 */
+    int opset;            /* that it needs, or would need */
+} Decision;
+
+typedef struct {
+    const char *tensor, *result;
+    DType to;
+    bool offline; /* a weight, converted when it is written or packed */
+    double bytes; /* of the tensor in fp32 */
+    const Decision *producer;
+    LIST(const Decision *) readers;
+    bool for_output;
+    const char *reason;
+} Cast;
+
+typedef struct {
+    int count;
+    double bytes;
+} CastTotal;
+
+typedef struct {
+    Arena arena;
+    LIST(Decision) decisions; /* in the order of model_nodes */
+    Decision **by_node;       /* by id; NULL for a sink */
+    int node_ids;
+    bool *bf16_io;            /* by value id */
+    LIST(Cast) casts;
+    Strings warnings;
+    CastTotal placed, by_follow_rule;
+    int opset_before, opset_after;
+    double work, bf16_work, work_lost_to_opset;
+    double weight_bytes_before, weight_bytes_after;
+    bool sizes_guessed;
+} Rewrite;
+
+typedef struct {
+    bool master_weights; /* cast weights by nodes, so that gradients reach the fp32 ones */
+    bool simulate;       /* write fp32 nodes between rounding casts */
+    bool decide_only;    /* raise the opset as the decisions need, and change nothing else */
+} RewriteOptions;
+
+/* Rewrites an inferred model in place. `rewrite` is to be freed whether or not this succeeds. */
+bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error);
+void rewrite_free(Rewrite *rewrite);
+
+const char *precision_name(Precision precision);
+const char *rule_name(Rule rule);
+/* NULL for a node that the pass added, and for a sink. */
+static inline Decision *decision_of(const Rewrite *rewrite, const Node *node) {
+    return node && node->id < rewrite->node_ids ? rewrite->by_node[node->id] : NULL;
+}
+/* Whether the pass made the node bf16, as opposed to finding it so. */
+static inline bool decision_lowers(const Decision *decision) {
+    return decision && decision->precision == PRECISION_BF16 && decision->schema;
+}
+/* Whether that input or output becomes bf16 when the node does. */
+bool decision_covers_input(const Decision *decision, int slot);
+bool decision_covers_output(const Decision *decision, int slot);

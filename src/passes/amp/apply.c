@@ -1,0 +1,186 @@
+/* Carries out the decisions. Guarantees: at most one cast for each tensor and type, and the same interface. */
+#include "passes/amp/internal.h"
+
+#include <stdlib.h>
+
+typedef LIST(Use *) Uses;
+
+typedef struct {
+    Pass *pass;
+    Rewrite *rewrite;
+    Rounding rounding;
+    const double *sizes;
+    struct Twin {
+        Value *value;
+        int cast; /* its place in the list of casts */
+    } *twins;      /* by the id of a weight */
+    Node *last_at_start;
+    Uses crossing; /* the uses of the value at hand that want the other precision */
+} Applier;
+
+static const char *cast_name(Model *model, const char *name, DType type) {
+    return model_fresh_name(model, arena_printf(&model->arena, "%s.cast_%s", name, type == TYPE_BF16 ? "bf16" : "fp32"));
+}
+
+static void set_type(Value *value, DType type) {
+    value->type = type;
+    if (value->declared && value->declared->type) value->declared->type = type;
+}
+
+static void add_readers(Applier *applier, Cast *cast) {
+    for (int i = 0; i < applier->crossing.count; i++) {
+        const Decision *reader = decision_of(applier->rewrite, applier->crossing.items[i]->node);
+        cast->for_output |= !reader;
+        if (reader) PUSH(applier->pass->arena, cast->readers, reader);
+    }
+}
+
+static void redirect_crossing(const Applier *applier, Value *value) {
+    for (int i = 0; i < applier->crossing.count; i++) node_set_input(applier->crossing.items[i]->node, applier->crossing.items[i]->slot, value);
+}
+
+static void convert_weight(Applier *applier, const Value *weight) {
+    Model *model = applier->pass->model;
+    struct Twin *twin = &applier->twins[weight->id];
+    if (!twin->value) {
+        twin->value = graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16), constant_rounded(&model->arena, weight->constant, applier->rounding));
+        twin->cast = PUSH(applier->pass->arena, applier->rewrite->casts, (Cast){weight->name, twin->value->name, TYPE_BF16, true, applier->sizes[weight->id]});
+    }
+    add_readers(applier, &applier->rewrite->casts.items[twin->cast]);
+    redirect_crossing(applier, twin->value);
+}
+
+/* Right after the value is made, where it serves every reader, those inside subgraphs too. */
+static Node *place_after(const Applier *applier, const Value *value) {
+    if (value->producer) return value->producer->next;
+    return applier->last_at_start && applier->last_at_start->graph == value->graph ? applier->last_at_start->next : value->graph->first;
+}
+
+/* The model's own cast of the value to bf16, moved up so that it can serve all readers; or NULL. */
+static Value *reuse_cast(const Applier *applier, const Value *value) {
+    EACH_USE (use, value) {
+        if (use->node->op != &op_cast || use->node->graph != value->graph || !use_is_indifferent(use) || use->node->outputs[0]->type != TYPE_BF16) continue;
+        node_move(use->node, place_after(applier, value));
+        return use->node->outputs[0];
+    }
+    return NULL;
+}
+
+static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
+    Model *model = applier->pass->model;
+    Node *producer = value->producer;
+    Cast cast = {value->name, NULL, to, false, applier->sizes[value->id], decision_of(applier->rewrite, producer)};
+    add_readers(applier, &cast);
+    bool keeps_name = false;
+    for (int i = 0; i < applier->crossing.count; i++) keeps_name |= producer && applier->crossing.items[i]->node == value->graph->sink;
+    Value *result = to == TYPE_BF16 && !keeps_name ? reuse_cast(applier, value) : NULL;
+    if (result) {
+        redirect_crossing(applier, result);
+        return;
+    }
+    Node *node = graph_add_node(value->graph, place_after(applier, value), op_cast.name, 1, 1);
+    node->op = &op_cast;
+    node->name = cast_name(model, value->name, to);
+    attribute_set_int(node, "to", to);
+    if (producer) {
+        node->scope = producer->scope;
+        node->guard_levels = producer->guard_levels;
+    } else {
+        applier->last_at_start = node;
+    }
+    result = graph_add_value(value->graph, node->name);
+    result->type = to;
+    if (value->declared && cast.for_output) result->declared = arena_copy(&model->arena, value->declared, sizeof *value->declared);
+    if (keeps_name) {
+        /* An output's name belongs to the cast's result, so the producer's gets a new one. */
+        result->name = value->name;
+        value->name = cast_name(model, value->name, from);
+        value->declared = NULL;
+    }
+    set_type(result, to);
+    redirect_crossing(applier, result);
+    node_set_input(node, 0, value);
+    node_set_output(node, 0, result);
+    cast.result = result->name;
+    PUSH(applier->pass->arena, applier->rewrite->casts, cast);
+}
+
+/* Removes the Identity and Constant nodes, and marks the initializers, that only served the readers of a twin. */
+static void remove_unread(Value *value, bool *dead) {
+    while (value && !value->uses) {
+        Node *producer = value->producer;
+        dead[value->id] = true;
+        value = producer ? node_input(producer, 0) : NULL;
+        if (producer) node_remove(producer);
+    }
+}
+
+static void drop_dead_initializers(Graph *graph, const bool *dead, int ids) {
+    int kept = 0;
+    for (int i = 0; i < graph->initializers.count; i++) {
+        Value *value = graph->initializers.items[i];
+        if (value->id >= ids || !dead[value->id]) graph->initializers.items[kept++] = value;
+    }
+    graph->initializers.count = kept;
+    EACH_NODE (node, graph)
+        EACH_BODY (body, node) drop_dead_initializers(body, dead, ids);
+}
+
+static int compare_places(const void *a, const void *b) {
+    const Decision *left = *(const Decision *const *)a, *right = *(const Decision *const *)b;
+    return (left > right) - (left < right);
+}
+
+static void explain(Cast *cast, Arena *arena) {
+    if (cast->readers.count) qsort(cast->readers.items, (size_t)cast->readers.count, sizeof(Decision *), compare_places);
+    int unique = 0;
+    for (int i = 0; i < cast->readers.count; i++)
+        if (!i || cast->readers.items[i] != cast->readers.items[i - 1]) cast->readers.items[unique++] = cast->readers.items[i];
+    cast->readers.count = unique;
+    const Decision *reader = unique ? cast->readers.items[0] : NULL;
+    Precision wanted = cast->to == TYPE_BF16 ? PRECISION_BF16 : PRECISION_FP32;
+    if (!reader) cast->reason = wanted == PRECISION_BF16 ? "--bf16-io names the output" : "an output keeps its type";
+    else if (wanted == PRECISION_FP32 && reader->precision == PRECISION_BF16) cast->reason = arena_printf(arena, "%s takes this operand in fp32", decision_title(reader, arena));
+    else cast->reason = arena_printf(arena, "%s is %s: %s", decision_title(reader, arena), precision_name(wanted), reader->reason);
+}
+
+/* Lists the uses that want the other precision, and returns the one that the value is made in. */
+static Precision find_crossing(Applier *applier, const Value *value) {
+    Precision made = made_in(applier->rewrite, value);
+    applier->crossing = (Uses){0};
+    EACH_USE (use, value) {
+        Precision wanted = wanted_in(applier->rewrite, value, use);
+        if (wanted && wanted != made) PUSH(&applier->pass->scratch, applier->crossing, use);
+    }
+    return made;
+}
+
+void amp_apply(Pass *pass, bool master_weights) {
+    Model *model = pass->model;
+    Rewrite *rewrite = pass->rewrite;
+    int ids = model->value_count;
+    Applier applier = {pass, rewrite, policy_chooses(pass->policy, POLICY_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST, amp_sizes(pass),
+                       NEW_ARRAY(&pass->scratch, struct Twin, ids)};
+    Values converted = {0};
+    /* In graph order, so a reader's own results still have their old types when it is asked what it wants. */
+    for (int i = 0; i < pass->values.count; i++) {
+        Value *value = pass->values.items[i], *weight = master_weights ? NULL : weight_behind(value);
+        if (value->type != TYPE_F32) continue;
+        bool made_bf16 = find_crossing(&applier, value) == PRECISION_BF16;
+        if (applier.crossing.count && weight) {
+            convert_weight(&applier, weight);
+            PUSH(&pass->scratch, converted, value);
+        } else if (applier.crossing.count) {
+            insert_cast(&applier, value, made_bf16 ? TYPE_BF16 : TYPE_F32, made_bf16 ? TYPE_F32 : TYPE_BF16);
+        }
+        if (!made_bf16) continue;
+        set_type(value, TYPE_BF16);
+        if (value->producer && value->producer->op && value->producer->op->retype) value->producer->op->retype(value->producer, TYPE_BF16);
+    }
+    bool *dead = NEW_ARRAY(&pass->scratch, bool, ids);
+    for (int i = 0; i < converted.count; i++) remove_unread(converted.items[i], dead);
+    drop_dead_initializers(model->graph, dead, ids);
+    for (int i = 0; i < model->functions.count; i++) drop_dead_initializers(model->functions.items[i]->body, dead, ids);
+    for (int i = 0; i < rewrite->casts.count; i++) explain(&rewrite->casts.items[i], pass->arena);
+    if (rewrite->casts.count) model_require_ir_for(model, graph_opset(model->graph));
+}

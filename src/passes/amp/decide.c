@@ -1,0 +1,130 @@
+/* The order of precedence. Needs: an inferred model, which it does not change. Guarantees: a decision for every node. */
+#include "passes/amp/internal.h"
+
+/* Counts the nodes for which one rule of the policy earns one kind of warning. */
+typedef struct {
+    const Decision *first;
+    const char *detail;
+    int count;
+} Complaint;
+
+typedef struct {
+    Pass *pass;
+    Requests *requests;
+    bool has_guards;
+    Protection *protections;
+    Complaint *refused, *overriding; /* by the rule's place in the policy */
+} Judge;
+
+static void complain(const Judge *judge, Complaint *complaints, const PolicyRule *rule, const Decision *decision, const char *detail) {
+    Complaint *complaint = &complaints[rule - judge->pass->policy->rules.items];
+    if (!complaint->count++) *complaint = (Complaint){decision, detail, 1};
+}
+
+static void warn(const Pass *pass, const Complaint *complaints, const char *verb) {
+    for (int i = 0; i < pass->policy->rules.count; i++) {
+        const Complaint *complaint = &complaints[i];
+        if (!complaint->count) continue;
+        const char *others = complaint->count > 1 ? arena_printf(pass->arena, " and %d more", complaint->count - 1) : "";
+        PUSH(pass->arena, pass->rewrite->warnings,
+             arena_printf(pass->arena, "%s %s %s%s: %s", policy_rule_text(&pass->policy->rules.items[i], pass->arena), verb,
+                          decision_title(complaint->first, pass->arena), others, complaint->detail));
+    }
+}
+
+static void settle(Decision *decision, Precision precision, Rule rule, const char *reason) {
+    decision->precision = precision;
+    decision->rule = rule;
+    decision->reason = reason;
+}
+
+static void settle_by_default_list(const Policy *policy, Decision *decision) {
+    const OpDef *op = decision->node->op;
+    bool paddle = policy_chooses(policy, POLICY_PRESET, "paddle");
+    AmpList list = !op ? AMP_FP32 : paddle ? op->paddle : op->amp;
+    if (policy_chooses(policy, POLICY_PRESET, "pure")) settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
+    else if (list == AMP_BF16) settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST, paddle ? "on the paddle preset's bf16 list" : "on the default bf16 list");
+    else if (list == AMP_FP32) settle(decision, PRECISION_FP32, RULE_DEFAULT_LIST, paddle ? "on the paddle preset's fp32 list" : "on the default fp32 list");
+    else settle(decision, PRECISION_GRAY, RULE_GRAY, NULL);
+}
+
+static void decide_node(const Judge *judge, Decision *decision) {
+    const Pass *pass = judge->pass;
+    Arena *arena = pass->arena;
+    const Requests *requests = &judge->requests[decision->node->id];
+    const Protection *protection = &judge->protections[decision->node->id];
+    bool asked_for = requests->listed && requests->listed->option != POLICY_FP32_OPS;
+
+    amp_check_legality(pass, decision);
+    if (!decision->schema) {
+        bool named = asked_for && requests->listed->option == POLICY_BF16_NODES;
+        if (asked_for && (decision->precision == PRECISION_FP32 || (named && decision->precision == PRECISION_OTHER)))
+            complain(judge, judge->refused, requests->listed, decision, decision->reason);
+    } else if (requests->pinned) {
+        const char *rule = policy_rule_text(requests->pinned, arena);
+        settle(decision, PRECISION_FP32, RULE_NAME, requests->pinned_tensor ? arena_printf(arena, "tensor \"%s\" matches %s", requests->pinned_tensor, rule) : rule);
+    } else if (judge->has_guards && !requests->guarded) {
+        settle(decision, PRECISION_FP32, RULE_GUARD, "outside every guard");
+    } else if (requests->listed) {
+        settle(decision, asked_for ? PRECISION_BF16 : PRECISION_FP32, RULE_USER_LIST, policy_rule_text(requests->listed, arena));
+        if (asked_for && protection->name) complain(judge, judge->overriding, requests->listed, decision, protection->reason);
+    } else if (protection->name) {
+        settle(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
+        if (protection->anchor != decision->node) decision->because = decision_of(pass->rewrite, protection->anchor);
+    } else {
+        settle_by_default_list(pass->policy, decision);
+    }
+}
+
+/* Without shapes, a node is taken to use each element of its weight once. */
+static double work_of(const Node *node) {
+    if (!node->op || !node->op->work) return 0;
+    bool known = true;
+    for (int slot = 0; slot < node->input_count; slot++) known &= !node->inputs[slot] || shape_is_known(&node->inputs[slot]->shape);
+    /* Shapes taken from declarations need not fit each other, so only what `infer` accepts is counted. */
+    Node trial = *node;
+    Value results[4] = {0}, *outputs[] = {&results[0], &results[1], &results[2], &results[3]};
+    trial.outputs = outputs;
+    if (known && node->op->infer(&trial, &(Error){0}) && shape_check(&results[0].shape, &(Error){0})) return node->op->work(&trial);
+    const Value *weight = node_input(node, 1);
+    return weight && shape_is_known(&weight->shape) ? (double)shape_count(&weight->shape) : 1;
+}
+
+static void count_work(const Rewrite *rewrite, const Graph *graph) {
+    EACH_NODE (node, graph) {
+        decision_of(rewrite, node)->work += work_of(node);
+        EACH_BODY (body, node) count_work(rewrite, body);
+        if (node->callee) count_work(rewrite, node->callee->body);
+    }
+}
+
+static void open_decisions(Pass *pass) {
+    Rewrite *rewrite = pass->rewrite;
+    Nodes nodes = model_nodes(pass->model, &pass->scratch);
+    pass->values = model_values(pass->model, &pass->scratch);
+    rewrite->warnings.count = 0;
+    rewrite->node_ids = pass->model->node_count;
+    rewrite->by_node = NEW_ARRAY(pass->arena, Decision *, rewrite->node_ids);
+    rewrite->decisions.items = NEW_ARRAY(pass->arena, Decision, nodes.count);
+    rewrite->decisions.count = nodes.count;
+    for (int i = 0; i < nodes.count; i++) {
+        Node *node = nodes.items[i];
+        rewrite->decisions.items[i] = (Decision){node, node_label(node), node_scope(node, pass->arena)};
+        rewrite->by_node[node->id] = &rewrite->decisions.items[i];
+    }
+    count_work(rewrite, pass->model->graph);
+}
+
+bool amp_decide(Pass *pass) {
+    Judge judge = {pass};
+    open_decisions(pass);
+    if (!amp_match(pass, &judge.requests, &judge.has_guards)) return false;
+    judge.protections = amp_protect(pass);
+    judge.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
+    judge.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
+    for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&judge, &pass->rewrite->decisions.items[i]);
+    warn(pass, judge.refused, "cannot lower");
+    warn(pass, judge.overriding, "overrides the protection of");
+    amp_place_gray(pass);
+    return true;
+}

@@ -1,0 +1,78 @@
+/* Worklists over values. */
+#include "passes/amp/flow.h"
+
+typedef struct Link {
+    Value *value;
+    struct Link *next;
+} Link;
+
+static void add_link(const Flow *flow, Value *from, Value *to) {
+    if (!from || !to) return;
+    flow->onward[from->id] = arena_copy(flow->arena, &(Link){to, flow->onward[from->id]}, sizeof(Link));
+    flow->backward[to->id] = arena_copy(flow->arena, &(Link){from, flow->backward[to->id]}, sizeof(Link));
+}
+
+/* A function's ends line up with its caller's from the start, and a subgraph's with its owner's from the end. */
+static void link_body(const Flow *flow, const Node *node, const Graph *body) {
+    int input_shift = node->callee ? 0 : body->inputs.count - node->input_count;
+    int output_shift = node->callee ? 0 : body->sink->input_count - node->output_count;
+    for (int slot = MAX(-input_shift, 0); slot < node->input_count; slot++) add_link(flow, node->inputs[slot], body->inputs.items[slot + input_shift]);
+    for (int slot = MAX(-output_shift, 0); slot < node->output_count; slot++) add_link(flow, body->sink->inputs[slot + output_shift], node->outputs[slot]);
+    for (int i = 1; node->op == &op_loop && i < body->inputs.count; i++) add_link(flow, node_input(body->sink, i - 1), body->inputs.items[i]);
+}
+
+Flow flow_create(const Model *model, const Nodes *nodes, Arena *arena) {
+    Flow flow = {arena, model->value_count, NEW_ARRAY(arena, Link *, model->value_count), NEW_ARRAY(arena, Link *, model->value_count)};
+    for (int i = 0; i < nodes->count; i++) {
+        const Node *node = nodes->items[i];
+        EACH_BODY (body, node) link_body(&flow, node, body);
+        if (node->callee) link_body(&flow, node, node->callee->body);
+    }
+    return flow;
+}
+
+Flood flood_create(const Flow *flow) {
+    return (Flood){flow, NEW_ARRAY(flow->arena, const Node *, flow->value_count)};
+}
+
+void flood_add(Flood *flood, Value *value, const Node *origin) {
+    if (!value || flood_has(flood, value)) return;
+    DType type = value->type == TYPE_SEQUENCE ? value->element : value->type;
+    if (type && !dtype_is_float(type)) return;
+    flood->origin[value->id] = origin;
+    PUSH(flood->flow->arena, flood->pending, value);
+}
+
+void flood_add_results(Flood *flood, const Node *node, const Node *origin) {
+    for (int slot = 0; slot < node->output_count; slot++) flood_add(flood, node->outputs[slot], origin);
+}
+
+void flood_add_operands(Flood *flood, const Node *node, const Node *origin) {
+    for (int slot = 0; slot < node->input_count; slot++) flood_add(flood, node->inputs[slot], origin);
+}
+
+/* Data crosses other nodes by links. */
+static bool is_plain(const Node *node) {
+    return node && !node_is_sink(node) && !node->callee && !node_next_body(node, NULL);
+}
+
+void flood_forward(Flood *flood, FloodRule *rule, void *context) {
+    while (flood->pending.count) {
+        const Value *value = flood->pending.items[--flood->pending.count];
+        const Node *origin = flood->origin[value->id];
+        for (const Link *link = flood->flow->onward[value->id]; link; link = link->next) flood_add(flood, link->value, origin);
+        EACH_USE (use, value)
+            if (is_plain(use->node) && rule(context, use->node, use->slot, origin)) flood_add_results(flood, use->node, origin);
+    }
+}
+
+void flood_backward(Flood *flood, FloodRule *rule, void *context) {
+    while (flood->pending.count) {
+        const Value *value = flood->pending.items[--flood->pending.count];
+        const Node *origin = flood->origin[value->id], *node = value->producer;
+        for (const Link *link = flood->flow->backward[value->id]; link; link = link->next) flood_add(flood, link->value, origin);
+        int slot = 0;
+        while (node && node->outputs[slot] != value) slot++;
+        if (is_plain(node) && rule(context, node, slot, origin)) flood_add_operands(flood, node, origin);
+    }
+}

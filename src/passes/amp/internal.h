@@ -1,0 +1,55 @@
+/* The stages of the mixed-precision pass. */
+#pragma once
+
+#include "passes/amp.h"
+
+typedef struct {
+    Model *model;
+    const Policy *policy;
+    Rewrite *rewrite;
+    Arena *arena; /* the rewrite's, for what outlives the pass */
+    Arena scratch;
+    Values values;
+    int ceiling;              /* the highest opset that the model may be raised to */
+    const char *why_ceiling;  /* if that is below HIGHEST_RAISED_OPSET */
+    Error *error;
+} Pass;
+
+/* What the policy's names say of one node. */
+typedef struct {
+    const PolicyRule *pinned;  /* by --fp32-vars, --fp32-nodes or --fp32-scope */
+    const char *pinned_tensor; /* that matched --fp32-vars */
+    const PolicyRule *listed;  /* by --bf16-nodes, --bf16-ops or --fp32-ops */
+    bool guarded;
+} Requests;
+
+/* Gives Requests by node id, and fills rewrite->bf16_io. Fails if a name matches nothing. */
+bool amp_match(Pass *pass, Requests **requests, bool *has_guards);
+
+/* Sets a decision's schema, variables and opset; or its precision and reason, if the node cannot be lowered. */
+void amp_check_legality(const Pass *pass, Decision *decision);
+
+typedef struct {
+    const char *name, *reason;
+    const Node *anchor; /* the node at which the hazard shows */
+} Protection;
+
+/* By node id; `name` is NULL where no protection applies. */
+Protection *amp_protect(Pass *pass);
+
+bool amp_decide(Pass *pass);
+/* Places the gray nodes, and totals the casts of both placements. */
+void amp_place_gray(Pass *pass);
+void amp_apply(Pass *pass, bool master_weights);
+
+/* The constant that a value is, directly or through Identity nodes; else NULL. */
+Value *weight_behind(Value *value);
+/* Whether the reader takes the value in either precision, as Shape does. */
+bool use_is_indifferent(const Use *use);
+/* The precision, which may still be gray, in which a value is made or a use wants it. */
+Precision made_in(const Rewrite *rewrite, const Value *value);
+Precision wanted_in(const Rewrite *rewrite, const Value *value, const Use *use);
+/* The fp32 size of each value, by id, estimated from its neighbours' where its shape is unknown. */
+double *amp_sizes(Pass *pass);
+/* `Conv "conv1"` */
+const char *decision_title(const Decision *decision, Arena *arena);

@@ -1,0 +1,108 @@
+/* The pass from end to end: decide, raise the opset if the decisions need it, apply, verify. */
+#include "ir/link.h"
+#include "passes/amp/internal.h"
+
+const char *precision_name(Precision precision) {
+    return (const char *[]){"-", "fp32", "bf16", "gray"}[precision];
+}
+
+const char *rule_name(Rule rule) {
+    return (const char *[]){"legality", "name", "guard", "user list", "protection", "default list", "gray"}[rule];
+}
+
+const char *decision_title(const Decision *decision, Arena *arena) {
+    return arena_printf(arena, "%s \"%s\"", decision->node->type, decision->label);
+}
+
+static void find_ceiling(Pass *pass) {
+    const PolicyRule *keep = policy_last(pass->policy, POLICY_KEEP_OPSET);
+    const Node *obstacle = NULL;
+    pass->ceiling = keep ? 0 : upgrade_limit(pass->model, HIGHEST_RAISED_OPSET, &obstacle);
+    if (keep) pass->why_ceiling = arena_printf(pass->arena, "%s holds it", policy_rule_text(keep, pass->arena));
+    if (obstacle)
+        pass->why_ceiling = arena_printf(pass->arena, "%s \"%s\" cannot be raised past %d", obstacle->type, node_label(obstacle), pass->ceiling);
+}
+
+/* 0 if every bf16 node has the opset that it needs. */
+static int opset_needed(const Pass *pass, bool simulate) {
+    enum { FIRST_WITH_BF16 = 13 };
+    int needed = 0;
+    for (int i = 0; i < pass->rewrite->decisions.count; i++) {
+        const Decision *decision = &pass->rewrite->decisions.items[i];
+        int opset = simulate ? FIRST_WITH_BF16 : decision->opset;
+        if (decision->precision == PRECISION_BF16 && opset > graph_opset(decision->node->graph) && opset <= pass->ceiling) needed = MAX(needed, opset);
+    }
+    if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_WITH_BF16 && pass->ceiling >= FIRST_WITH_BF16)
+        needed = FIRST_WITH_BF16;
+    return needed;
+}
+
+static double weight_bytes(const Model *model) {
+    Arena scratch = {0};
+    Values values = model_values(model, &scratch);
+    double bytes = 0;
+    for (int i = 0; i < values.count; i++) bytes += values.items[i]->constant ? (double)constant_size(values.items[i]->constant) : 0;
+    arena_free(&scratch);
+    return bytes;
+}
+
+static const char *why_nothing_lowered(const Pass *pass) {
+    const Decision *heaviest = NULL;
+    for (int i = 0; i < pass->rewrite->decisions.count; i++) {
+        const Decision *decision = &pass->rewrite->decisions.items[i];
+        if (op_has(decision->node, OP_HEAVY) && (!heaviest || decision->work > heaviest->work)) heaviest = decision;
+    }
+    if (!heaviest) return "the model has no convolution or matrix product, and no other op was asked for";
+    if (heaviest->precision == PRECISION_BF16) return "the model is in bf16 already";
+    return arena_printf(pass->arena, "the heaviest node, %s, stays as it is: %s", decision_title(heaviest, pass->arena), heaviest->reason);
+}
+
+static void tally(const Pass *pass) {
+    Rewrite *rewrite = pass->rewrite;
+    bool lowered = false;
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        const Decision *decision = &rewrite->decisions.items[i];
+        lowered |= decision_lowers(decision);
+        rewrite->work += decision->work;
+        if (decision->precision == PRECISION_BF16) rewrite->bf16_work += decision->work;
+        else if (!decision->schema && decision->opset) rewrite->work_lost_to_opset += decision->work;
+    }
+    for (int i = 0; i < pass->model->graph->inputs.count; i++) rewrite->sizes_guessed |= pass->model->graph->inputs.items[i]->guessed;
+    if (!lowered) PUSH(pass->arena, rewrite->warnings, arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_lowered(pass)));
+}
+
+static bool run(Pass *pass, RewriteOptions options) {
+    Model *model = pass->model;
+    Rewrite *rewrite = pass->rewrite;
+    rewrite->opset_before = graph_opset(model->graph);
+    rewrite->weight_bytes_before = weight_bytes(model);
+    find_ceiling(pass);
+    /* Raising the opset may add nodes, which need decisions too. */
+    for (int opset = 0;;) {
+        arena_free(&pass->scratch);
+        if (!amp_decide(pass)) return false;
+        if (opset_needed(pass, options.simulate) <= opset) break;
+        opset = opset_needed(pass, options.simulate);
+        if (!upgrade_model(model, opset, pass->error)) return false;
+    }
+    rewrite->opset_after = graph_opset(model->graph);
+    tally(pass);
+    if (options.decide_only) return true;
+    amp_apply(pass, options.master_weights);
+    if (options.simulate) simulate_model(model);
+    rewrite->weight_bytes_after = weight_bytes(model);
+    return model_verify(model, pass->error) && infer_model(model, pass->error);
+}
+
+bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error) {
+    *rewrite = (Rewrite){0};
+    Pass pass = {.model = model, .policy = policy, .rewrite = rewrite, .arena = &rewrite->arena, .error = error};
+    bool ok = run(&pass, options);
+    arena_free(&pass.scratch);
+    return ok;
+}
+
+void rewrite_free(Rewrite *rewrite) {
+    arena_free(&rewrite->arena);
+    *rewrite = (Rewrite){0};
+}

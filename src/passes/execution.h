@@ -1,0 +1,39 @@
+/* Passes over the copy for execution. They may use internal ops and need not keep names. */
+#pragma once
+
+#include "ops/emit.h"
+#include "passes/passes.h"
+
+/* Replaces each call by the function's body. */
+void inline_calls(Model *model);
+
+/* Says, once for each op and cause, what keeps an inferred model without calls from running. */
+Strings find_obstacles(Model *model, Arena *arena);
+
+/* Given the shapes of the inputs, folds what is known, expands composite ops and takes decided branches.
+ * A node whose shapes depend on data is left as it is, with results of unknown shape. */
+bool specialize_graph(Graph *graph, Error *error);
+
+/* What each value is, by id: equal keys mean equal contents, also between plans of one model if it is fixed. */
+typedef struct {
+    uint64_t key;
+    bool fixed; /* it depends on constants alone */
+} Identity;
+Identity *identify_values(const Graph *graph, Arena *arena);
+
+/* Computes once what the graph computes twice, and moves fixed nodes to the front. */
+void merge_duplicates(Graph *graph);
+
+/* Gradients by value id; each is in fp32 or in its value's type, and NULL where it is zero. */
+typedef struct {
+    Value **of;
+    int count;
+    bool tolerant; /* an op without a gradient gives none, and is no error */
+} Gradients;
+
+/* Appends the nodes that carry gradients back from the values that have one to `targets`. Nodes after `last` are
+ * not differentiated. The graph is specialised, and must be again afterwards. */
+bool differentiate(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error);
+
+/* Fusion, on a specialised graph without unknown shapes. It may skip a rounding, and never adds one. */
+bool fuse_graph(Graph *graph, Error *error);

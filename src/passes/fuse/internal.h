@@ -1,0 +1,39 @@
+/* The fusions, and what they use to read patterns. */
+#pragma once
+
+#include "ops/common.h"
+#include "passes/execution.h"
+
+typedef struct {
+    Graph *graph;
+    const Identity *identities;
+    int identified; /* values from this id on are newer than `identities` */
+    Arena scratch;
+} Fuser;
+
+/* Each looks at one node and, if its pattern is anchored there, emits the fused form. */
+typedef void Fusion(const Fuser *fuser, Emitter *emitter, Node *node);
+Fusion fuse_norm, fuse_attention, fuse_projections, fold_into_weights, sink_reshape;
+
+/* Gathers elementwise nodes into Map nodes. */
+void fuse_maps(Fuser *fuser);
+/* Replaces spelled-out activations in a program by single instructions, and removes what is then unused. */
+void map_simplify(MapProgram *program);
+
+bool is_fixed(const Fuser *fuser, const Value *value);
+/* Looks through a cast from bf16 to fp32, which changes nothing. */
+Value *unwidened(Value *value);
+/* The value's producer if it has this op, looking through such a cast; else NULL. */
+Node *made_by(Value *value, const OpDef *op);
+/* The value's sole reader if it has this op; else NULL. */
+Node *read_by(const Value *value, const OpDef *op);
+/* The result of the value's sole reader, if that casts between bf16 and fp32; else the value. */
+Value *after_cast(Value *value);
+/* Of a node with two operands, the one that is not `operand`. */
+Value *other_operand(const Node *node, const Value *operand);
+/* If one operand of a commutative node is a known number that does not widen its shape: the other. Else NULL. */
+Value *beside_number(const Node *node, double *number);
+/* Whether the value has one entry for each index of an axis of `shape`, to which it broadcasts. */
+bool runs_along(const Value *value, const Shape *shape, int axis);
+/* A node that runs `spec`, with a result of the type and shape of `like`. */
+Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count, const Value *like);

@@ -1,0 +1,97 @@
+/* Fusions around convolutions and matrix products with fixed weights. */
+#include "passes/fuse/internal.h"
+
+enum { MOST_PROJECTIONS = 4 };
+
+/* x W + bias, whose result is only viewed, as queries, keys and values are. */
+typedef struct {
+    Value *weights, *bias, *result;
+} Projection;
+
+static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, Projection *projection) {
+    if (node->op != &op_matmul || node->inputs[0] != x || node->inputs[1]->shape.rank != 2 || !is_fixed(fuser, node->inputs[1])) return false;
+    Value *result = after_cast(node->outputs[0]);
+    const Node *add = read_by(result, &op_add);
+    *projection = (Projection){node->inputs[1], add ? other_operand(add, result) : NULL, add ? after_cast(add->outputs[0]) : result};
+    if (add && !(is_fixed(fuser, projection->bias) && runs_along(projection->bias, &result->shape, result->shape.rank - 1))) return false;
+    EACH_USE (use, projection->result)
+        if (!use->node->op || !use->node->op->view) return false;
+    return projection->result->uses;
+}
+
+/* Projections of one input become one product, which reads that input once and has more columns to share out. */
+void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
+    Projection projections[MOST_PROJECTIONS];
+    Value *x = node_input(node, 0), *weights[MOST_PROJECTIONS], *biases[MOST_PROJECTIONS];
+    int count = 1;
+    if (!is_projection(fuser, node, x, &projections[0])) return;
+    EACH_USE (use, x)
+        if (count < MOST_PROJECTIONS && use->node != node && is_projection(fuser, use->node, x, &projections[count]))
+            count += projections[count].result->type == projections[0].result->type;
+    if (count == 1) return;
+    bool biased = false;
+    for (int i = 0; i < count; i++) {
+        Shape row = SHAPE(projections[i].weights->shape.dims[1]);
+        weights[i] = projections[i].weights;
+        biases[i] = projections[i].bias ? emit_reshape(emitter, emit_widen(emitter, projections[i].bias), row) : emit_zeros(emitter, &(Value){.type = TYPE_F32}, row);
+        biased |= projections[i].bias != NULL;
+    }
+    Value *all = emit_product(emitter, x, emit_concat(emitter, weights, count, 1));
+    all = emit_cast(emitter, biased ? EMIT(emitter, add, all, emit_concat(emitter, biases, count, 0)) : all, projections[0].result->type);
+    for (int64_t i = 0, start = 0; i < count; start += weights[i++]->shape.dims[1])
+        emit_replace(emitter, projections[i].result, emit_slice(emitter, all, all->shape.rank - 1, start, start + weights[i]->shape.dims[1], 1));
+}
+
+/* Batch norms and other per-channel scales and shifts go into a convolution's weights and bias. Only in fp32: bf16
+ * weights would have to be rounded a second time, so there the kernel applies them to its sums. */
+void fold_into_weights(const Fuser *fuser, Emitter *emitter, Node *node) {
+    if (node->op != &op_conv || node->inputs[0]->type != TYPE_F32 || !is_fixed(fuser, node->inputs[1])) return;
+    Value *result = node->outputs[0], *weights = node->inputs[1], *bias = node_input(node, 2);
+    if (bias && !is_fixed(fuser, bias)) return;
+    for (const Node *reader; (reader = read_by(result, &op_mul)) || (reader = read_by(result, &op_add)); result = reader->outputs[0]) {
+        Value *vector = other_operand(reader, result);
+        if (!is_fixed(fuser, vector) || !runs_along(vector, &result->shape, 1)) break;
+        vector = emit_along(emitter, vector, 0, 1);
+        if (reader->op == &op_mul) weights = EMIT(emitter, mul, weights, emit_along(emitter, vector, 0, weights->shape.rank));
+        if (bias || reader->op == &op_add) bias = bias ? emit_end(emitter, emit_begin(emitter, reader->op, 2, (Value *[]){bias, vector})) : vector;
+    }
+    node_set_input(node, 1, weights);
+    if (bias) node_set_input(node, 2, bias);
+    if (result != node->outputs[0]) value_replace_uses(result, node->outputs[0]);
+}
+
+/* Whether the value is a matrix product, or at most a few elementwise steps from one. */
+static bool follows_product(const Value *value, int steps) {
+    const Node *node = value->producer;
+    if (!node || !steps) return false;
+    for (int slot = 0; op_has(node, OP_ELEMENTWISE) && slot < node->input_count; slot++)
+        if (node->inputs[slot] && follows_product(node->inputs[slot], steps - 1)) return true;
+    return node->op == &op_matmul;
+}
+
+/* Exporters reshape the result of a Gemm before its activation. Doing the activation first lets the two fuse. */
+void sink_reshape(const Fuser *fuser, Emitter *emitter, Node *node) {
+    enum { FARTHEST = 12, MOST_OPERANDS = 3 };
+    (void)fuser;
+    const Shape *shape = &node->outputs[0]->shape, *flat = NULL;
+    Value *operands[MOST_OPERANDS] = {0};
+    if (!op_has(node, OP_ELEMENTWISE) || node->input_count > MOST_OPERANDS) return;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *operand = node->inputs[slot];
+        if (!operand || !operand->shape.rank) continue;
+        const Node *reshape = operand->producer && operand->producer->op == &op_reshape ? operand->producer : NULL;
+        if (!shape_equal(&operand->shape, shape)) return;
+        if (reshape && !flat && follows_product(reshape->inputs[0], FARTHEST)) flat = &reshape->inputs[0]->shape;
+    }
+    /* Only a change of the leading axes is undone: it is a view of anything that has whole rows. */
+    if (!flat || !flat->rank || flat->dims[flat->rank - 1] != shape->dims[shape->rank - 1]) return;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        Value *operand = node->inputs[slot];
+        const Node *maker = operand ? operand->producer : NULL;
+        if (maker && maker->op == &op_reshape && shape_equal(&maker->inputs[0]->shape, flat)) operand = maker->inputs[0];
+        operands[slot] = operand && operand->shape.rank ? emit_reshape(emitter, operand, *flat) : operand;
+    }
+    Node *sunk = emit_begin(emitter, node->op, node->input_count, operands);
+    attributes_copy(sunk, node);
+    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_end(emitter, sunk), *shape));
+}

@@ -1,0 +1,57 @@
+/* What cannot be executed, all of it at once, so that the user does not meet it one op at a time. */
+#include "ops/schema.h"
+#include "ops/upgrade.h"
+#include "passes/execution.h"
+
+static const char *unsupported_type(Value *const *values, int count, Arena *arena) {
+    for (int slot = 0; slot < count; slot++) {
+        const Value *value = values[slot];
+        if (value && value->constant && value->constant->sparse) return "sparse weights";
+        if (value && value->type && value->type != TYPE_SEQUENCE && !dtype_size(value->type)) return arena_printf(arena, "type %s", dtype_name(value->type));
+    }
+    return NULL;
+}
+
+/* NULL if the node can run, and "" if its op is the cause. */
+static const char *obstacle_in(Node *node, Arena *arena) {
+    int opset = graph_opset(node->graph);
+    Error error;
+    if (node_upgrade_limit(node, opset, HIGHEST_RAISED_OPSET) < HIGHEST_RAISED_OPSET) return arena_printf(arena, "this form of opset %d", opset);
+    bool renamed = node->op == &op_upsample; /* it runs as the Resize that it is raised to */
+    if (!renamed && !op_is_executable(node->op)) return "";
+    if (!schema_of(node) || attributes_have_references(node)) return "a missing operand or attribute";
+    if (node->op == &op_constant && !node->outputs[0]->constant) return "a string or sparse value";
+    const char *type = unsupported_type(node->inputs, node->input_count, arena);
+    if (!type) type = unsupported_type(node->outputs, node->output_count, arena);
+    if (type) return type;
+    bool current = !node_needs_upgrade(node, opset, NEWEST_OPSET);
+    return current && !node_infer(node, &error) && error.kind == ERROR_UNSUPPORTED ? arena_strdup(arena, error.message) : NULL;
+}
+
+Strings find_obstacles(Model *model, Arena *arena) {
+    typedef struct {
+        const char *what, *first;
+        int count;
+    } Obstacle;
+    LIST(Obstacle *) obstacles = {0};
+    Table by_text = {0};
+    Nodes nodes = model_nodes(model, arena);
+    for (int i = 0; i < nodes.count; i++) {
+        Node *node = nodes.items[i];
+        const char *cause = obstacle_in(node, arena);
+        if (!cause) continue;
+        const char *what = arena_printf(arena, "%s%s%s%s%s", node->domain, *node->domain ? "." : "", node->type, *cause ? ": " : "", cause);
+        Obstacle **entry = (Obstacle **)table_slot(&by_text, arena, what);
+        if (!*entry) PUSH(arena, obstacles, *entry = arena_copy(arena, &(Obstacle){what, node_label(node), 0}, sizeof(Obstacle)));
+        (*entry)->count++;
+    }
+    Strings texts = {0};
+    for (int i = 0; i < obstacles.count; i++) {
+        const Obstacle *obstacle = obstacles.items[i];
+        const char *more = obstacle->count > 1 ? arena_printf(arena, " and %d more", obstacle->count - 1) : "";
+        PUSH(arena, texts, arena_printf(arena, "%s (\"%s\"%s)", obstacle->what, obstacle->first, more));
+    }
+    const char *type = unsupported_type(model->graph->sink->inputs, model->graph->sink->input_count, arena);
+    if (type && !texts.count) PUSH(arena, texts, arena_printf(arena, "an output: %s", type));
+    return texts;
+}

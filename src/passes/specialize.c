@@ -1,0 +1,54 @@
+/* Needs: ops in their newest form, and no calls. Guarantees: every node of known shapes is one that the runtime runs. */
+#include "passes/execution.h"
+
+/* Makes initializers of the results, if they are all constant or known. */
+static bool settle(Node *node) {
+    for (int slot = 0; slot < node->output_count; slot++)
+        if (node->outputs[slot] && !node->outputs[slot]->known && !node->outputs[slot]->constant) return false;
+    for (int slot = 0; slot < node->output_count; slot++) {
+        Value *value = node->outputs[slot];
+        if (!value) continue;
+        if (!value->constant) value_set_constant(value, constant_of(node_arena(node), value->known));
+        PUSH(node_arena(node), node->graph->initializers, value);
+    }
+    node_remove(node);
+    return true;
+}
+
+/* Optional results that nobody reads would keep a node off its kernel. */
+static void drop_unread_results(Node *node) {
+    for (int slot = 1; node->op->lower && slot < node->output_count; slot++)
+        if (node->outputs[slot] && !node->outputs[slot]->uses) node_set_output(node, slot, NULL);
+}
+
+static bool check_operand_types(const Node *node, Error *error) {
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *value = node->inputs[slot];
+        if (value && value->type == TYPE_SEQUENCE && !node->op->compute && node->op != &op_loop && node->op != &op_identity)
+            return FAIL(error, "\"%s\" is a sequence, and must be a tensor", value->name);
+    }
+    return true;
+}
+
+bool specialize_graph(Graph *graph, Error *error) {
+    graph_prune(graph);
+    for (Node *node = graph->first; node;) {
+        Node *previous = node->previous;
+        Emitter emitter = emitter_at(node, error);
+        drop_unread_results(node);
+        if (!check_operand_types(node, error) || !node_infer(node, error)) return node_blame(node, error);
+        if (!settle(node)) {
+            bool ready = node->op == &op_identity || node_can_infer(node);
+            if (!ready || !node->op->expand || !node->op->expand(&emitter, node)) {
+                node = node->next;
+                continue;
+            }
+            if (emitter.failed) return node_blame(node, error);
+            node_remove(node);
+        }
+        /* What took the node's place may expand in its turn. */
+        node = previous ? previous->next : graph->first;
+    }
+    graph_prune(graph);
+    return true;
+}
