@@ -60,6 +60,8 @@ $(BUILD)/%.o: %.c | $(BUILD)/generated/onnx.pb-c.h
 	@echo "CC $<"
 	@$(CC) $(COMPILE) $(CFLAGS) -MD -MP -c $< -o $@
 
+$(BUILD)/src/accuracy/report.o: src/accuracy/report.html
+
 $(VECTOR_OBJECTS): $(BUILD)/vector/%.o: $(VECTOR_SOURCE)
 	@mkdir -p $(@D)
 	@echo "CC $< ($*)"

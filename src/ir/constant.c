@@ -44,6 +44,10 @@ void constant_stream(const Constant *constant, ConstantSink *sink, void *context
     }
 }
 
+void constant_release(const Constant *constant) {
+    if (constant && constant->mapped) file_release(constant->bytes.data, constant->bytes.size);
+}
+
 static void append(void *end, Bytes piece) {
     *(void **)end = mempcpy(*(void **)end, piece.data, piece.size);
 }

@@ -28,5 +28,7 @@ size_t constant_size(const Constant *constant);
 /* Hands over the bytes as they are to be written, in pieces, so that one piece at a time is in memory. */
 typedef void ConstantSink(void *context, Bytes piece);
 void constant_stream(const Constant *constant, ConstantSink *sink, void *context);
+/* Lets go of the pages of a mapped constant that has been read. */
+void constant_release(const Constant *constant);
 /* Streams into memory of constant_size bytes. */
 void constant_read(const Constant *constant, void *memory);

@@ -164,6 +164,8 @@ bool model_map_file(Model *model, const char *path, Bytes *bytes, Error *error);
 Nodes model_nodes(const Model *model, Arena *arena);
 /* Every value that is an input, an initializer or a result, in the same order. */
 Values model_values(const Model *model, Arena *arena);
+/* Of all its constants, as they would be written. */
+double model_weight_bytes(const Model *model);
 /* `wish`, or `wish` with a number after it, so that no value or node has the name. */
 const char *model_fresh_name(Model *model, const char *wish);
 

@@ -54,6 +54,15 @@ Values model_values(const Model *model, Arena *arena) {
     return values;
 }
 
+double model_weight_bytes(const Model *model) {
+    Arena scratch = {0};
+    Values values = model_values(model, &scratch);
+    double bytes = 0;
+    for (int i = 0; i < values.count; i++) bytes += values.items[i]->constant ? (double)constant_size(values.items[i]->constant) : 0;
+    arena_free(&scratch);
+    return bytes;
+}
+
 /* The table maps each name to the number of times that it has been wished for. */
 static int *times_wished(Model *model, const char *name) {
     void **entry = table_slot(&model->names, &model->arena, name);

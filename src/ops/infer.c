@@ -13,6 +13,12 @@ void value_learn(Value *value) {
     value->known = known;
 }
 
+bool value_decides_shapes(const Value *value) {
+    EACH_USE (use, value)
+        if (use->node->op && use->node->graph == value->graph && slots_have(use->node->op->shape_operands, use->slot)) return true;
+    return false;
+}
+
 /* The type of a result that shares its variable with no operand. */
 static DType unbound_type(const Node *node, uint32_t allowed) {
     if (__builtin_popcount(allowed) == 1) return allowed >> 31 ? TYPE_OPAQUE : (DType)__builtin_ctz(allowed);

@@ -11,6 +11,8 @@ enum { FOLD_LIMIT = 1024 };
 
 /* Makes the contents of a small constant known. */
 void value_learn(Value *value);
+/* Whether a node of its own graph needs its contents to know its shapes. */
+bool value_decides_shapes(const Value *value);
 /* Reads the node as of `opset`. */
 bool node_infer_types(Node *node, int opset, Error *error);
 /* Whether all is known that the op's `infer` needs. */

@@ -27,7 +27,6 @@ void merge_duplicates(Graph *graph);
 /* Gradients by value id; each is in fp32 or in its value's type, and NULL where it is zero. */
 typedef struct {
     Value **of;
-    int count;
     bool tolerant; /* an op without a gradient gives none, and is no error */
 } Gradients;
 

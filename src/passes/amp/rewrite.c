@@ -37,15 +37,6 @@ static int opset_needed(const Pass *pass, bool simulate) {
     return needed;
 }
 
-static double weight_bytes(const Model *model) {
-    Arena scratch = {0};
-    Values values = model_values(model, &scratch);
-    double bytes = 0;
-    for (int i = 0; i < values.count; i++) bytes += values.items[i]->constant ? (double)constant_size(values.items[i]->constant) : 0;
-    arena_free(&scratch);
-    return bytes;
-}
-
 static const char *why_nothing_lowered(const Pass *pass) {
     const Decision *heaviest = NULL;
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
@@ -75,7 +66,7 @@ static bool run(Pass *pass, RewriteOptions options) {
     Model *model = pass->model;
     Rewrite *rewrite = pass->rewrite;
     rewrite->opset_before = graph_opset(model->graph);
-    rewrite->weight_bytes_before = weight_bytes(model);
+    rewrite->weight_bytes_before = model_weight_bytes(model);
     find_ceiling(pass);
     /* Raising the opset may add nodes, which need decisions too. */
     for (int opset = 0;;) {
@@ -90,7 +81,7 @@ static bool run(Pass *pass, RewriteOptions options) {
     if (options.decide_only) return true;
     amp_apply(pass, options.master_weights);
     if (options.simulate) simulate_model(model);
-    rewrite->weight_bytes_after = weight_bytes(model);
+    rewrite->weight_bytes_after = model_weight_bytes(model);
     return model_verify(model, pass->error) && infer_model(model, pass->error);
 }
 

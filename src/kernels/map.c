@@ -1,0 +1,167 @@
+/* Elementwise programs, copies and concatenation: operands of any strides, a block at a time through the cache. */
+#include "kernels/internal.h"
+
+enum { BLOCK = 512, SHORT_ROW = 8 };
+
+/* One program over one shape. Each layout is coalesced by itself, in the order in which the result lies. */
+typedef struct {
+    const Routines *routines;
+    const MapProgram *program;
+    int64_t count;
+    int operand_count;
+    Layout result, *operands; /* TYPE_UNKNOWN for one that the program does not read */
+} Mapper;
+
+static Layout walk_of(const Layout *order, const Layout *layout) {
+    Layout both[] = {*order, layout_broadcast(layout, &order->shape)};
+    layouts_coalesce(both, 2);
+    return both[1];
+}
+
+static bool reads(const MapProgram *program, int operand) {
+    for (int i = 0; i < program->count; i++)
+        for (int j = 0; j < map_arity(program->code[i].op); j++)
+            if (program->code[i].in[j] == operand) return true;
+    return false;
+}
+
+static Mapper mapper_create(const MapProgram *program, const Operand *operands, int count, const Layout *result, Arena *arena) {
+    Layout order = layout_following(result->type, &result->shape, result);
+    Mapper mapper = {routines_for_cpu(), program, shape_count(&result->shape), count, walk_of(&order, result), NEW_ARRAY(arena, Layout, count)};
+    for (int i = 0; i < count; i++)
+        if (reads(program, i)) mapper.operands[i] = walk_of(&order, &operands[i].layout);
+    return mapper;
+}
+
+/* Moves elements [start, start + count) of a walk between memory and a block. */
+static void transfer(const Routines *routines, bool storing, float *block, const Layout *walk, void *memory, int64_t start, int64_t count) {
+    int last = walk->shape.rank - 1;
+    int64_t length = walk->shape.dims[last], stride = walk->strides[last], row_stride = last ? walk->strides[last - 1] : 0;
+    while (count) {
+        int64_t row = start / length, column = start % length, width = MIN(length - column, count), rows = 1;
+        if (last && width == length) rows = MIN(count / length, walk->shape.dims[last - 1] - row % walk->shape.dims[last - 1]);
+        char *corner = element_at(memory, walk->type, layout_locate(walk, last, row) + column * stride);
+        /* A tile of short rows goes column by column, in fewer and longer calls. */
+        bool by_column = width < SHORT_ROW && rows > width;
+        for (int64_t i = 0; i < (by_column ? width : rows); i++) {
+            float *line = block + (by_column ? i : i * width);
+            char *place = element_at(corner, walk->type, i * (by_column ? stride : row_stride));
+            if (storing) routines->store(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride, by_column ? rows : width);
+            else routines->load(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride, by_column ? rows : width);
+        }
+        block += rows * width;
+        start += rows * width;
+        count -= rows * width;
+    }
+}
+
+/* Where a whole number of vectors lies in memory as it would in a register, the memory is the register. */
+static float *direct(const Layout *walk, void *memory, int64_t start, int64_t count) {
+    bool usable = walk->type == TYPE_F32 && walk->shape.rank == 1 && walk->strides[0] == 1 && count == padded(count) && (uintptr_t)memory % sizeof(float) == 0;
+    return usable ? (float *)memory + walk->offset + start : NULL;
+}
+
+static void run_block(const Mapper *mapper, void *const *operands, void *result, int64_t start, float (*blocks)[BLOCK]) {
+    const MapProgram *program = mapper->program;
+    int64_t count = MIN(BLOCK, mapper->count - start);
+    float *registers[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0}, *in_memory = direct(&mapper->result, result, start, count), *last = NULL;
+    for (int i = 0; i < mapper->operand_count; i++) {
+        if (!mapper->operands[i].type || (registers[i] = direct(&mapper->operands[i], operands[i], start, count))) continue;
+        registers[i] = blocks[i];
+        transfer(mapper->routines, false, blocks[i], &mapper->operands[i], operands[i], start, count);
+        memset(blocks[i] + count, 0, (size_t)(padded(count) - count) * sizeof(float));
+    }
+    for (int i = 0; i < program->count; i++) {
+        const MapInstruction *instruction = &program->code[i];
+        bool final = i + 1 == program->count;
+        const float *arguments[] = {registers[instruction->in[0]], registers[instruction->in[1]], registers[instruction->in[2]]};
+        last = registers[MAP_MAX_OPERANDS + i] = final && in_memory ? in_memory : blocks[MAP_MAX_OPERANDS + i];
+        if (instruction->op == MAP_COPY && final && !in_memory) last = registers[instruction->in[0]];
+        else mapper->routines->apply(instruction, last, arguments, count);
+    }
+    if (!in_memory) transfer(mapper->routines, true, last, &mapper->result, result, start, count);
+}
+
+static void run_share(const Mapper *mapper, void *const *operands, void *result, float (*blocks)[BLOCK]) {
+#pragma omp for schedule(static) nowait
+    for (int64_t start = 0; start < mapper->count; start += BLOCK) run_block(mapper, operands, result, start, blocks);
+}
+
+static void reserve_registers(Kernel *kernel, const MapProgram *program) {
+    reserve_per_thread(kernel, (size_t)(MAP_MAX_OPERANDS + program->count) * BLOCK * sizeof(float));
+}
+
+static bool map_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)error;
+    const Mapper *mapper = kernel->state;
+#pragma omp parallel num_threads(kernel->threads) if (mapper->count * (1 + mapper->program->count / 4) >= SMALLEST_PARALLEL)
+    run_share(mapper, operands, results[0], own_scratch(kernel, scratch));
+    return true;
+}
+
+static bool bytes_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)scratch, (void)error;
+    layout_copy(results[0], &kernel->results[0], operands[0], &kernel->operands[0].layout);
+    return true;
+}
+
+/* The result lies as the largest operand does, so that a channels-last tensor stays one. */
+static Layout follow_operands(const Kernel *kernel, bool broadcasts) {
+    const Layout *result = &kernel->results[0];
+    Layout best = layout_dense(result->type, &result->shape);
+    int64_t most = 0;
+    for (int i = 0; i < kernel->operand_count; i++) {
+        if (!kernel->operands[i].layout.type || kernel->operands[i].fixed) continue;
+        Layout spread = broadcasts ? layout_broadcast(&kernel->operands[i].layout, &result->shape) : kernel->operands[i].layout;
+        int64_t elements = 1;
+        for (int axis = 0; axis < spread.shape.rank; axis++) elements *= spread.strides[axis] ? spread.shape.dims[axis] : 1;
+        if (elements > most) best = spread;
+        most = MAX(most, elements);
+    }
+    return layout_following(result->type, &result->shape, &best);
+}
+
+/* A result whose strides are given keeps them: that is how the runtime asks for a copy. */
+bool map_create(Kernel *kernel) {
+    const MapProgram *program = &kernel->spec.program;
+    Layout *result = &kernel->results[0];
+    if (!result->shape.rank || !result->strides[0]) *result = follow_operands(kernel, true);
+    bool vectors = is_vector_type(result->type);
+    for (int i = 0; i < kernel->operand_count; i++) vectors &= !reads(program, i) || is_vector_type(kernel->operands[i].layout.type);
+    if (!vectors) {
+        kernel->name = "copy";
+        kernel->run = bytes_run;
+        return map_is_copy(program) && kernel->operands[0].layout.type == result->type;
+    }
+    for (int i = kernel->operand_count - 1; i >= 0; i--) offer_in_place(kernel, i);
+    Mapper *mapper = kernel->state = NEW(kernel->arena, Mapper);
+    *mapper = mapper_create(program, kernel->operands, kernel->operand_count, result, kernel->arena);
+    reserve_registers(kernel, program);
+    name_own_kernel(kernel, "map");
+    kernel->run = map_run;
+    return true;
+}
+
+static bool concat_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)error;
+    const Mapper *mappers = kernel->state;
+#pragma omp parallel num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)
+    for (int i = 0; i < kernel->operand_count; i++) run_share(&mappers[i], &operands[i], results[0], own_scratch(kernel, scratch));
+    return true;
+}
+
+bool concat_create(Kernel *kernel) {
+    static const MapProgram copy = {1, {{MAP_COPY}}};
+    if (!is_vector_type(kernel->results[0].type)) return false;
+    Mapper *mappers = kernel->state = NEW_ARRAY(kernel->arena, Mapper, kernel->operand_count);
+    Layout part = kernel->results[0] = follow_operands(kernel, false);
+    for (int i = 0; i < kernel->operand_count; i++) {
+        part.shape = kernel->operands[i].layout.shape;
+        mappers[i] = mapper_create(&copy, &kernel->operands[i], 1, &part, kernel->arena);
+        part.offset += part.shape.dims[kernel->spec.axis] * part.strides[kernel->spec.axis];
+    }
+    reserve_registers(kernel, &copy);
+    name_own_kernel(kernel, "concat");
+    kernel->run = concat_run;
+    return true;
+}

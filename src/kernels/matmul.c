@@ -1,0 +1,81 @@
+/* Matrix products on oneDNN. */
+#include "kernels/matrix.h"
+
+bool matrix_is_plain(Layout *layout) {
+    int rank = layout->shape.rank;
+    const int64_t *dims = layout->shape.dims;
+    int64_t *strides = layout->strides;
+    bool by_rows = dims[rank - 1] == 1 ? dims[rank - 2] == 1 || strides[rank - 2] > 0 : strides[rank - 1] == 1;
+    int inner = by_rows ? rank - 1 : rank - 2, outer = by_rows ? rank - 2 : rank - 1;
+    if (dims[inner] == 1) strides[inner] = 1;
+    if (dims[outer] == 1) strides[outer] = dims[inner];
+    bool plain = strides[inner] == 1 && strides[outer] >= dims[inner];
+    /* Batch axes must nest in their own order, outside the matrix. */
+    int64_t span = strides[outer] * dims[outer];
+    for (int axis = rank - 3; axis >= 0; axis--) {
+        if (dims[axis] == 1) strides[axis] = span;
+        plain &= strides[axis] == span;
+        span *= dims[axis];
+    }
+    return plain;
+}
+
+bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_memory_desc_t b, const_dnnl_memory_desc_t bias, const Layout *result, bool tolerate_slow) {
+    const_dnnl_memory_desc_t c = describe_layout(primitive, result);
+    if (!a || !b || !c || !primitive_build(primitive, dnnl_matmul_primitive_desc_create(&primitive->description, primitive->engine, a, b, bias, c, primitive->attributes), tolerate_slow))
+        return false;
+    primitive_bind(primitive, DNNL_ARG_SRC, 0, NULL);
+    primitive_bind(primitive, DNNL_ARG_WEIGHTS, 1, NULL);
+    primitive_bind(primitive, DNNL_ARG_DST, FROM_RESULT, NULL);
+    return true;
+}
+
+/* Settles how the operand lies, and returns it as oneDNN sees it, in `shape`. */
+static Layout settle(Operand *operand, DType type, const Shape *shape, bool as_it_lies) {
+    Layout seen = operand->layout;
+    bool plain = as_it_lies && layout_reshape(&seen, shape) && matrix_is_plain(&seen);
+    if (!plain || (type != seen.type && !layout_is_compact(&seen))) {
+        operand->layout = layout_dense(type, &operand->layout.shape);
+        seen = layout_dense(type, shape);
+    }
+    seen.type = operand->layout.type = type;
+    return seen;
+}
+
+static Shape with_rank(const Shape *shape, int rank) {
+    Shape wide = {.rank = rank};
+    for (int axis = 0, own = shape->rank - rank; axis < rank; axis++, own++) wide.dims[axis] = own < 0 ? 1 : shape->dims[own];
+    return wide;
+}
+
+static Shape as_one_matrix(const Shape *shape) {
+    return SHAPE(shape_span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
+}
+
+static Primitive *build(Kernel *kernel, Attempt attempt) {
+    Operand *a = &kernel->operands[0], *b = &kernel->operands[1];
+    Layout *result = &kernel->results[0];
+    int rank = result->shape.rank, bias = NO_OPERAND;
+    /* Against one matrix, a batch is only more rows. */
+    bool flat = shape_span(&b->layout.shape, 0, b->layout.shape.rank - 2) == 1, packs = flat && b->fixed;
+    Shape a_shape = flat ? as_one_matrix(&a->layout.shape) : with_rank(&a->layout.shape, rank);
+    Shape b_shape = flat ? as_one_matrix(&b->layout.shape) : with_rank(&b->layout.shape, rank);
+    Shape c_shape = flat ? as_one_matrix(&result->shape) : result->shape;
+    *result = layout_dense(result_type(result, attempt), &result->shape);
+    Layout a_seen = settle(a, attempt.type, &a_shape, attempt.as_they_lie), c_seen = layout_dense(result->type, &c_shape);
+    Layout b_seen = settle(b, packs && dtype_is_fast(b->layout.type) ? b->layout.type : attempt.type, &b_shape, attempt.as_they_lie || packs);
+
+    Primitive *primitive = primitive_open(kernel);
+    if (!add_post_ops(kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;
+    Shape row = with_rank(&SHAPE(c_shape.dims[c_shape.rank - 1]), c_shape.rank);
+    Layout bias_seen = layout_dense(TYPE_F32, &row);
+    if (!matmul_build(primitive, describe_layout(primitive, &a_seen), packs ? describe_any(primitive, attempt.type, &b_shape) : describe_layout(primitive, &b_seen),
+                      bias == NO_OPERAND ? NULL : describe_layout(primitive, &bias_seen), &c_seen, attempt.tolerate_slow))
+        return NULL;
+    if (bias != NO_OPERAND) primitive_bind(primitive, DNNL_ARG_BIAS, bias, NULL);
+    return !packs || request_packing(kernel, primitive, 1, &b_seen) ? primitive : NULL;
+}
+
+bool matmul_create(Kernel *kernel) {
+    return attempt_in_turn(kernel, build);
+}

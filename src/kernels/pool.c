@@ -1,0 +1,151 @@
+/* Max and average pooling, and their gradients, on channels-last tensors. Unlike oneDNN's, they keep NaN and -inf, and
+ * do not count the overhang of ceil_mode as padding. */
+#include "kernels/internal.h"
+
+enum { DEPTH = 3, CHANNELS = 256 };
+
+/* Always in three dimensions; the leading ones may be trivial. */
+typedef struct {
+    const Routines *routines;
+    Window window;
+    int64_t batch, channels, in[DEPTH], out[DEPTH];
+} Pooler;
+
+/* The taps of one window that lie inside the input. */
+typedef struct {
+    int64_t first_pixel, counts[DEPTH], steps[DEPTH];
+    float divisor;
+} Reach;
+
+/* How many of the taps from `start` on lie below `limit`. */
+static int64_t taps_below(int64_t start, int64_t limit, int64_t dilation, int64_t size) {
+    if (start >= limit) return 0;
+    return MIN(dilation == 1 ? limit - start : (limit - start + dilation - 1) / dilation, size);
+}
+
+static Reach reach_of(const Kernel *kernel, int64_t image, const int64_t *position) {
+    const Pooler *state = kernel->state;
+    const Window *window = &state->window;
+    Reach reach = {.divisor = 1};
+    int64_t pixels = 1;
+    for (int axis = DEPTH - 1; axis >= 0; pixels *= state->in[axis--]) {
+        int64_t start = position[axis] * window->strides[axis] - window->pad_begin[axis], dilation = window->dilations[axis], size = window->size[axis];
+        int64_t skipped = taps_below(start, 0, dilation, size);
+        reach.counts[axis] = taps_below(start, state->in[axis], dilation, size) - skipped;
+        reach.steps[axis] = dilation * pixels;
+        reach.first_pixel += (start + skipped * dilation) * pixels;
+        reach.divisor *= (float)MAX(kernel->spec.count_padding ? taps_below(start, state->in[axis] + window->pad_end[axis], dilation, size) : reach.counts[axis], 1);
+    }
+    reach.first_pixel += image * pixels;
+    return reach;
+}
+
+#define EACH_TAP(pixel, reach) \
+    for (int64_t d = 0; d < (reach).counts[0]; d++) \
+        for (int64_t h = 0; h < (reach).counts[1]; h++) \
+            for (int64_t w = 0, (pixel) = (reach).first_pixel + d * (reach).steps[0] + h * (reach).steps[1]; w < (reach).counts[2]; w++, (pixel) += (reach).steps[2])
+
+static void pool_channels(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *totals) {
+    const Pooler *state = kernel->state;
+    DType type = kernel->operands[0].layout.type;
+    state->routines->load(totals, 1, &(float){reduction_start(kernel->spec.reduction)}, TYPE_F32, 0, width);
+    EACH_TAP(pixel, *reach) state->routines->accumulate(kernel->spec.reduction, totals, element_at(x, type, pixel * state->channels + channel), type, width);
+    for (int64_t i = 0; kernel->spec.reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
+}
+
+static bool pool_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)scratch, (void)error;
+    const Pooler *state = kernel->state;
+    const int64_t *out = state->out;
+    DType type = kernel->results[0].type;
+#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (shape_count(&kernel->operands[0].layout.shape) >= SMALLEST_PARALLEL)
+    for (int64_t row = 0; row < state->batch * out[0] * out[1]; row++) {
+        float totals[CHANNELS];
+        for (int64_t position[] = {row / out[1] % out[0], row % out[1], 0}, image = row / out[1] / out[0]; position[2] < out[2]; position[2]++) {
+            Reach reach = reach_of(kernel, image, position);
+            for (int64_t channel = 0; channel < state->channels; channel += CHANNELS) {
+                int64_t width = MIN(CHANNELS, state->channels - channel);
+                pool_channels(kernel, operands[0], &reach, channel, width, totals);
+                state->routines->store(totals, 1, element_at(results[0], type, (row * out[2] + position[2]) * state->channels + channel), type, 1, width);
+            }
+        }
+    }
+    return true;
+}
+
+/* Adds one window's gradient to dx: all of it to the first largest tap, or an equal share to each. */
+static void spread(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *dy, float *dx) {
+    const Pooler *state = kernel->state;
+    DType type = kernel->operands[0].layout.type;
+    bool largest = kernel->spec.reduction == REDUCE_MAX;
+    float best[CHANNELS], tap[CHANNELS];
+    if (largest) pool_channels(kernel, x, reach, channel, width, best);
+    else for (int64_t i = 0; i < width; i++) dy[i] /= reach->divisor;
+    EACH_TAP(pixel, *reach) {
+        float *sums = dx + pixel * state->channels + channel;
+        if (!largest) {
+            state->routines->accumulate(REDUCE_SUM, sums, dy, TYPE_F32, width);
+            continue;
+        }
+        state->routines->load(tap, 1, element_at(x, type, pixel * state->channels + channel), type, 1, width);
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++) {
+            float whole = dy[i], taken = tap[i] == best[i] ? whole : 0;
+            sums[i] += taken;
+            dy[i] = whole - taken;
+        }
+    }
+}
+
+/* Windows overlap, so the threads share out images and channels, never positions. */
+static bool pool_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)scratch, (void)error;
+    const Pooler *state = kernel->state;
+    const int64_t *out = state->out, pixels = state->in[0] * state->in[1] * state->in[2], windows = out[0] * out[1] * out[2];
+    DType type = kernel->operands[1].layout.type;
+    float *dx = results[0];
+#pragma omp parallel for collapse(2) schedule(static) num_threads(kernel->threads)
+    for (int64_t image = 0; image < state->batch; image++)
+        for (int64_t channel = 0; channel < state->channels; channel += CHANNELS) {
+            int64_t width = MIN(CHANNELS, state->channels - channel);
+            float dy[CHANNELS];
+            for (int64_t pixel = image * pixels; pixel < (image + 1) * pixels; pixel++) memset(dx + pixel * state->channels + channel, 0, (size_t)width * sizeof *dx);
+            for (int64_t at = 0; at < windows; at++) {
+                Reach reach = reach_of(kernel, image, (int64_t[]){at / out[2] / out[1], at / out[2] % out[1], at % out[2]});
+                state->routines->load(dy, 1, element_at(operands[1], type, (image * windows + at) * state->channels + channel), type, 1, width);
+                spread(kernel, operands[0], &reach, channel, width, dy, dx);
+            }
+        }
+    return true;
+}
+
+static bool describe(Kernel *kernel, const Shape *out) {
+    const Window *given = &kernel->spec.window;
+    const Shape *in = &kernel->operands[0].layout.shape;
+    Pooler *state = kernel->state = NEW(kernel->arena, Pooler);
+    *state = (Pooler){routines_for_cpu(), .batch = in->dims[0], .channels = in->dims[1]};
+    for (int axis = 0, own = given->rank - DEPTH; axis < DEPTH; axis++, own++) {
+        state->in[axis] = own < 0 ? 1 : in->dims[2 + own];
+        state->out[axis] = own < 0 ? 1 : out->dims[2 + own];
+        state->window.size[axis] = own < 0 ? 1 : given->size[own];
+        state->window.strides[axis] = own < 0 ? 1 : given->strides[own];
+        state->window.dilations[axis] = own < 0 ? 1 : given->dilations[own];
+        state->window.pad_begin[axis] = own < 0 ? 0 : given->pad_begin[own];
+        state->window.pad_end[axis] = own < 0 ? 0 : given->pad_end[own];
+    }
+    for (int i = 0; i < kernel->operand_count; i++) kernel->operands[i].layout = layout_channels_last(kernel->operands[i].layout.type, &kernel->operands[i].layout.shape);
+    kernel->results[0] = layout_channels_last(kernel->results[0].type, &kernel->results[0].shape);
+    name_own_kernel(kernel, "pool");
+    return given->rank <= DEPTH;
+}
+
+bool pool_create(Kernel *kernel) {
+    kernel->run = pool_run;
+    return describe(kernel, &kernel->results[0].shape);
+}
+
+bool pool_grad_create(Kernel *kernel) {
+    kernel->run = pool_grad_run;
+    kernel->results[0].type = TYPE_F32;
+    return describe(kernel, &kernel->operands[1].layout.shape);
+}

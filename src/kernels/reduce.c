@@ -1,0 +1,86 @@
+/* Reductions, of a tensor seen as [outer, reduced, inner]. Sums are taken in fp32 over short runs, and those in f64. */
+#include "kernels/internal.h"
+
+enum { RUN = 256, COLUMNS = 256 };
+
+typedef struct {
+    const Routines *routines;
+    int64_t outer, reduced, inner, columns;
+} Reducer;
+
+static double merge(Reduction reduction, double total, float part) {
+    if (reduction < REDUCE_MAX) return total + part;
+    return __builtin_isnan(part) || (reduction == REDUCE_MAX ? part > total : part < total) ? part : total;
+}
+
+/* Reduces `width` neighbouring columns or, if there is only one, a contiguous line. */
+static void reduce_columns(const Kernel *kernel, const void *from, void *to, int64_t width) {
+    const Reducer *state = kernel->state;
+    Reduction reduction = kernel->spec.reduction;
+    DType type = kernel->operands[0].layout.type;
+    double totals[COLUMNS];
+    float parts[MAX(RUN, COLUMNS)];
+    for (int64_t i = 0; i < width; i++) totals[i] = reduction_start(reduction);
+    for (int64_t start = 0; start < state->reduced; start += RUN) {
+        int64_t count = MIN(RUN, state->reduced - start);
+        if (state->inner == 1) {
+            state->routines->load(parts, 1, element_at(from, type, start), type, 1, count);
+            totals[0] = merge(reduction, totals[0], state->routines->fold(reduction, parts, count));
+            continue;
+        }
+        for (int64_t i = 0; i < width; i++) parts[i] = reduction_start(reduction);
+        for (int64_t row = start; row < start + count; row++) state->routines->accumulate(reduction, parts, element_at(from, type, row * state->inner), type, width);
+        for (int64_t i = 0; i < width; i++) totals[i] = merge(reduction, totals[i], parts[i]);
+    }
+    for (int64_t i = 0; i < width; i++) parts[i] = (float)(reduction == REDUCE_MEAN ? totals[i] / (double)state->reduced : totals[i]);
+    state->routines->store(parts, 1, to, kernel->results[0].type, 1, width);
+}
+
+static bool reduce_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)scratch, (void)error;
+    const Reducer *state = kernel->state;
+    int64_t strips = (state->inner + state->columns - 1) / state->columns;
+#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (state->outer * state->reduced * state->inner >= SMALLEST_PARALLEL)
+    for (int64_t task = 0; task < state->outer * strips; task++) {
+        int64_t outer = task / strips, column = task % strips * state->columns;
+        reduce_columns(kernel, element_at(operands[0], kernel->operands[0].layout.type, outer * state->reduced * state->inner + column),
+                       element_at(results[0], kernel->results[0].type, outer * state->inner + column), MIN(state->columns, state->inner - column));
+    }
+    return true;
+}
+
+/* Succeeds if the reduced axes of a compact layout are neighbours in memory. */
+static bool split_in_three(const Layout *x, const Layout *result, Reducer *state) {
+    Layout both[] = {*x, layout_broadcast(result, &x->shape)};
+    layouts_coalesce(both, 2);
+    state->outer = state->reduced = state->inner = 1;
+    for (int axis = 0; axis < both[0].shape.rank; axis++) {
+        if (!both[1].strides[axis] && state->inner > 1) return false;
+        *(!both[1].strides[axis] ? &state->reduced : state->reduced > 1 ? &state->inner : &state->outer) *= both[0].shape.dims[axis];
+    }
+    return layout_is_compact(x);
+}
+
+bool reduce_create(Kernel *kernel) {
+    Layout *x = &kernel->operands[0].layout, *result = &kernel->results[0];
+    Reducer *state = kernel->state = NEW(kernel->arena, Reducer);
+    Shape kept = x->shape;
+    for (int axis = 0; axis < kept.rank; axis++) kept.dims[axis] = kernel->spec.axes >> axis & 1 ? 1 : kept.dims[axis];
+    Layout with_axes = layout_following(result->type, &kept, x);
+    if (!split_in_three(x, &with_axes, state)) {
+        /* The kept axes go outside, in their order, and the reduced ones inside. */
+        Layout order = *x;
+        for (int axis = 0; axis < kept.rank; axis++) order.strides[axis] = MAX_RANK - axis + (kernel->spec.axes >> axis & 1 ? 0 : MAX_RANK);
+        *x = layout_following(x->type, &x->shape, &order);
+        with_axes = layout_following(result->type, &kept, x);
+        split_in_three(x, &with_axes, state);
+    }
+    layout_reshape(&with_axes, &result->shape);
+    *result = with_axes;
+    state->routines = routines_for_cpu();
+    state->columns = MIN(COLUMNS, padded(state->outer < kernel->threads ? (state->inner + kernel->threads - 1) / kernel->threads : state->inner));
+    kernel->operand_count = 1;
+    name_own_kernel(kernel, "reduce");
+    kernel->run = reduce_run;
+    return true;
+}

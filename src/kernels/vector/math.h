@@ -1,0 +1,164 @@
+/* Vectors of the widest kind that the compiler was told of, and elementary functions of them. All keep NaN. */
+#pragma once
+
+#include <immintrin.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#define ISA_NAME "avx512"
+#define INTRINSIC(name) _mm512_##name
+#elif defined(__AVX2__)
+#define LANES 8
+#define ISA_NAME "avx2"
+#define INTRINSIC(name) _mm256_##name
+#else
+#define LANES 4
+#define ISA_NAME "sse2"
+#define INTRINSIC(name) _mm_##name
+#endif
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Masks __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE Floats splat(float value) {
+    return INTRINSIC(set1_ps)(value);
+}
+
+INLINE Floats load_floats(const void *memory) {
+    Floats vector;
+    memcpy(&vector, memory, sizeof vector);
+    return vector;
+}
+
+INLINE void store_floats(void *memory, Floats vector) {
+    memcpy(memory, &vector, sizeof vector);
+}
+
+INLINE Floats load_bf16(const void *memory) {
+#if LANES == 16
+    return (Floats)((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(memory)) << 16);
+#elif LANES == 8
+    return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(memory)) << 16);
+#else
+    return (Floats)_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadl_epi64(memory));
+#endif
+}
+
+INLINE Floats pick(Masks mask, Floats then, Floats otherwise) {
+    return (Floats)((mask & (Masks)then) | (~mask & (Masks)otherwise));
+}
+
+INLINE Masks is_nan(Floats x) {
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
+/* bf16_from_float, on the upper halves. The CPU's own conversion would flush denormals. */
+INLINE Words rounded_bits(Floats x) {
+    Words bits = (Words)x;
+    return (Words)pick(is_nan(x), (Floats)(bits | 0x400000), (Floats)(bits + 0x7FFF + (bits >> 16 & 1)));
+}
+
+INLINE void store_bf16(void *memory, Floats x) {
+    Halves halves = __builtin_convertvector(rounded_bits(x) >> 16, Halves);
+    memcpy(memory, &halves, sizeof halves);
+}
+
+INLINE Floats truth(Masks mask) {
+    return (Floats)(mask & (Masks)splat(1));
+}
+
+/* The instructions give their second operand if either is NaN. */
+INLINE Floats at_least(Floats x, float bound) {
+    return INTRINSIC(max_ps)(splat(bound), x);
+}
+
+INLINE Floats at_most(Floats x, float bound) {
+    return INTRINSIC(min_ps)(splat(bound), x);
+}
+
+INLINE Floats larger(Floats a, Floats b) {
+    return pick(is_nan(a), a, INTRINSIC(max_ps)(a, b));
+}
+
+INLINE Floats smaller(Floats a, Floats b) {
+    return pick(is_nan(a), a, INTRINSIC(min_ps)(a, b));
+}
+
+INLINE Floats magnitude(Floats x) {
+    return (Floats)((Words)x & 0x7FFFFFFF);
+}
+
+INLINE Floats with_sign_of(Floats size, Floats sign) {
+    return (Floats)((Words)size | ((Words)sign & 0x80000000));
+}
+
+/* Adding 2^23 leaves no bits for a fraction. */
+INLINE Floats nearest_whole(Floats x) {
+    return pick(magnitude(x) < 0x1p23F, with_sign_of(magnitude(x) + 0x1p23F - 0x1p23F, x), x);
+}
+
+#define LN2_HIGH 0.693359375F
+#define LN2_LOW (-2.12194440e-4F)
+
+/* 2^n * e^r with |r| <= ln(2) / 2, where the series is within an ulp after seven terms. Denormals become 0. */
+INLINE Floats exponential(Floats x) {
+    const float shift = 0x1.8p23F;
+    Floats bounded = at_most(at_least(x, -86.9F), 89), shifted = bounded * (float)M_LOG2E + shift, n = shifted - shift;
+    Floats r = bounded - n * LN2_HIGH - n * LN2_LOW;
+    Floats twice = 2 + r * (2 + r * (1 + r * (1 / 3.0F + r * (1 / 12.0F + r * (1 / 60.0F + r * (1 / 360.0F))))));
+    /* Half of 2^n, so that n = 128 still has an exponent. */
+    return (Floats)(~(x < -86.9F) & (Masks)(twice * (Floats)(((Words)shifted + 126) << 23)));
+}
+
+/* x = 2^n * m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
+INLINE Floats logarithm(Floats x) {
+    const int32_t root_half = 0x3F3504F3;
+    Masks denormal = x < 0x1p-126F, bits = (Masks)((Words)pick(denormal, x * 0x1p23F, x) - root_half);
+    Floats n = __builtin_convertvector((bits >> 23) - (denormal & 23), Floats), m = (Floats)((bits & 0x7FFFFF) + root_half);
+    Floats s = (m - 1) / (m + 1), z = s * s;
+    Floats y = n * LN2_HIGH + (n * LN2_LOW + s * (2 + z * (2 / 3.0F + z * (2 / 5.0F + z * (2 / 7.0F + z * (2 / 9.0F))))));
+    return pick(x < 0, splat(NAN), pick(x == 0, splat(-INFINITY), pick(x < INFINITY, y, x)));
+}
+
+INLINE Floats logistic(Floats x) {
+    return 1 / (1 + exponential(-x));
+}
+
+/* Near zero the closed forms cancel, and a series takes over. */
+INLINE Floats hyperbolic_tangent(Floats x) {
+    Floats z = x * x, series = x * (1 + z * (-1 / 3.0F + z * (2 / 15.0F + z * (-17 / 315.0F + z * (62 / 2835.0F)))));
+    return pick(z < 0.09F, series, with_sign_of(1 - 2 / (exponential(2 * magnitude(x)) + 1), x));
+}
+
+INLINE Floats exponential_minus_one(Floats x) {
+    Floats series = x * (1 + x * (0.5F + x * (1 / 6.0F + x * (1 / 24.0F + x * (1 / 120.0F)))));
+    return pick(magnitude(x) < 0.1F, series, exponential(x) - 1);
+}
+
+/* erfc(|x|) within 1.5e-7: Abramowitz and Stegun, formula 7.1.26. */
+INLINE Floats error_tail(Floats x) {
+    Floats t = 1 / (1 + 0.3275911F * magnitude(x));
+    return t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)))) * exponential(-x * x);
+}
+
+INLINE Floats error_function(Floats x) {
+    Floats z = x * x, series = (float)M_2_SQRTPI * x * (1 + z * (-1 / 3.0F + z * (0.1F + z * (-1 / 42.0F + z * (1 / 216.0F)))));
+    return pick(z < 0.1F, series, with_sign_of(1 - error_tail(x), x));
+}
+
+INLINE Floats gelu(Floats x) {
+    Floats tail = 0.5F * error_tail(x * (float)M_SQRT1_2);
+    return x * pick(x < 0, tail, 1 - tail);
+}
+
+INLINE Floats soft_plus(Floats x) {
+    Floats e = exponential(-magnitude(x));
+    return at_least(x, 0) + pick(e < 0.01F, e * (1 + e * (-0.5F + e * (1 / 3.0F))), logarithm(1 + e));
+}

@@ -1,0 +1,206 @@
+/* Compiled once for each instruction set; ROUTINES names the table that this copy defines. */
+#include "kernels/vector/routines.h"
+
+#include "base/bf16.h"
+#include "kernels/vector/math.h"
+
+#ifndef ROUTINES
+#define ROUTINES routines_sse2
+#endif
+
+INLINE float load_one(const void *memory, DType type, int64_t at) {
+    float value;
+    uint16_t half;
+    if (type == TYPE_BOOL) return ((const uint8_t *)memory)[at] != 0;
+    if (type == TYPE_F32) return memcpy(&value, (const char *)memory + 4 * at, 4), value;
+    memcpy(&half, (const char *)memory + 2 * at, 2);
+    return type == TYPE_BF16 ? bf16_to_float(half) : f16_to_float(half);
+}
+
+INLINE void store_one(void *memory, DType type, int64_t at, float value) {
+    if (type == TYPE_BOOL) ((uint8_t *)memory)[at] = value != 0;
+    else if (type == TYPE_F32) memcpy((char *)memory + 4 * at, &value, 4);
+    else memcpy((char *)memory + 2 * at, &(uint16_t){type == TYPE_BF16 ? bf16_from_float(value, ROUND_NEAREST) : f16_from_double(value)}, 2);
+}
+
+/* Gives each common type a copy of the loop in which the type is a constant. */
+#define FOR_EACH_TYPE(function, type, ...) \
+    ((type) == TYPE_F32 ? function(TYPE_F32, __VA_ARGS__) : (type) == TYPE_BF16 ? function(TYPE_BF16, __VA_ARGS__) : function(type, __VA_ARGS__))
+
+INLINE Floats load_vector(const void *memory, DType type, int64_t at) {
+    return type == TYPE_F32 ? load_floats((const char *)memory + 4 * at) : load_bf16((const char *)memory + 2 * at);
+}
+
+INLINE void load_as(DType type, float *row, int64_t row_stride, const void *memory, int64_t stride, int64_t count) {
+    int64_t i = 0;
+    if (row_stride == 1 && stride == 1 && dtype_is_fast(type))
+        for (; i + LANES <= count; i += LANES) store_floats(row + i, load_vector(memory, type, i));
+    if (row_stride == 1 && !stride)
+        for (Floats same = splat(load_one(memory, type, 0)); i + LANES <= count; i += LANES) store_floats(row + i, same);
+    for (; i < count; i++) row[i * row_stride] = load_one(memory, type, i * stride);
+}
+
+static void load(float *row, int64_t row_stride, const void *memory, DType type, int64_t stride, int64_t count) {
+    FOR_EACH_TYPE(load_as, type, row, row_stride, memory, stride, count);
+}
+
+INLINE void store_as(DType type, const float *row, int64_t row_stride, void *memory, int64_t stride, int64_t count) {
+    int64_t i = 0;
+    for (; row_stride == 1 && stride == 1 && dtype_is_fast(type) && i + LANES <= count; i += LANES) {
+        if (type == TYPE_F32) store_floats((char *)memory + 4 * i, load_floats(row + i));
+        else store_bf16((char *)memory + 2 * i, load_floats(row + i));
+    }
+    for (; i < count; i++) store_one(memory, type, i * stride, row[i * row_stride]);
+}
+
+static void store(const float *row, int64_t row_stride, void *memory, DType type, int64_t stride, int64_t count) {
+    FOR_EACH_TYPE(store_as, type, row, row_stride, memory, stride, count);
+}
+
+INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
+    return reduction == REDUCE_MAX ? larger(a, b) : reduction == REDUCE_MIN ? smaller(a, b) : a + b;
+}
+
+INLINE void accumulate_as(DType type, Reduction reduction, float *totals, const void *memory, int64_t count) {
+    int64_t i = 0;
+    for (; dtype_is_fast(type) && i + LANES <= count; i += LANES) store_floats(totals + i, combine(reduction, load_floats(totals + i), load_vector(memory, type, i)));
+    for (; i < count; i++) totals[i] = combine(reduction, splat(totals[i]), splat(load_one(memory, type, i)))[0];
+}
+
+static void accumulate(Reduction reduction, float *totals, const void *memory, DType type, int64_t count) {
+    if (reduction == REDUCE_MAX) FOR_EACH_TYPE(accumulate_as, type, REDUCE_MAX, totals, memory, count);
+    else if (reduction == REDUCE_MIN) FOR_EACH_TYPE(accumulate_as, type, REDUCE_MIN, totals, memory, count);
+    else FOR_EACH_TYPE(accumulate_as, type, REDUCE_SUM, totals, memory, count);
+}
+
+#define X load_floats(first + i)
+#define Y load_floats(second + i)
+#define Z load_floats(third + i)
+#define EACH(formula) \
+    for (int64_t i = 0; i < count; i += LANES) store_floats(result + i, formula); \
+    break
+#define EACH_SCALAR(formula) \
+    for (int64_t i = 0; i < count; i++) result[i] = formula; \
+    break
+
+static void apply(const MapInstruction *instruction, float *result, const float *const *operands, int64_t count) {
+    const float *first = operands[0], *second = operands[1], *third = operands[2];
+    const float alpha = instruction->alpha, beta = instruction->beta, gelu_gain = (float)(M_2_SQRTPI * M_SQRT2);
+    switch (instruction->op) {
+    case MAP_CONSTANT: EACH(splat(alpha));
+    case MAP_COPY: EACH(X);
+    case MAP_ROUND_BF16: EACH((Floats)(rounded_bits(X) & 0xFFFF0000));
+    case MAP_NEG: EACH(-X);
+    case MAP_ABS: EACH(magnitude(X));
+    case MAP_SIGN: EACH(pick(magnitude(X) > 0, with_sign_of(splat(1), X), X));
+    case MAP_NOT: EACH(truth(X == 0));
+    case MAP_IS_NAN: EACH(truth(is_nan(X)));
+    case MAP_SQRT: EACH(INTRINSIC(sqrt_ps)(X));
+    case MAP_RECIPROCAL: EACH(1 / X);
+    case MAP_EXP: EACH(exponential(X));
+    case MAP_LOG: EACH(logarithm(X));
+    case MAP_SIN: EACH_SCALAR(sinf(first[i]));
+    case MAP_COS: EACH_SCALAR(cosf(first[i]));
+    case MAP_FLOOR: EACH(nearest_whole(X) - truth(nearest_whole(X) > X));
+    case MAP_CEIL: EACH(nearest_whole(X) + truth(nearest_whole(X) < X));
+    case MAP_ROUND: EACH(nearest_whole(X));
+    case MAP_TANH: EACH(hyperbolic_tangent(X));
+    case MAP_SIGMOID: EACH(logistic(X));
+    case MAP_ERF: EACH(error_function(X));
+    case MAP_GELU: EACH(gelu(X));
+    case MAP_GELU_TANH: EACH(X * logistic(X * (gelu_gain + gelu_gain * 0.044715F * X * X)));
+    case MAP_SWISH: EACH(X * logistic(alpha * X));
+    case MAP_HARD_SIGMOID: EACH(at_most(at_least(alpha * X + beta, 0), 1));
+    case MAP_HARD_SWISH: EACH(X * at_most(at_least(alpha * X + beta, 0), 1));
+    case MAP_RELU: EACH(at_least(X, 0));
+    case MAP_LEAKY_RELU: EACH(pick(X < 0, alpha * X, X));
+    case MAP_CLIP: EACH(at_most(at_least(X, alpha), beta));
+    case MAP_ELU: EACH(beta * pick(X > 0, X, alpha * exponential_minus_one(X)));
+    case MAP_SOFTPLUS: EACH(soft_plus(X));
+    case MAP_MISH: EACH(X * hyperbolic_tangent(soft_plus(X)));
+    case MAP_ADD: EACH(X + Y);
+    case MAP_SUB: EACH(X - Y);
+    case MAP_MUL: EACH(X * Y);
+    case MAP_DIV: EACH(X / Y);
+    case MAP_POW: EACH_SCALAR(powf(first[i], second[i]));
+    case MAP_MIN: EACH(smaller(X, Y));
+    case MAP_MAX: EACH(larger(X, Y));
+    case MAP_PRELU: EACH(pick(X < 0, X * Y, X));
+    case MAP_EQUAL: EACH(truth(X == Y));
+    case MAP_LESS: EACH(truth(X < Y));
+    case MAP_LESS_OR_EQUAL: EACH(truth(X <= Y));
+    case MAP_GREATER: EACH(truth(X > Y));
+    case MAP_GREATER_OR_EQUAL: EACH(truth(X >= Y));
+    case MAP_XOR: EACH(truth(X != Y));
+    case MAP_SELECT: EACH(pick(X != 0, Y, Z));
+    }
+}
+
+INLINE void pad_with(float *row, int64_t count, float value) {
+    for (; count % LANES; count++) row[count] = value;
+}
+
+/* Folds the lanes in halves. */
+INLINE float across(Reduction reduction, Floats x) {
+    float lanes[2 * LANES] = {0};
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half; half /= 2) {
+        store_floats(lanes, x);
+        x = combine(reduction, x, load_floats(lanes + half));
+    }
+    return x[0];
+}
+
+INLINE float fold_as(Reduction reduction, float *row, int64_t count) {
+    Floats even = splat(reduction_start(reduction)), odd = even;
+    int64_t i = 0;
+    pad_with(row, count, even[0]);
+    for (; i + LANES < count; i += (int64_t)2 * LANES) {
+        even = combine(reduction, even, load_floats(row + i));
+        odd = combine(reduction, odd, load_floats(row + i + LANES));
+    }
+    return across(reduction, combine(reduction, i < count ? combine(reduction, even, load_floats(row + i)) : even, odd));
+}
+
+static float fold(Reduction reduction, float *row, int64_t count) {
+    return reduction == REDUCE_MAX ? fold_as(REDUCE_MAX, row, count) : reduction == REDUCE_MIN ? fold_as(REDUCE_MIN, row, count) : fold_as(REDUCE_SUM, row, count);
+}
+
+/* All ones in the lanes of the vector at `i` that lie within a row of `count`. */
+INLINE Masks within(int64_t i, int64_t count) {
+    static const float lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load_floats(lanes) < (float)(count - i);
+}
+
+static bool softmax(float *row, int64_t count, float scale, const float *mask, bool log) {
+    Floats largest = splat(-INFINITY), sums = splat(0);
+    for (int64_t i = 0; i < count; i += LANES) {
+        Floats x = mask ? scale * load_floats(row + i) + load_floats(mask + i) : scale * load_floats(row + i);
+        if (i + LANES > count) x = pick(within(i, count), x, splat(-INFINITY));
+        store_floats(row + i, x);
+        largest = INTRINSIC(max_ps)(x, largest);
+    }
+    float shift = across(REDUCE_MAX, largest);
+    for (int64_t i = 0; i < count; i += LANES) {
+        Floats shifted = load_floats(row + i) - shift, power = exponential(shifted);
+        store_floats(row + i, log ? shifted : power);
+        sums += power;
+    }
+    float sum = across(REDUCE_SUM, sums), factor = log ? 1 : 1 / sum, offset = log ? -logf(sum) : 0;
+    for (int64_t i = 0; i < count; i += LANES) store_floats(row + i, load_floats(row + i) * factor + offset);
+    return !isnan(sum);
+}
+
+static void normalise(float *row, int64_t count, const float *scale, const float *bias, float epsilon, bool centred) {
+    float mean = centred ? fold_as(REDUCE_SUM, row, count) / (float)count : 0;
+    Floats squares = splat(0);
+    pad_with(row, count, mean);
+    for (int64_t i = 0; i < count; i += LANES) squares += (load_floats(row + i) - mean) * (load_floats(row + i) - mean);
+    float inverse = 1 / sqrtf(across(REDUCE_SUM, squares) / (float)count + epsilon);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_floats(row + i, (load_floats(row + i) - mean) * inverse * (scale ? load_floats(scale + i) : splat(1)) + (bias ? load_floats(bias + i) : splat(0)));
+    for (; i < count; i++) row[i] = (row[i] - mean) * inverse * (scale ? load_one(scale, TYPE_F32, i) : 1) + (bias ? load_one(bias, TYPE_F32, i) : 0);
+}
+
+const Routines ROUTINES = {ISA_NAME, load, store, accumulate, apply, fold, softmax, normalise};

@@ -1,0 +1,108 @@
+/* Weights lie one after another in large slabs, in the order in which a run reads them. */
+#include "runtime/weights.h"
+
+#include "base/arena.h"
+#include "base/pages.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { BUCKETS = 4096, ALIGNMENT = 64, FIRST_SLAB = 64 << 10, LARGEST_SLAB = 64 << 20 };
+
+typedef struct Slab {
+    Pages pages;
+    size_t used;
+    int users; /* weights in it, and the store while it is the one being filled */
+} Slab;
+
+struct WeightStore {
+    pthread_mutex_t lock;
+    Slab *filling;
+    int made;
+    Weight *buckets[BUCKETS];
+};
+
+WeightStore *weights_create(void) {
+    WeightStore *store = calloc(1, sizeof *store);
+    if (!store) abort();
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&store->lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    return store;
+}
+
+static void release_slab(Slab *slab) {
+    if (!slab || --slab->users) return;
+    pages_free(&slab->pages);
+    free(slab);
+}
+
+void weights_free(WeightStore *store) {
+    release_slab(store->filling);
+    pthread_mutex_destroy(&store->lock);
+    free(store);
+}
+
+static bool place(WeightStore *store, Weight *weight, size_t size, Error *error) {
+    Slab *slab = store->filling;
+    size = align_up(size, ALIGNMENT);
+    if (!slab || size > slab->pages.size - slab->used) {
+        Slab fresh = {.users = 1};
+        if (!pages_reserve(&fresh.pages, MAX(size, slab ? MIN(4 * slab->pages.size, LARGEST_SLAB) : FIRST_SLAB), error)) return false;
+        release_slab(slab);
+        slab = store->filling = malloc(sizeof *slab);
+        if (!slab) abort();
+        *slab = fresh;
+    }
+    weight->slab = slab;
+    weight->data = slab->pages.data + slab->used;
+    slab->used += size;
+    slab->users++;
+    return true;
+}
+
+static Weight *make_weight(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Error *error) {
+    Weight made = {.key = key};
+    if (!place(store, &made, size, error) || !make(argument, made.data, error)) {
+        release_slab(made.slab);
+        return NULL;
+    }
+    Weight *weight = malloc(sizeof *weight);
+    if (!weight) abort();
+    made.next = store->buckets[key % BUCKETS];
+    *weight = made;
+    store->made++;
+    return store->buckets[key % BUCKETS] = weight;
+}
+
+bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight, Error *error) {
+    pthread_mutex_lock(&store->lock);
+    Weight *found = store->buckets[key % BUCKETS];
+    while (found && found->key != key) found = found->next;
+    if (!found) found = make_weight(store, key, size, make, argument, error);
+    if (found) found->users++;
+    pthread_mutex_unlock(&store->lock);
+    *weight = found;
+    return found;
+}
+
+void weights_release(WeightStore *store, Weight *weight) {
+    pthread_mutex_lock(&store->lock);
+    if (!--weight->users) {
+        Weight **link = &store->buckets[weight->key % BUCKETS];
+        while (*link != weight) link = &(*link)->next;
+        *link = weight->next;
+        release_slab(weight->slab);
+        free(weight);
+    }
+    pthread_mutex_unlock(&store->lock);
+}
+
+int weights_made(WeightStore *store) {
+    pthread_mutex_lock(&store->lock);
+    int made = store->made;
+    pthread_mutex_unlock(&store->lock);
+    return made;
+}
