@@ -26,6 +26,7 @@ void value_set_constant(Value *value, const Constant *constant) {
     value->constant = constant;
     value->type = constant->type;
     value->shape = constant->shape;
+    value->guessed = false;
 }
 
 Value *graph_add_initializer(Graph *graph, const char *name, const Constant *constant) {

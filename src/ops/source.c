@@ -2,10 +2,10 @@
 #include "ops/common.h"
 
 static void constant_types(Node *node) {
-    if (node->outputs[0]->constant || node->attributes.count != 1) return;
+    if (node->attributes.count != 1) return;
     const Attribute *attribute = node->attributes.items;
-    const Constant *constant = attribute->tensor;
-    if (attribute->ints || attribute->floats) {
+    const Constant *constant = node->outputs[0]->constant ? node->outputs[0]->constant : attribute->tensor;
+    if (!constant && (attribute->ints || attribute->floats)) {
         Tensor tensor = {attribute->ints ? TYPE_I64 : TYPE_F32, attribute->kind <= ATTRIBUTE_INT ? SCALAR_SHAPE : SHAPE(attribute->count),
                          attribute->ints ? (void *)attribute->ints : (void *)attribute->floats};
         constant = constant_of(node_arena(node), &tensor);

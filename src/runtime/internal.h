@@ -105,7 +105,7 @@ void plan_free(Plan *plan);
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error);
 
 /* Moves the nodes without known shapes out of the plan's graph, into its frontier and its rest. */
-void plan_split(Plan *plan);
+bool plan_split(Plan *plan, Error *error);
 /* Runs the frontier on the plan's inputs and outputs, giving the inputs of the rest. */
 bool plan_discover(Plan *plan, const Tensor *inputs, Arena *arena, const Tensor **next_inputs, Error *error);
 bool loop_run(const Discovery *loop, const Tensor *in, const Tensor *captures, Tensor *out, Arena *arena, Error *error);

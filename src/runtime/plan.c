@@ -3,6 +3,8 @@
 #include "ir/clone.h"
 #include "runtime/internal.h"
 
+#include <assert.h>
+
 static Plan *plan_open(Context *context, Model *model) {
     context->plans_alive++;
     return arena_copy(&model->arena, &(Plan){.context = context, .model = model}, sizeof(Plan));
@@ -12,8 +14,7 @@ bool plan_create(Context *context, Model *model, Plan **plan, Error *error) {
     const RunOptions *options = &context->executable->options;
     *plan = plan_open(context, model);
     context->plans_made++;
-    plan_split(*plan);
-    if ((options->no_fuse || options->reference || fuse_graph(model->graph, error)) && plan_lower(*plan, true, error)) return true;
+    if (plan_split(*plan, error) && (options->no_fuse || options->reference || fuse_graph(model->graph, error)) && plan_lower(*plan, true, error)) return true;
     plan_free(*plan);
     return false;
 }
@@ -93,6 +94,7 @@ bool evaluate_fixed(Context *context, const Value *value, Pages *buffer, const v
         *data = buffer->data;
         return true;
     }
+    assert(value->producer && "only a fixed value is left without a place");
     Plan *plan = plan_open(context, extract(value));
     bool ok = plan_lower(plan, false, error) && pages_reserve(buffer, plan->buffer_size, error) && plan_run(plan, buffer->data, NULL, error);
     *data = ok ? plan->outputs[0].data : NULL;

@@ -112,14 +112,24 @@ static void split(Plan *plan, const Stage *stages, Arena *scratch) {
     plan->rest = program_create(plan->context, plan->remainder->graph, false);
 }
 
-void plan_split(Plan *plan) {
+/* The next stage must learn something, or planning would never end. */
+static bool awaits_a_value(const Node *node) {
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (node->inputs[slot] && slots_have(node->op->shape_operands, slot) && !node->inputs[slot]->known) return true;
+    return false;
+}
+
+bool plan_split(Plan *plan, Error *error) {
     const Graph *graph = plan->model->graph;
     Arena scratch = {0};
     Stage *stages = NEW_ARRAY(&scratch, Stage, plan->model->node_count);
-    bool whole = true;
-    EACH_NODE (node, graph) whole &= (stages[node->id] = stage_of_node(stages, node, &scratch)) == NOW;
-    if (!whole) split(plan, stages, &scratch);
+    const Node *first = NULL;
+    EACH_NODE (node, graph)
+        if ((stages[node->id] = stage_of_node(stages, node, &scratch)) != NOW && !first) first = node;
+    bool ok = !first || stages[first->id] == FRONTIER || awaits_a_value(first);
+    if (ok && first) split(plan, stages, &scratch);
     arena_free(&scratch);
+    return ok || FAIL_UNSUPPORTED(error, "the type or shape of an operand cannot be found") || node_blame(first, error);
 }
 
 static Tensor *gather(const Tensor *known, Value *const *values, int count, Arena *arena) {

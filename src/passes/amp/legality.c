@@ -76,6 +76,17 @@ static bool has_result(const Node *node, DType type) {
     return false;
 }
 
+/* Whether a result's type may follow an operand's in a way that the schema does not state, as EyeLike's does. */
+static bool has_implicit_result(const Node *node, const Schema *schema) {
+    for (int slot = 0; slot < node->output_count; slot++) {
+        int variable = schema_variable(schema->outputs, slot);
+        if (!node->outputs[slot] || variable == NO_VARIABLE) continue;
+        bool bound = strchr(schema->inputs, 'a' + variable) || strchr(schema->inputs, 'A' + variable);
+        if (node->outputs[slot]->type >= TYPE_SEQUENCE || (!node->op && !bound && __builtin_popcount(schema->allowed[variable]) > 1)) return true;
+    }
+    return false;
+}
+
 static void refuse(Decision *decision, Precision precision, const char *reason) {
     decision->precision = precision;
     decision->rule = RULE_LEGALITY;
@@ -103,6 +114,8 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
         refuse(decision, as_it_is, "the type of an operand is unknown");
     } else if (!has_fp32) {
         refuse(decision, PRECISION_OTHER, "it computes on no fp32 tensor");
+    } else if (has_implicit_result(node, schema_of(node))) {
+        refuse(decision, PRECISION_FP32, "the type of its result would change with its operand's");
     } else if (!find_form(decision, TYPE_F32, pass->ceiling)) {
         bool later = find_form(decision, TYPE_F32, HIGHEST_RAISED_OPSET) && pass->why_ceiling;
         refuse(decision, PRECISION_FP32, later ? arena_printf(pass->arena, "bf16 needs opset %d, and %s", decision->opset, pass->why_ceiling)

@@ -27,7 +27,8 @@ void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
     if (!is_projection(fuser, node, x, &projections[0])) return;
     EACH_USE (use, x)
         if (count < MOST_PROJECTIONS && use->node != node && is_projection(fuser, use->node, x, &projections[count]))
-            count += projections[count].result->type == projections[0].result->type;
+            /* A product that was merged just now lies before this node, and cannot be merged again. */
+            count += projections[count].result->type == projections[0].result->type && projections[count].result->id < fuser->identified;
     if (count == 1) return;
     bool biased = false;
     for (int i = 0; i < count; i++) {
