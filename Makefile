@@ -24,7 +24,7 @@ PACKAGES := libxml-2.0 libxxhash libprotobuf-c libzip jansson
 PRIVATE_ONEDNN := $(filter-out /usr,$(ONEDNN_PREFIX))
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Werror \
-	-Wno-missing-field-initializers
+	-Wno-missing-field-initializers $(if $(findstring clang,$(CC)),-Wno-pass-failed)
 COMPILE = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' $(WARNINGS) -fopenmp -fPIC -fvisibility=hidden \
 	-fno-math-errno -Isrc -Iinclude -isystem $(BUILD)/generated $(PRIVATE_ONEDNN:%=-isystem %/include) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
@@ -77,5 +77,5 @@ demo: $(TOOL)
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard mk/*.mk)
+include mk/install.mk mk/test.mk mk/bench.mk
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

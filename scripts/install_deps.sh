@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for one group (build, test, lint or sanitize), saying what it installs.
+# Installs what is missing for one group (build, test, lint, sanitize or peers), saying what it installs.
 # With INSTALL_DEPS=0 it only names the command that would.
 set -eu
 cd "$(dirname "$0")/.."
@@ -88,5 +88,10 @@ lint)
         install "ruff and mypy" "$deps/lint/bin/pip" install -q 'ruff==0.14.*' 'mypy==1.18.*'
     fi
     ;;
-*) stop "usage: $0 build|test|lint|sanitize" ;;
+peers)
+    apt_install python3-venv
+    [ -d "$deps/venv" ] || install "a Python environment" python3 -m venv "$deps/venv"
+    install "the peers and exporters" "$deps/venv/bin/pip" install -q -r bench/requirements.txt
+    ;;
+*) stop "usage: $0 build|test|lint|sanitize|peers" ;;
 esac

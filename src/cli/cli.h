@@ -21,7 +21,7 @@ typedef struct {
     Limits limits;
     RunOptions run;
     TrainOptions train;
-    bool simulate, json, profile, per_node, help, version;
+    bool simulate, ops, json, profile, per_node, help, version;
     int runs, opset;
     double seed, time_limit, learning_rate, momentum;
 } Options;

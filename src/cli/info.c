@@ -72,7 +72,20 @@ static bool describe_model(Job *job) {
     return true;
 }
 
+/* In Markdown: docs/ops.md is this. */
+static void list_ops(void) {
+    static const char *const lists[] = {[AMP_FP32] = "fp32", [AMP_GRAY] = "gray", [AMP_BF16] = "bf16"};
+    say("| Op | Default list | Runs as | Gradient | Also known as |");
+    say("|---|---|---|---|---|");
+    for (int i = 0; op_at(i); i++) {
+        const OpDef *op = op_at(i);
+        const char *runs = op->view ? "view" : op->lower ? "kernel" : op->eval || op->compute ? "plain loops" : op->expand ? "simpler ops" : op_is_executable(op) ? "part of the plan" : "raised or rewritten only";
+        if (!(op->traits & OP_INTERNAL)) say("| %s | %s | %s | %s | %s |", op->name, lists[op->amp], runs, op->grad ? "yes" : op->expand ? "of its parts" : "no", op->aliases ? op->aliases : "");
+    }
+}
+
 static bool info(Job *job) {
+    if (job->options.ops) return list_ops(), true;
     const Strings *paths = &job->options.paths;
     OnednnVersion onednn = onednn_version();
     if (paths->count && !load_model(paths->items[0], &job->model, &job->error)) return false;
@@ -83,10 +96,10 @@ static bool info(Job *job) {
 }
 
 const Command info_command = {
-    "info", 0, 1, 0, "",
-    "bf16rewrite info [MODEL]\n\n"
+    "info", 0, 1, 0, "ops",
+    "bf16rewrite info [MODEL] [--ops]\n\n"
     "Shows whether this CPU has bf16 instructions, and the model's inputs, outputs, ops, scopes\n"
-    "and whatever in it cannot be executed.\n\n"
+    "and whatever in it cannot be executed. --ops lists the ops that bf16rewrite knows.\n\n"
     "Example: bf16rewrite info model.onnx\n",
     info,
 };

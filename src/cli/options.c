@@ -14,7 +14,7 @@ typedef struct {
     unsigned group;
 } Option;
 
-enum { TAKEN_BY_ALL = ~0U, FIRST_CODE = 256 };
+enum { TAKEN_BY_ALL = 1 << 8, FIRST_CODE = 256 };
 
 #define AT(field) offsetof(Options, field)
 
@@ -41,6 +41,7 @@ static const Option fixed_options[] = {
     {"simulate", SWITCH, AT(simulate)},
     {"opset", COUNT, AT(opset)},
     {"runs", COUNT, AT(runs)},
+    {"ops", SWITCH, AT(ops)},
     {"profile", SWITCH, AT(profile)},
     {"json", SWITCH, AT(json)},
     {"per-node", SWITCH, AT(per_node)},

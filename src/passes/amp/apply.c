@@ -181,6 +181,12 @@ void amp_apply(Pass *pass, bool master_weights) {
     for (int i = 0; i < converted.count; i++) remove_unread(converted.items[i], dead);
     drop_dead_initializers(model->graph, dead, ids);
     for (int i = 0; i < model->functions.count; i++) drop_dead_initializers(model->functions.items[i]->body, dead, ids);
-    for (int i = 0; i < rewrite->casts.count; i++) explain(&rewrite->casts.items[i], pass->arena);
+    /* Counted again, since the model's own casts may have served. */
+    rewrite->placed = (CastTotal){0};
+    for (int i = 0; i < rewrite->casts.count; i++) {
+        Cast *cast = &rewrite->casts.items[i];
+        explain(cast, pass->arena);
+        if (!cast->offline) rewrite->placed = (CastTotal){rewrite->placed.count + 1, rewrite->placed.bytes + cast->bytes};
+    }
     if (rewrite->casts.count) model_require_ir_for(model, graph_opset(model->graph));
 }

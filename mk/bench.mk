@@ -1,0 +1,16 @@
+# What needs the Python ML stack, which goes into an ignored environment.
+.PHONY: bench accuracy digits
+
+PEERS := .deps/venv
+$(PEERS)/ready: bench/requirements.txt
+	@scripts/install_deps.sh peers
+	@touch $@
+
+bench accuracy: %: $(TOOL) $(PEERS)/ready
+	PYTHONPATH=scripts $(PEERS)/bin/python bench/$(if $(filter bench,$@),speed,accuracy).py $(TOOL) $(ARGS)
+
+# Trains the digits model again, in bf16, from seeded random weights.
+digits: $(TOOL)
+	$(TOOL) train models/digits.xml --amp --reinitialize --seed 1 --epochs 12 --learning-rate 0.002 \
+		--inputs models/digits-train.npz --labels labels --validation models/digits-test.npz -o $(BUILD)/digits.xml
+	cp $(BUILD)/digits.xml $(BUILD)/digits.bin models/

@@ -1,0 +1,59 @@
+# Tests, sanitizers, fuzzers and lint.
+.PHONY: check check-sanitized fuzz lint format test-deps
+
+TEST_OBJECTS := $(call objects,$(wildcard tests/*.c) tests/fuzz/targets.c)
+$(TEST_OBJECTS): COMPILE += -Itests
+$(TEST_OBJECTS): | test-deps
+
+test-deps:
+	@scripts/install_deps.sh test
+
+$(BUILD)/check: $(TEST_OBJECTS) $(LIBRARY_OBJECTS)
+	@echo "LD $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) $(RUNPATH) $(shell pkg-config --libs check) -o $@
+
+$(BUILD)/classify: examples/classify.c $(SHARED)
+	@$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -Iinclude $^ -Wl,-rpath,'$$ORIGIN' -Wl,--allow-shlib-undefined -o $@
+
+# The kernels run again without native bf16, and without AVX, whatever this CPU has.
+check: $(TOOL) $(BUILD)/check $(BUILD)/classify
+	$(BUILD)/classify models/digits.xml | grep 'the digit is 1'
+	BF16REWRITE=$(TOOL) $(BUILD)/check
+	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=AVX2 $(BUILD)/check
+	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=SSE41 $(BUILD)/check
+
+SANITIZE := -O1 -g -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all
+check-sanitized: | test-deps
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(addprefix $(BUILD)/sanitized/,bf16rewrite check)
+	BF16REWRITE=$(BUILD)/sanitized/bf16rewrite ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/sanitized/check
+
+FUZZ_TARGETS ?= onnx xml policy npy npz rewrite
+FUZZ_SECONDS ?= 600
+$(BUILD)/fuzzer: $(call objects,tests/fuzz/main.c tests/fuzz/targets.c) $(LIBRARY_OBJECTS)
+	@$(CC) $(CFLAGS) -fsanitize=fuzzer $^ $(LIBS) $(RUNPATH) -o $@
+
+fuzz: | test-deps
+	@scripts/install_deps.sh sanitize
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/fuzz CC=clang CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $(BUILD)/fuzz/fuzzer
+	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+C_FILES := $(wildcard include/*.h examples/*.c src/*/*.[ch] src/*/*/*.[ch] tests/*.[ch] tests/*/*.[ch])
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+.PHONY: lint-deps
+lint-deps:
+	@scripts/install_deps.sh lint
+
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy | lint-deps $(BUILD)/generated/onnx.pb-c.h
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(COMPILE) -Itests > $@ 2>&1 || { cat $@; false; }
+
+lint: $(TIDY_STAMPS) | lint-deps
+	@clang-format --dry-run --Werror $(C_FILES)
+	python3 scripts/check_layers.py
+	.deps/lint/bin/ruff check -q .
+	.deps/lint/bin/ruff format -q --check .
+	.deps/lint/bin/mypy scripts bench
+
+format: | lint-deps
+	@clang-format -i $(C_FILES)
+	.deps/lint/bin/ruff format -q .

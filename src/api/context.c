@@ -1,0 +1,117 @@
+/* The public functions for running. */
+#include "api/handles.h"
+#include "driver/inputs.h"
+#include "kernels/cpu.h"
+
+#include <stdlib.h>
+
+struct bf16r_context {
+    bf16r_model *model;
+    const Graph *graph;
+    Context *context;
+    int threads;
+    Tensor *inputs;
+    Bytes *buffers;  /* the caller's, by output */
+    Results results; /* of the last run, if it succeeded */
+    Arena arena;
+};
+
+bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context) {
+    Error error;
+    bf16r_model *shared = api_retain(model);
+    pthread_mutex_lock(&shared->lock);
+    bool ok = shared->executable || executable_create(shared->model, &(RunOptions){0}, &shared->executable, &error);
+    pthread_mutex_unlock(&shared->lock);
+    *context = NULL;
+    if (!ok) {
+        bf16r_model_free(shared);
+        return api_outcome(false, &error);
+    }
+    bf16r_context *made = *context = api_allocate(sizeof *made);
+    *made = (bf16r_context){shared, shared->model->graph, context_create(shared->executable), threads};
+    made->inputs = NEW_ARRAY(&made->arena, Tensor, made->graph->inputs.count);
+    made->buffers = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
+    return NULL;
+}
+
+void bf16r_context_free(bf16r_context *context) {
+    if (!context) return;
+    context_free(context->context);
+    bf16r_model_free(context->model);
+    arena_free(&context->arena);
+    free(context);
+}
+
+static bool find(Value *const *values, int count, const char *what, const char *name, int *index, Error *error) {
+    for (*index = 0; *index < count; ++*index)
+        if (!strcmp(values[*index]->name, name)) return true;
+    return FAIL_USAGE(error, "the model has no %s \"%s\"", what, name);
+}
+
+static bool find_output(const bf16r_context *context, const char *name, int *index, Error *error) {
+    return find(context->graph->sink->inputs, context->graph->sink->input_count, "output", name, index, error);
+}
+
+bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims, const void *data) {
+    Error error;
+    Arena scratch = {0};
+    const Values *inputs = &context->graph->inputs;
+    Tensor given = {(DType)type, SCALAR_SHAPE, (void *)data};
+    int index;
+    bool ok = find(inputs->items, inputs->count, "input", name, &index, &error);
+    for (int axis = 0; ok && axis < rank; axis++) ok = shape_append(&given.shape, dims[axis], &error);
+    /* The buffer is read in place, so nothing can be converted. */
+    if (ok && given.type != inputs->items[index]->type)
+        ok = FAIL(&error, "input \"%s\" is %s, and the model expects %s", name, dtype_name(given.type), describe_value(inputs->items[index], &scratch));
+    ok = ok && shape_check(&given.shape, &error) && conform_input(inputs->items[index], &given, &scratch, &(Tensor){0}, &(const char *){NULL}, &error);
+    if (ok) context->inputs[index] = given;
+    arena_free(&scratch);
+    return api_outcome(ok, &error);
+}
+
+bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *data, size_t size) {
+    Error error;
+    int index;
+    bool ok = find_output(context, name, &index, &error);
+    if (ok) context->buffers[index] = (Bytes){data, size};
+    return api_outcome(ok, &error);
+}
+
+bf16r_error *bf16r_run(bf16r_context *context) {
+    Error error;
+    int threads = cpu_set_threads(context->threads);
+    bool ok = context_run(context->context, context->inputs, &context->results, &error);
+    cpu_set_threads(threads);
+    if (!ok) context->results = (Results){0};
+    for (int i = 0; ok && i < context->results.count; i++) {
+        const Tensor *result = &context->results.items[i];
+        Bytes buffer = context->buffers[i];
+        if (!buffer.data) continue;
+        ok = (result->type != TYPE_SEQUENCE && tensor_bytes(result) <= buffer.size) ||
+             FAIL(&error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes", context->graph->sink->inputs[i]->name, dtype_name(result->type), shape_text(&result->shape).text, buffer.size);
+        if (ok) tensor_copy(&(Tensor){result->type, .data = (void *)buffer.data}, 0, result, 0, shape_count(&result->shape));
+    }
+    return api_outcome(ok, &error);
+}
+
+bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank, const int64_t **dims, const void **data) {
+    Error error;
+    int index;
+    bool ok = find_output(context, name, &index, &error) && (context->results.count || FAIL_USAGE(&error, "there is no run to give \"%s\"", name));
+    const Tensor *result = ok ? &context->results.items[index] : NULL;
+    if (!result || result->type == TYPE_SEQUENCE) return api_outcome(ok && FAIL_UNSUPPORTED(&error, "output \"%s\" is a sequence", name), &error);
+    if (type) *type = (bf16r_type)result->type;
+    if (rank) *rank = result->shape.rank;
+    if (dims) *dims = result->shape.dims;
+    if (data) *data = result->data;
+    return NULL;
+}
+
+const char *bf16r_context_warning(const bf16r_context *context, size_t index) {
+    const Strings *warnings = context_warnings(context->context);
+    return index < (size_t)warnings->count ? warnings->items[index] : NULL;
+}
+
+int bf16r_has_native_bf16(void) {
+    return cpu_has_bf16();
+}

@@ -1,0 +1,12 @@
+<!-- An unknown op keeps its types. -->
+<?test options="" bf16="a y" casts="4" max-error=""?>
+<model version="1" opset="22">
+  <input name="x" type="f32" shape="4,8"/>
+  <const name="w" type="f32" shape="8,8">-0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1</const>
+  <import domain="org.example" version="1"/>
+  <op type="MatMul" in="x w" out="a"/>
+  <op type="Sharpen" in="a" out="b" domain="org.example" radius="3"/>
+  <value name="b" type="f32" shape="4,8"/>
+  <op type="MatMul" in="b w" out="y"/>
+  <output name="y"/>
+</model>

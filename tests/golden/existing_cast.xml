@@ -1,0 +1,11 @@
+<!-- The rounding pair that the author wrote stays, and its first half is shared. -->
+<?test options="" bf16="y" casts="1" max-error="0.03"?>
+<model version="1" opset="22">
+  <input name="x" type="f32" shape="4,8"/>
+  <const name="w" type="f32" shape="8,8">-0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1</const>
+  <op type="Cast" in="x" out="n" to="16"/>
+  <op type="Cast" in="n" out="z" to="1"/>
+  <op type="MatMul" in="x w" out="y"/>
+  <output name="y"/>
+  <output name="z"/>
+</model>

@@ -1,0 +1,13 @@
+<!-- Scales stay exact. -->
+<?test options="" bf16="y" casts="2" max-error="0.03"?>
+<model version="1" opset="22">
+  <input name="x" type="f32" shape="4,8"/>
+  <const name="w" type="f32" shape="8,8">-0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1</const>
+  <const name="s" type="f32" shape="">0.03137</const>
+  <const name="z" type="u8" shape="">128</const>
+  <op type="QuantizeLinear" in="x s z" out="q"/>
+  <op type="DequantizeLinear" in="q s z" out="d"/>
+  <op type="MatMul" in="d w" out="y"/>
+  <output name="y"/>
+  <output name="d"/>
+</model>

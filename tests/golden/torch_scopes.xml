@@ -1,0 +1,10 @@
+<!-- Scopes come from the names and the metadata that PyTorch writes. -->
+<?test options="--fp32-scope layer.0,head" bf16="y" casts="2" max-error="0.03"?>
+<model version="1" opset="22">
+  <input name="x" type="f32" shape="4,8"/>
+  <const name="w" type="f32" shape="8,8">-0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1</const>
+  <op type="MatMul" in="x w" out="a" name="/body/layer.0/MatMul"/>
+  <op type="MatMul" in="a w" out="b"><meta key="pkg.torch.onnx.name_scopes" value="['', 'model', 'model.head', 'linear']"/></op>
+  <op type="MatMul" in="b w" out="y"/>
+  <output name="y"/>
+</model>

@@ -1,0 +1,49 @@
+/* What the tests share. Check runs each test in a process of its own, so nothing here is freed. */
+#pragma once
+
+#include "accuracy/metrics.h"
+#include "base/random.h"
+#include "driver/files.h"
+#include "driver/json.h"
+#include "driver/runner.h"
+#include "passes/amp.h"
+
+#include <check.h>
+
+extern Arena arena;
+extern Error error;
+#define TEXT(...) arena_printf(&arena, __VA_ARGS__)
+#define OK(call) ck_assert_msg(call, "%s: %s", #call, error.message)
+#define CONTAINS(text, part) ck_assert_msg(strstr(text, part), "\"%s\" is not in: %.1500s", part, text)
+
+void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests(TCase *tests), add_kernel_tests(TCase *tests), add_runtime_tests(TCase *tests),
+    add_learning_tests(TCase *tests), add_command_tests(TCase *tests), add_property_tests(TCase *tests);
+
+/* A path in this test's own folder, which commands know as $T. */
+const char *scratch(const char *name);
+const char *write_text(const char *name, const char *text);
+char *read_text(const char *path);
+
+typedef struct {
+    int status;
+    char *out, *err;
+} Outcome;
+
+/* Runs a shell command, in which $B is the tool. */
+Outcome shell(const char *command);
+/* Its standard output; it must succeed. */
+char *succeed(const char *command);
+double json_at(const char *json, const char *key);
+
+/* A model in shorthand, with items between semicolons: "x:2,3" is an fp32 input, "k:i64:2=0 1" a constant, "w:2,3=?" one
+ * of seeded random numbers, "y=Add(x k) axis='1'" a node, and ">y" an output. Without any, the last node gives them. */
+char *xml_of(int opset, const char *shorthand);
+Model *load_text(const char *xml);
+/* `options` is like "preset=pure no-protect=all". */
+Model *rewritten(const Model *model, const char *options, Rewrite *rewrite);
+/* Runs on the seeded inputs that are made up for the model. */
+Runner *run_seeded(const Model *model, RunOptions options);
+/* The largest relative L2 error among the results. */
+double distance(const Runner *reference, const Runner *actual);
+/* The steps' ops, between spaces, with "+" for an epilogue; conversions are left out. */
+char *steps_of(const Runner *runner);

@@ -1,0 +1,149 @@
+/* Readers and writers: nothing is lost, files as people save them read alike, and bad ones get one message. */
+#include "base/file.h"
+#include "formats/arrays.h"
+#include "fuzz/targets.h"
+#include "support.h"
+
+#include <glob.h>
+
+static const struct {
+    const char *model, *message;
+} bad_models[] = {
+    {"x:2; y=Relu(xx)", "bad.xml:3: Relu \"y\": tensor \"xx\" is not defined; did you mean \"x\"?"},
+    {"a=Relu(b); b=Relu(a)", "cycle through tensor"},
+    {"x:2; x=Relu(x)", "\"x\" is defined twice"},
+    {"x:1,64,4,4; w:8,32,1,1=0; y=Conv(x w)", "bad.xml:4: Conv \"y\": weight has 32 input channels, input has 64"},
+    {"x:2; y=Softmax(x) axsi='1'", "no attribute \"axsi\"; did you mean \"axis\"?"},
+    {"x:2; y=Add(x)", "input 2 is missing"},
+    {"x:2; i:i64:2; y=Add(x i)", "must have one type"},
+    {"x:2; y=Relu(x); <guard/>", "holds no <op>"},
+    {"w:4294967296,4294967296=1; >w", "overflows"},
+    {"w:3=1 2; >w", "needs 3 numbers, and there are 2"},
+    {"w:u8:1=256; >w", "does not fit"},
+    {"x:1,1,1,1,1,1,1,1,1,1,1,1,1; >x", "rank is above the limit of 12"},
+    {"x:f33:1; >x", "no element type"},
+    {"<op", "bad.xml:3: "},
+    {"x:1; y=F(x) domain='d'; <function name='F' domain='d'><input name='a'/>; b=F(a) domain='d'; <output name='b'/></function>; >y", "calls itself"},
+};
+
+START_TEST(bad_model) {
+    Model *model;
+    ck_assert(!load_model(write_text("bad.xml", xml_of(22, bad_models[_i].model)), &model, &error));
+    CONTAINS(error.message, bad_models[_i].message);
+}
+
+static const struct {
+    const char *command, *message;
+} bad_files[] = {
+    {"echo version https://git-lfs.github.com/spec/v1 > $T/m", "git lfs pull"},
+    {"printf 'PK\\003\\004...' > $T/m", "PyTorch checkpoint"},
+    {"echo '<net name=\"a\" version=\"11\"/>' > $T/m", "OpenVINO"},
+    {"echo '<model version=\"2\"/>' > $T/m", "upgrade bf16rewrite"},
+    {"echo '<!DOCTYPE a [<!ENTITY e SYSTEM \"digits.bin\">]><model version=\"1\">&e;</model>' > $T/m", "DOCTYPE is not allowed"},
+    {": > $T/m", "empty"},
+    {"$B convert models/digits.xml -o $T/a.onnx; head -c 5000 $T/a.onnx > $T/m", "may be truncated"},
+    {"cp models/digits.xml $T/m; head -c 900 models/digits.bin > $T/digits.bin", "may be truncated"},
+    {"cp models/digits.xml $T/m; tr a b < models/digits.bin > $T/digits.bin", "wrong checksum"},
+    {"sed 's|digits.bin|../digits.bin|' models/digits.xml > $T/m", "outside the model's folder"},
+    {"cp models/digits.xml $T/m; ln -s $PWD/models/digits.bin $T", "link that leads outside"},
+};
+
+START_TEST(bad_file) {
+    succeed(bad_files[_i].command);
+    Outcome outcome = shell("$B $T/m -o $T/out.onnx");
+    ck_assert_int_eq(outcome.status, 3);
+    CONTAINS(outcome.err, bad_files[_i].message);
+    CONTAINS(outcome.err, scratch("m"));
+    ck_assert_ptr_eq(strchr(outcome.err, '\n'), strrchr(outcome.err, '\n'));
+    succeed("! ls $T/out*");
+}
+
+static const char *const as_people_save[] = {
+    "sed 's/$/\\r/'", "(printf '\\357\\273\\277'; cat)", "iconv -t UTF-16", "sed 's/\"f32\"/\" F32 \"/; s/4,4/4 , 4/; s/in=\"a w\"/in=\"a, w\"/'",
+    "sed 's/<guard/<!-- größe -->&/'",
+};
+
+START_TEST(saved_differently) {
+    ck_assert_str_eq(succeed(TEXT("%s < models/guards.xml > $T/m.xml; LC_ALL=de_DE.UTF-8 $B $T/m.xml --dump", as_people_save[_i])), succeed("$B models/guards.xml --dump"));
+}
+
+START_TEST(a_hugging_face_cache_loads) {
+    succeed("mkdir $T/blobs $T/snapshot; cp models/digits.xml $T/blobs/1; cp models/digits.bin $T/blobs/2; "
+            "ln -s ../blobs/1 $T/snapshot/digits.xml; ln -s ../blobs/2 $T/snapshot/digits.bin; $B info $T/snapshot/digits.xml");
+}
+
+START_TEST(onnx_models_survive_xml) {
+    glob_t models;
+    ck_assert(!glob("/usr/share/libonnx-testdata/data/*/test_[bfilst]*/model.onnx", 0, NULL, &models));
+    for (size_t i = (size_t)_i; i < models.gl_pathc; i += 16) {
+        Model *model, *again;
+        OK(load_model(models.gl_pathv[i], &model, &error) && save_model(model, scratch("a.onnx"), false, &error) && save_model(model, scratch("a.xml"), false, &error));
+        OK(load_model(scratch("a.xml"), &again, &error) && save_model(again, scratch("b.onnx"), false, &error));
+        succeed("cmp $T/a.onnx $T/b.onnx");
+    }
+}
+
+START_TEST(unknown_fields_and_old_inputs_survive) {
+    write_text("m.xml", "<model version='1' opset='8' ir='3'><input name='x' type='f32' shape='1,8'/><const name='w' type='f32' shape='8,8'>1</const>"
+                        "<op type='MatMul' in='x w' out='y'><extra>a2060568656c6c6f</extra></op><output name='y'/></model>");
+    succeed("$B convert $T/m.xml -o $T/m.onnx && $B $T/m.onnx -o $T/low.onnx && grep -q hello $T/low.onnx");
+    CONTAINS(succeed("$B $T/m.onnx --dump"), "weight w fp32->bf16");
+}
+
+START_TEST(side_files_are_written_and_never_clobbered) {
+    Model *model;
+    OK(load_model("models/digits.xml", &model, &error));
+    model->external_weights = true;
+    OK(save_model(model, scratch("m.onnx"), false, &error));
+    succeed("$B $T/m.onnx -o $T/low.onnx && $B $T/m.onnx --fp32-ops Gemm -o $T/low.onnx && $B compare $T/m.onnx $T/low.onnx --max-error 0.03 && cksum $T/*.onnx* > $T/.sums");
+    ck_assert_int_eq(shell("$B $T/m.onnx -o $T/./m.onnx").status, 2);
+    CONTAINS(shell("ulimit -f 8; $B $T/m.onnx -o $T/low.onnx").err, "cannot write");
+    ck_assert_str_eq(succeed("cksum $T/*.onnx* | cmp - $T/.sums && ls $T"), "low.onnx\nlow.onnx.data\nm.onnx\nm.onnx.data\n");
+}
+
+START_TEST(numpy_files_read_rightly) {
+    Tensor tensor;
+    OK(array_read_file("tests/fuzz/kept/npy-fortran", &arena, &tensor, &error));
+    for (int i = 0; i < 6; i++) ck_assert_double_eq(tensor_get(&tensor, i), i);
+    Tensors written = {&(NamedTensor){"../größe/<a>", tensor}, 1, 1}, read = {0};
+    OK(npz_write_file(scratch("a.npz"), &written, &error) && npz_read_file(scratch("a.npz"), &arena, &read, &error));
+    ck_assert_double_eq(tensor_get(tensors_find(&read, "../größe/<a>"), 5), 5);
+    succeed("! grep -qF ../ $T/a.npz");
+}
+
+/* Each kept input, whole and cut short at every length, must be read or refused without a fault. */
+START_TEST(kept_fuzzer_inputs) {
+    glob_t inputs;
+    ck_assert(!glob("tests/fuzz/kept/*", 0, NULL, &inputs));
+    for (size_t i = 0; i < inputs.gl_pathc; i++) {
+        Bytes bytes;
+        const char *name = path_base(inputs.gl_pathv[i]), *target = arena_strndup(&arena, name, strcspn(name, "-"));
+        OK(file_map(inputs.gl_pathv[i], &bytes, &error));
+        for (size_t size = bytes.size; size; size--) fuzz(target, (Bytes){bytes.data, size});
+        ck_assert(!fuzz(target, (Bytes){bytes.data, 3}));
+    }
+}
+
+START_TEST(a_million_nodes_fit_the_stack) {
+    succeed("awk 'BEGIN { print \"<model version=\\\"1\\\" opset=\\\"22\\\"><input name=\\\"0\\\" type=\\\"f32\\\" shape=\\\"8,8\\\"/>\"; "
+            "for (i = 1000000; i; i--) printf \"<op type=\\\"%s\\\" in=\\\"%s\\\" out=\\\"%d\\\"/>\\n\", i % 999999 == 1 ? \"MatMul\" : \"Neg\", i % 999999 == 1 ? i - 1 \" 0\" : i - 1, i; "
+            "print \"<output name=\\\"1000000\\\"/></model>\" }' > $T/m.xml");
+    CONTAINS(succeed("$B $T/m.xml -o $T/m.onnx"), "1000000 nodes in bf16");
+}
+
+void add_format_tests(TCase *tests) {
+    tcase_add_loop_test(tests, bad_model, 0, COUNT_OF(bad_models));
+    tcase_add_loop_test(tests, bad_file, 0, COUNT_OF(bad_files));
+    tcase_add_loop_test(tests, saved_differently, 0, COUNT_OF(as_people_save));
+    tcase_add_loop_test(tests, onnx_models_survive_xml, 0, 16);
+    tcase_add_test(tests, a_hugging_face_cache_loads);
+    tcase_add_test(tests, unknown_fields_and_old_inputs_survive);
+    tcase_add_test(tests, side_files_are_written_and_never_clobbered);
+    tcase_add_test(tests, numpy_files_read_rightly);
+    tcase_add_test(tests, kept_fuzzer_inputs);
+#ifndef SANITIZED
+    tcase_add_test(tests, a_million_nodes_fit_the_stack);
+#else
+    (void)a_million_nodes_fit_the_stack; /* a sanitizer needs too much memory for it */
+#endif
+}
