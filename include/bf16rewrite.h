@@ -58,7 +58,8 @@ void bf16r_policy_free(bf16r_policy *policy);
 /* `policy` may be NULL for the default one. */
 bf16r_error *bf16r_rewrite(const bf16r_model *model, const bf16r_policy *policy, bf16r_model **rewritten);
 /* What the rewrite that made this model decided. Each returns a name, or NULL past the last; outputs may be NULL. */
-const char *bf16r_model_decision(const bf16r_model *model, size_t index, const char **op, int *is_bf16, const char **reason);
+const char *bf16r_model_decision(const bf16r_model *model, size_t index, const char **op, int *is_bf16,
+                                 const char **reason);
 const char *bf16r_model_cast(const bf16r_model *model, size_t index, bf16r_type *to, const char **reason);
 const char *bf16r_model_warning(const bf16r_model *model, size_t index);
 
@@ -66,12 +67,14 @@ const char *bf16r_model_warning(const bf16r_model *model, size_t index);
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context);
 void bf16r_context_free(bf16r_context *context);
 /* The buffer is dense and row-major, and each run reads it in place. */
-bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims, const void *data);
+bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
+                             const void *data);
 /* Each run then fills this buffer, and fails if its `size` bytes are too few. */
 bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *data, size_t size);
 bf16r_error *bf16r_run(bf16r_context *context);
 /* A result of the last run, valid until the next. Outputs may be NULL. */
-bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank, const int64_t **dims, const void **data);
+bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank,
+                              const int64_t **dims, const void **data);
 /* What has run on a slow path; NULL past the last. */
 const char *bf16r_context_warning(const bf16r_context *context, size_t index);
 /* Whether this CPU has bf16 instructions. Without them bf16 is as accurate, but not faster. */

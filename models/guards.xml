@@ -1,4 +1,4 @@
-<!-- Only nodes inside a guard may become bf16. Try: bf16rewrite models/guards.xml with the dump option. -->
+<!-- Only nodes inside a guard may become bf16. -->
 <model version="1" opset="22">
   <input name="x" type="f32" shape="N,4"/>
   <const name="w" type="f32" shape="4,4">

@@ -89,7 +89,7 @@ lint)
     fi
     ;;
 peers)
-    apt_install python3-venv
+    apt_install python3-venv time
     [ -d "$deps/venv" ] || install "a Python environment" python3 -m venv "$deps/venv"
     install "the peers and exporters" "$deps/venv/bin/pip" install -q -r bench/requirements.txt
     ;;

@@ -61,7 +61,8 @@ static const char *tensor_xml(char *item, Random *random) {
     char *dims = strsep(&item, "=");
     const char *type = strchr(dims, ':') ? strsep(&dims, ":") : "f32";
     if (!item) return TEXT("<input name='%s' type='%s' shape='%s'/>", name, type, dims);
-    return TEXT("<const name='%s' type='%s' shape='%s'>%s</const>", name, type, dims, *item == '?' ? random_numbers(dims, random) : item);
+    return TEXT("<const name='%s' type='%s' shape='%s'>%s</const>", name, type, dims,
+                *item == '?' ? random_numbers(dims, random) : item);
 }
 
 char *xml_of(int opset, const char *shorthand) {
@@ -101,7 +102,8 @@ Model *rewritten(const Model *model, const char *options, Rewrite *rewrite) {
         PolicyOption option;
         OK(policy_option_find(words.items[i], &option) && policy_add_list(policy, option, words.items[i + 1], &error));
     }
-    OK(copy_model(model, &copy, &error) && amp_rewrite(copy, policy, (RewriteOptions){0}, rewrite ? rewrite : NEW(&arena, Rewrite), &error));
+    OK(copy_model(model, &copy, &error) &&
+       amp_rewrite(copy, policy, (RewriteOptions){0}, rewrite ? rewrite : NEW(&arena, Rewrite), &error));
     return copy;
 }
 
@@ -109,7 +111,8 @@ Runner *run_seeded(const Model *model, RunOptions options) {
     Runner *runner = NEW(&arena, Runner);
     Samples samples;
     Tensors arrays;
-    OK(samples_open(&samples, model, NEW(&arena, InputOptions), &error) && samples_read(&samples, 0, &arena, &arrays, &error));
+    OK(samples_open(&samples, model, NEW(&arena, InputOptions), &error) &&
+       samples_read(&samples, 0, &arena, &arrays, &error));
     OK(runner_open(runner, model, &options, &error) && runner_feed(runner, &samples, 0, &arrays, &arena, &error));
     return runner;
 }
@@ -125,6 +128,7 @@ char *steps_of(const Runner *runner) {
     StepInfos steps = context_steps(runner->context, &arena);
     Strings ops = {0};
     for (int i = 0; i < steps.count; i++)
-        if (steps.items[i]->kind != STEP_CAST && steps.items[i]->kind != STEP_REORDER) PUSH(&arena, ops, TEXT("%s%s", steps.items[i]->op, steps.items[i]->fused_epilogue ? "+" : ""));
+        if (steps.items[i]->kind != STEP_CAST && steps.items[i]->kind != STEP_REORDER)
+            PUSH(&arena, ops, TEXT("%s%s", steps.items[i]->op, steps.items[i]->fused_epilogue ? "+" : ""));
     return text_join(&arena, &ops, " ");
 }

@@ -16,8 +16,9 @@ extern Error error;
 #define OK(call) ck_assert_msg(call, "%s: %s", #call, error.message)
 #define CONTAINS(text, part) ck_assert_msg(strstr(text, part), "\"%s\" is not in: %.1500s", part, text)
 
-void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests(TCase *tests), add_kernel_tests(TCase *tests), add_runtime_tests(TCase *tests),
-    add_learning_tests(TCase *tests), add_command_tests(TCase *tests), add_property_tests(TCase *tests);
+void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests(TCase *tests),
+    add_kernel_tests(TCase *tests), add_runtime_tests(TCase *tests), add_learning_tests(TCase *tests),
+    add_command_tests(TCase *tests), add_property_tests(TCase *tests);
 
 /* A path in this test's own folder, which commands know as $T. */
 const char *scratch(const char *name);
@@ -35,8 +36,9 @@ Outcome shell(const char *command);
 char *succeed(const char *command);
 double json_at(const char *json, const char *key);
 
-/* A model in shorthand, with items between semicolons: "x:2,3" is an fp32 input, "k:i64:2=0 1" a constant, "w:2,3=?" one
- * of seeded random numbers, "y=Add(x k) axis='1'" a node, and ">y" an output. Without any, the last node gives them. */
+/* A model in shorthand, with items between semicolons: "x:2,3" is an fp32 input, "k:i64:2=0 1" a constant, "w:2,3=?"
+ * one of seeded random numbers, "y=Add(x k) axis='1'" a node, and ">y" an output. Without any, the last node gives
+ * them. */
 char *xml_of(int opset, const char *shorthand);
 Model *load_text(const char *xml);
 /* `options` is like "preset=pure no-protect=all". */

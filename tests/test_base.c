@@ -6,11 +6,11 @@ static const struct {
     uint32_t bits;
     uint16_t nearest, truncated;
 } roundings[] = {
-    {0x404CCCCD, 0x404D, 0x404C}, /* 3.2 */
-    {0x3F808000, 0x3F80, 0x3F80}, /* a tie goes down to even */
-    {0x3F818000, 0x3F82, 0x3F81}, /* and up to even */
+    {0x404CCCCD, 0x404D, 0x404C},                               /* 3.2 */
+    {0x3F808000, 0x3F80, 0x3F80},                               /* a tie goes down to even */
+    {0x3F818000, 0x3F82, 0x3F81},                               /* and up to even */
     {0x7F7F7FFF, 0x7F7F, 0x7F7F}, {0xFF7FFFFF, 0xFF80, 0xFF7F}, /* the lowest float overflows */
-    {0x7F800001, 0x7FC0, 0x7FC0}, /* NaN stays NaN */
+    {0x7F800001, 0x7FC0, 0x7FC0},                               /* NaN stays NaN */
     {0x00400000, 0x0040, 0x0040}, {0x80000000, 0x8000, 0x8000},
 };
 

@@ -27,19 +27,26 @@ static const struct {
     {NULL, DIGITS "--runs 3", 2, "does not apply"},
     {NULL, "$B benhc x", 2, "did you mean \"bench\""},
     {NULL, "$B --version", 0, "oneDNN 3."},
-    {NULL, "printf '<policy version=\"1\">\\n<fp32-scope>head</fp32-scope></policy>' > $T/p; " DIGITS "--policy $T/p --why fc", 0, "/p:2)"},
-    {NULL, "echo '<policy version=\"1\"><gray>x</gray></policy>' > $T/p; " DIGITS "--policy $T/p", 3, "/p:1: <gray>: gray is one of"},
+    {NULL,
+     "printf '<policy version=\"1\">\\n<fp32-scope>head</fp32-scope></policy>' > $T/p; " DIGITS
+     "--policy $T/p --why fc",
+     0, "/p:2)"},
+    {NULL, "echo '<policy version=\"1\"><gray>x</gray></policy>' > $T/p; " DIGITS "--policy $T/p", 3,
+     "/p:1: <gray>: gray is one of"},
     {NULL, "$B run models/digits.xml -o $T/o.npz", 2, "f32[N,1,8,8], is needed"},
     {NULL, "$B run models/digits.xml --input imag=x.npy -o $T/o.npz", 2, "it takes \"image\""},
-    {NULL, "$B run models/digits.xml --input image=tests/fuzz/kept/npy-fortran -o $T/o.npz", 3, "is f64[2,3], and the model expects f32[N,1,8,8]"},
+    {NULL, "$B run models/digits.xml --input image=tests/fuzz/kept/npy-fortran -o $T/o.npz", 3,
+     "is f64[2,3], and the model expects f32[N,1,8,8]"},
     {NULL, "$B bench models/digits.xml --amp --runs 2 --json --shape image=3x1x8x8", 0, "\"median_ms\""},
     {NULL, "$B bench models/digits.xml --runs 2 --profile", 0, "Conv+"},
     {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --max-error 1e-6", 1, "above --max-error"},
     {NULL, "$B compare models/digits.xml --rtol 1e-6 --etol 0.1", 1, "outside the tolerance"},
-    {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --min-top1 0.99 --min-cosine 0.999", 0, "all limits are met"},
+    {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --min-top1 0.99 --min-cosine 0.999", 0,
+     "all limits are met"},
     {NULL, "$B tune models/digits.xml --seed 1 --max-error 0", 0, "only all-fp32 meets"},
     {NULL, "$B info --ops > $T/ops; grep '^|' docs/ops.md | cmp - $T/ops", 0, ""},
-    {"x:2,3; y=Relu(x)", "$B run $T/m.xml --input tests/fuzz/kept/npy-fortran -o $T/o.npz", 0, "converted from f64 to f32"},
+    {"x:2,3; y=Relu(x)", "$B run $T/m.xml --input tests/fuzz/kept/npy-fortran -o $T/o.npz", 0,
+     "converted from f64 to f32"},
     {"x:2,2; a=Det(x); y=Tan(a)", "$B bench $T/m.xml", 3, "cannot execute Det (\"a\"), Tan (\"y\")"},
     {"x:2,2; y=Det(x)", "$B info $T/m.xml", 0, "cannot execute Det"},
     {"x:2,2; y=Einsum(x) equation='ij->ji'", "$B $T/m.xml --bf16-ops Einsum --dump", 0, "cannot lower Einsum"},
@@ -47,20 +54,24 @@ static const struct {
     {"x:1; s:i64:2=4000000 4000000; e=Expand(x s); y=Exp(e)", "$B bench $T/m.xml", 3, "GB of memory"},
     {"x:f64:300,300; y=Exp(x)", "$B bench $T/m.xml --runs 1", 0, "runs as plain loops"},
     {"x:2,3; y=ReduceProd(x)", "$B grad $T/m.xml --seed 1 -o $T/g.npz", 3, "ReduceProd \"y\": this op has no gradient"},
-    {"x:8,8; y=MatMul(x x) name='%1B[2J%3C/script>'", "$B compare $T/m.xml --per-node --report $T/r.html && grep -c '</script' $T/r.html", 0, "\\x1b[2J</script>'\n2\n"},
-    {"x:8,8; k:=3.4e38; a=MatMul(x x); z=Sub(a a); b=Add(z k); y=Div(b k)", "$B compare $T/m.xml --preset pure --no-protect all --per-node", 0, "stops being finite is \"b\""},
+    {"x:8,8; y=MatMul(x x) name='%1B[2J%3C/script>'",
+     "$B compare $T/m.xml --per-node --report $T/r.html && grep -c '</script' $T/r.html", 0, "\\x1b[2J</script>'\n2\n"},
+    {"x:8,8; k:=3.4e38; a=MatMul(x x); z=Sub(a a); b=Add(z k); y=Div(b k)",
+     "$B compare $T/m.xml --preset pure --no-protect all --per-node", 0, "stops being finite is \"b\""},
 };
 
 START_TEST(command) {
     if (commands[_i].model) write_text("m.xml", xml_of(22, commands[_i].model));
     Outcome outcome = shell(commands[_i].command);
-    ck_assert_msg(outcome.status == commands[_i].status, "%s gave %d: %s", commands[_i].command, outcome.status, outcome.err);
+    ck_assert_msg(outcome.status == commands[_i].status, "%s gave %d: %s", commands[_i].command, outcome.status,
+                  outcome.err);
     CONTAINS(TEXT("%s%s", outcome.err, outcome.out), commands[_i].text);
 }
 
 START_TEST(help_fits_a_screen) {
     static const char *const names[] = {"", "run", "bench", "compare", "tune", "grad", "train", "convert", "info"};
-    for (int i = 0; i < COUNT_OF(names); i++) CONTAINS(succeed(TEXT("[ $($B %s --help | wc -l) -le 24 ] && $B %s --help", names[i], names[i])), "Example:");
+    for (int i = 0; i < COUNT_OF(names); i++)
+        CONTAINS(succeed(TEXT("[ $($B %s --help | wc -l) -le 24 ] && $B %s --help", names[i], names[i])), "Example:");
 }
 
 void add_command_tests(TCase *tests) {

@@ -23,7 +23,9 @@ static const struct {
     {"x:1,1,1,1,1,1,1,1,1,1,1,1,1; >x", "rank is above the limit of 12"},
     {"x:f33:1; >x", "no element type"},
     {"<op", "bad.xml:3: "},
-    {"x:1; y=F(x) domain='d'; <function name='F' domain='d'><input name='a'/>; b=F(a) domain='d'; <output name='b'/></function>; >y", "calls itself"},
+    {"x:1; y=F(x) domain='d'; <function name='F' domain='d'><input name='a'/>; b=F(a) domain='d'; <output "
+     "name='b'/></function>; >y",
+     "calls itself"},
 };
 
 START_TEST(bad_model) {
@@ -39,7 +41,8 @@ static const struct {
     {"printf 'PK\\003\\004...' > $T/m", "PyTorch checkpoint"},
     {"echo '<net name=\"a\" version=\"11\"/>' > $T/m", "OpenVINO"},
     {"echo '<model version=\"2\"/>' > $T/m", "upgrade bf16rewrite"},
-    {"echo '<!DOCTYPE a [<!ENTITY e SYSTEM \"digits.bin\">]><model version=\"1\">&e;</model>' > $T/m", "DOCTYPE is not allowed"},
+    {"echo '<!DOCTYPE a [<!ENTITY e SYSTEM \"digits.bin\">]><model version=\"1\">&e;</model>' > $T/m",
+     "DOCTYPE is not allowed"},
     {": > $T/m", "empty"},
     {"$B convert models/digits.xml -o $T/a.onnx; head -c 5000 $T/a.onnx > $T/m", "may be truncated"},
     {"cp models/digits.xml $T/m; head -c 900 models/digits.bin > $T/digits.bin", "may be truncated"},
@@ -59,17 +62,23 @@ START_TEST(bad_file) {
 }
 
 static const char *const as_people_save[] = {
-    "sed 's/$/\\r/'", "(printf '\\357\\273\\277'; cat)", "iconv -t UTF-16", "sed 's/\"f32\"/\" F32 \"/; s/4,4/4 , 4/; s/in=\"a w\"/in=\"a, w\"/'",
+    "sed 's/$/\\r/'",
+    "(printf '\\357\\273\\277'; cat)",
+    "iconv -t UTF-16",
+    "sed 's/\"f32\"/\" F32 \"/; s/4,4/4 , 4/; s/in=\"a w\"/in=\"a, w\"/'",
     "sed 's/<guard/<!-- größe -->&/'",
 };
 
 START_TEST(saved_differently) {
-    ck_assert_str_eq(succeed(TEXT("%s < models/guards.xml > $T/m.xml; LC_ALL=de_DE.UTF-8 $B $T/m.xml --dump", as_people_save[_i])), succeed("$B models/guards.xml --dump"));
+    ck_assert_str_eq(
+        succeed(TEXT("%s < models/guards.xml > $T/m.xml; LC_ALL=de_DE.UTF-8 $B $T/m.xml --dump", as_people_save[_i])),
+        succeed("$B models/guards.xml --dump"));
 }
 
 START_TEST(a_hugging_face_cache_loads) {
     succeed("mkdir $T/blobs $T/snapshot; cp models/digits.xml $T/blobs/1; cp models/digits.bin $T/blobs/2; "
-            "ln -s ../blobs/1 $T/snapshot/digits.xml; ln -s ../blobs/2 $T/snapshot/digits.bin; $B info $T/snapshot/digits.xml");
+            "ln -s ../blobs/1 $T/snapshot/digits.xml; ln -s ../blobs/2 $T/snapshot/digits.bin; $B info "
+            "$T/snapshot/digits.xml");
 }
 
 START_TEST(onnx_models_survive_xml) {
@@ -77,15 +86,18 @@ START_TEST(onnx_models_survive_xml) {
     ck_assert(!glob("/usr/share/libonnx-testdata/data/*/test_[bfilst]*/model.onnx", 0, NULL, &models));
     for (size_t i = (size_t)_i; i < models.gl_pathc; i += 16) {
         Model *model, *again;
-        OK(load_model(models.gl_pathv[i], &model, &error) && save_model(model, scratch("a.onnx"), false, &error) && save_model(model, scratch("a.xml"), false, &error));
+        OK(load_model(models.gl_pathv[i], &model, &error) && save_model(model, scratch("a.onnx"), false, &error) &&
+           save_model(model, scratch("a.xml"), false, &error));
         OK(load_model(scratch("a.xml"), &again, &error) && save_model(again, scratch("b.onnx"), false, &error));
         succeed("cmp $T/a.onnx $T/b.onnx");
     }
 }
 
 START_TEST(unknown_fields_and_old_inputs_survive) {
-    write_text("m.xml", "<model version='1' opset='8' ir='3'><input name='x' type='f32' shape='1,8'/><const name='w' type='f32' shape='8,8'>1</const>"
-                        "<op type='MatMul' in='x w' out='y'><extra>a2060568656c6c6f</extra></op><output name='y'/></model>");
+    write_text("m.xml",
+               "<model version='1' opset='8' ir='3'><input name='x' type='f32' shape='1,8'/><const name='w' type='f32' "
+               "shape='8,8'>1</const>"
+               "<op type='MatMul' in='x w' out='y'><extra>a2060568656c6c6f</extra></op><output name='y'/></model>");
     succeed("$B convert $T/m.xml -o $T/m.onnx && $B $T/m.onnx -o $T/low.onnx && grep -q hello $T/low.onnx");
     CONTAINS(succeed("$B $T/m.onnx --dump"), "weight w fp32->bf16");
 }
@@ -95,10 +107,12 @@ START_TEST(side_files_are_written_and_never_clobbered) {
     OK(load_model("models/digits.xml", &model, &error));
     model->external_weights = true;
     OK(save_model(model, scratch("m.onnx"), false, &error));
-    succeed("$B $T/m.onnx -o $T/low.onnx && $B $T/m.onnx --fp32-ops Gemm -o $T/low.onnx && $B compare $T/m.onnx $T/low.onnx --max-error 0.03 && cksum $T/*.onnx* > $T/.sums");
+    succeed("$B $T/m.onnx -o $T/low.onnx && $B $T/m.onnx --fp32-ops Gemm -o $T/low.onnx && $B compare $T/m.onnx "
+            "$T/low.onnx --max-error 0.03 && cksum $T/*.onnx* > $T/.sums");
     ck_assert_int_eq(shell("$B $T/m.onnx -o $T/./m.onnx").status, 2);
     CONTAINS(shell("ulimit -f 8; $B $T/m.onnx -o $T/low.onnx").err, "cannot write");
-    ck_assert_str_eq(succeed("cksum $T/*.onnx* | cmp - $T/.sums && ls $T"), "low.onnx\nlow.onnx.data\nm.onnx\nm.onnx.data\n");
+    ck_assert_str_eq(succeed("cksum $T/*.onnx* | cmp - $T/.sums && ls $T"),
+                     "low.onnx\nlow.onnx.data\nm.onnx\nm.onnx.data\n");
 }
 
 START_TEST(numpy_files_read_rightly) {
@@ -125,8 +139,10 @@ START_TEST(kept_fuzzer_inputs) {
 }
 
 START_TEST(a_million_nodes_fit_the_stack) {
-    succeed("awk 'BEGIN { print \"<model version=\\\"1\\\" opset=\\\"22\\\"><input name=\\\"0\\\" type=\\\"f32\\\" shape=\\\"8,8\\\"/>\"; "
-            "for (i = 1000000; i; i--) printf \"<op type=\\\"%s\\\" in=\\\"%s\\\" out=\\\"%d\\\"/>\\n\", i % 999999 == 1 ? \"MatMul\" : \"Neg\", i % 999999 == 1 ? i - 1 \" 0\" : i - 1, i; "
+    succeed("awk 'BEGIN { print \"<model version=\\\"1\\\" opset=\\\"22\\\"><input name=\\\"0\\\" type=\\\"f32\\\" "
+            "shape=\\\"8,8\\\"/>\"; "
+            "for (i = 1000000; i; i--) printf \"<op type=\\\"%s\\\" in=\\\"%s\\\" out=\\\"%d\\\"/>\\n\", i % 999999 == "
+            "1 ? \"MatMul\" : \"Neg\", i % 999999 == 1 ? i - 1 \" 0\" : i - 1, i; "
             "print \"<output name=\\\"1000000\\\"/></model>\" }' > $T/m.xml");
     CONTAINS(succeed("$B $T/m.xml -o $T/m.onnx"), "1000000 nodes in bf16");
 }

@@ -20,25 +20,31 @@ START_TEST(every_op_has_a_case) {
     char *all = text_join(&arena, &(Strings){(const char **)cases, COUNT_OF(cases), 0}, " ");
     for (int i = 0; op_at(i); i++)
         if (op_is_executable(op_at(i)) && !(op_at(i)->traits & OP_INTERNAL))
-            ck_assert_msg(strstr(all, TEXT("=%s(", op_at(i)->name)) || strstr(all, TEXT("type='%s'", op_at(i)->name)), "%s has no case", op_at(i)->name);
+            ck_assert_msg(strstr(all, TEXT("=%s(", op_at(i)->name)) || strstr(all, TEXT("type='%s'", op_at(i)->name)),
+                          "%s has no case", op_at(i)->name);
 }
 
 START_TEST(isa_limit_holds) {
-    if (getenv("ONEDNN_MAX_CPU_ISA") && !strstr(getenv("ONEDNN_MAX_CPU_ISA"), "512")) ck_assert(!cpu_has_bf16() && !cpu_has_avx512());
-    const Runner *runner = run_seeded(rewritten(load_text(xml_of(22, "x:1,16,8,8; w:16,16,3,3=?; y=Conv(x w)")), "", NULL), (RunOptions){0});
+    if (getenv("ONEDNN_MAX_CPU_ISA") && !strstr(getenv("ONEDNN_MAX_CPU_ISA"), "512"))
+        ck_assert(!cpu_has_bf16() && !cpu_has_avx512());
+    const Runner *runner = run_seeded(
+        rewritten(load_text(xml_of(22, "x:1,16,8,8; w:16,16,3,3=?; y=Conv(x w)")), "", NULL), (RunOptions){0});
     ck_assert(context_counts(runner->context).emulates_bf16 == !cpu_has_bf16());
 }
 
 START_TEST(kernels_match_plain_loops) {
     for (int low = 0; low < 2; low++) {
         const Model *model = low ? rewritten(case_model(_i), ALL_BF16, NULL) : case_model(_i);
-        const Runner *reference = run_seeded(model, (RunOptions){.reference = true}), *unfused = run_seeded(model, (RunOptions){.no_fuse = true});
+        const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),
+                     *unfused = run_seeded(model, (RunOptions){.no_fuse = true});
         /* In bf16 a sum near a tie may round the other way, by 2^-8; and fusion skips roundings, of 2^-9 each. */
         double plain = distance(reference, unfused), fused = distance(reference, run_seeded(model, (RunOptions){0}));
-        ck_assert_msg(plain <= (low ? 0x1p-8 : 2e-6) && fused <= (low ? 0x1p-6 : 2e-6), "%s in %s: off by %g, fused by %g", cases[_i], low ? "bf16" : "fp32", plain, fused);
+        ck_assert_msg(plain <= (low ? 0x1p-8 : 2e-6) && fused <= (low ? 0x1p-6 : 2e-6),
+                      "%s in %s: off by %g, fused by %g", cases[_i], low ? "bf16" : "fp32", plain, fused);
         StepInfos steps = context_steps(unfused->context, &arena);
         for (int i = 0; i < steps.count && *cases[_i] != '!'; i++)
-            ck_assert_msg(steps.items[i]->kind != STEP_PLAIN_LOOPS || !op_find(steps.items[i]->op)->lower, "%s did not reach its kernel", steps.items[i]->op);
+            ck_assert_msg(steps.items[i]->kind != STEP_PLAIN_LOOPS || !op_find(steps.items[i]->op)->lower,
+                          "%s did not reach its kernel", steps.items[i]->op);
     }
 }
 
@@ -54,7 +60,8 @@ static double weighted_sum(Runner *runner, const Tensors *weights) {
     double sum = 0;
     OK(runner_time(runner, &(double){0}, &error));
     for (int i = 0; i < weights->count; i++)
-        for (int64_t at = 0; at < shape_count(&weights->items[i].tensor.shape); at++) sum += tensor_get(&weights->items[i].tensor, at) * tensor_get(&runner->results.items[i], at);
+        for (int64_t at = 0; at < shape_count(&weights->items[i].tensor.shape); at++)
+            sum += tensor_get(&weights->items[i].tensor, at) * tensor_get(&runner->results.items[i], at);
     return sum;
 }
 
@@ -66,9 +73,11 @@ START_TEST(gradients_match_finite_differences) {
     Tensors weights = runner_named_results(runner, &arena);
     for (int i = 0; i < weights.count; i++) {
         OK(tensor_allocate(&weights.items[i].tensor, &arena, &error));
-        for (int64_t at = 0; at < shape_count(&weights.items[i].tensor.shape); at++) tensor_set(&weights.items[i].tensor, at, random_normal(&random));
+        for (int64_t at = 0; at < shape_count(&weights.items[i].tensor.shape); at++)
+            tensor_set(&weights.items[i].tensor, at, random_normal(&random));
     }
-    Tensors exact = gradients_of(case_model(_i), &weights), low = gradients_of(rewritten(case_model(_i), ALL_BF16, NULL), &weights);
+    Tensors exact = gradients_of(case_model(_i), &weights),
+            low = gradients_of(rewritten(case_model(_i), ALL_BF16, NULL), &weights);
     for (int i = 0; i < runner->model->graph->inputs.count; i++) {
         const Tensor *input = &runner->inputs[i], *gradient = &exact.items[i].tensor;
         for (int probe = 0; probe < 8; probe++) {
@@ -80,12 +89,15 @@ START_TEST(gradients_match_finite_differences) {
             }
             tensor_set(input, at, x);
             double slope = (sums[0] - sums[1]) / (2 * step);
-            ck_assert_msg(fabs(slope - tensor_get(gradient, at)) < 5e-3 * (1 + fabs(slope)), "%s: %g, and differences give %g", cases[_i], tensor_get(gradient, at), slope);
+            ck_assert_msg(fabs(slope - tensor_get(gradient, at)) < 5e-3 * (1 + fabs(slope)),
+                          "%s: %g, and differences give %g", cases[_i], tensor_get(gradient, at), slope);
         }
         Metrics metrics = {""};
         metrics_add(&metrics, gradient, &low.items[i].tensor, &NO_LIMITS);
         /* Where rounding changes which element is the largest, the gradient goes elsewhere. */
-        if (!strstr(cases[_i], "Max")) ck_assert_msg(metrics_error(&metrics) < 0x1p-5, "%s: bf16 gradient off by %g", cases[_i], metrics_error(&metrics));
+        if (!strstr(cases[_i], "Max"))
+            ck_assert_msg(metrics_error(&metrics) < 0x1p-5, "%s: bf16 gradient off by %g", cases[_i],
+                          metrics_error(&metrics));
     }
 }
 

@@ -6,25 +6,38 @@
 #include <pthread.h>
 
 #define HEADS "s:i64:4=1 6 2 8; "
-#define PROJECT(t, order) "w" t ":16,16=?; b" t ":16=?; m" t "=MatMul(x w" t "); a" t "=Add(m" t " b" t "); r" t "=Reshape(a" t " s); " t "=Transpose(r" t ") perm='" order "'; "
+#define PROJECT(t, order)                                                                                              \
+    "w" t ":16,16=?; b" t ":16=?; m" t "=MatMul(x w" t "); a" t "=Add(m" t " b" t "); r" t "=Reshape(a" t " s); " t    \
+    "=Transpose(r" t ") perm='" order "'; "
 
 static const struct {
     const char *model, *steps;
 } fusions[] = {
     {"x:1,16,6,6; w:16,16,3,3=?; b:16=?; c=Conv(x w b) pads='1,1,1,1'; a=Add(c x); y=Relu(a)", "Conv+"},
-    {"x:1,16,6,6; w:16,16,1,1=?; s:16=?; v:16=2; c=Conv(x w); n=BatchNormalization(c s s s v); g=Sigmoid(n); y=Mul(n g)", "Conv+"},
-    {"x:4,16; w:16,16=?; r:=1.4142135; o:=1; h:=0.5; m=MatMul(x w); d=Div(m r); e=Erf(d); a=Add(e o); p=Mul(m a); y=Mul(p h)", "MatMul+"},
-    {"x:4,16; w:16,16=?; s:i64:3=1 4 16; t:=3; c:=0.044715; k:=0.7978846; o:=1; h:=0.5; g=Gemm(x w); m=Reshape(g s); p=Pow(m t); q=Mul(p c); a=Add(m q); "
-     "b=Mul(a k); n=Tanh(b); u=Add(n o); v=Mul(m h); y=Mul(v u)", "MatMul+"},
-    {"x:4,16; l:i64:1=-1; t:=2; e:=1e-5; g:16=?; m=ReduceMean(x l); d=Sub(x m); p=Pow(d t); v=ReduceMean(p l); a=Add(v e); r=Sqrt(a); n=Div(d r); s=Mul(n g); y=Add(s g)", "LayerNormalization"},
-    {"x:1,6,16; mask:6; c:=4; z:=0; " HEADS PROJECT("q", "0,2,1,3") PROJECT("k", "0,2,3,1") PROJECT("v", "0,2,1,3")
-     "p=MatMul(q k); d=Div(p c); a=Add(d mask); w=Softmax(a); n=IsNaN(w); g=Where(n z w); y=MatMul(g v)", "MatMul+ FusedAttention"},
+    {"x:1,16,6,6; w:16,16,1,1=?; s:16=?; v:16=2; c=Conv(x w); n=BatchNormalization(c s s s v); g=Sigmoid(n); y=Mul(n "
+     "g)",
+     "Conv+"},
+    {"x:4,16; w:16,16=?; r:=1.4142135; o:=1; h:=0.5; m=MatMul(x w); d=Div(m r); e=Erf(d); a=Add(e o); p=Mul(m a); "
+     "y=Mul(p h)",
+     "MatMul+"},
+    {"x:4,16; w:16,16=?; s:i64:3=1 4 16; t:=3; c:=0.044715; k:=0.7978846; o:=1; h:=0.5; g=Gemm(x w); m=Reshape(g s); "
+     "p=Pow(m t); q=Mul(p c); a=Add(m q); "
+     "b=Mul(a k); n=Tanh(b); u=Add(n o); v=Mul(m h); y=Mul(v u)",
+     "MatMul+"},
+    {"x:4,16; l:i64:1=-1; t:=2; e:=1e-5; g:16=?; m=ReduceMean(x l); d=Sub(x m); p=Pow(d t); v=ReduceMean(p l); a=Add(v "
+     "e); r=Sqrt(a); n=Div(d r); s=Mul(n g); y=Add(s g)",
+     "LayerNormalization"},
+    {"x:1,6,16; mask:6; c:=4; z:=0; " HEADS PROJECT("q", "0,2,1,3") PROJECT("k", "0,2,3,1") PROJECT(
+         "v",
+         "0,2,1,3") "p=MatMul(q k); d=Div(p c); a=Add(d mask); w=Softmax(a); n=IsNaN(w); g=Where(n z w); y=MatMul(g v)",
+     "MatMul+ FusedAttention"},
     {"x:4,5; a=Exp(x); b=Neg(a); c=Transpose(b); s=Shape(c); y=Reshape(c s)", "Map"},
 };
 
 START_TEST(fusion_fires) {
     const Model *model = load_text(xml_of(22, fusions[_i].model));
-    const Runner *reference = run_seeded(model, (RunOptions){.reference = true}), *fused = run_seeded(model, (RunOptions){0});
+    const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),
+                 *fused = run_seeded(model, (RunOptions){0});
     const Runner *low = run_seeded(rewritten(model, "", NULL), (RunOptions){0});
     ck_assert_str_eq(steps_of(fused), fusions[_i].steps);
     ck_assert_str_ne(steps_of(run_seeded(model, (RunOptions){.no_fuse = true})), fusions[_i].steps);
@@ -44,7 +57,9 @@ static const struct {
     {"x:1; y=Gelu(x)", {INFINITY}, {INFINITY}},
     {"x:2,1; w:1,1=1; m=MatMul(x w); y=Relu(m)", {NAN, -1}, {NAN, 0}},
     {"x:1,1,4; y=MaxPool(x) kernel_shape='2' strides='2'", {-INFINITY, -INFINITY, 1, NAN}, {-INFINITY, NAN}},
-    {"x:1,1,5; y=AveragePool(x) kernel_shape='2' strides='2' ceil_mode='1' count_include_pad='1'", {1, 1, 1, 1, 1}, {1, 1, 1}},
+    {"x:1,1,5; y=AveragePool(x) kernel_shape='2' strides='2' ceil_mode='1' count_include_pad='1'",
+     {1, 1, 1, 1, 1},
+     {1, 1, 1}},
     {"x:2,0; w:0,2=; b:2=3 4; y=Gemm(x w b)", {0}, {3, 4, 3, 4}},
     {"x:2; n=Cast(x) to='16'; w=Cast(n) to='1'; y=Neg(w)", {257, 3.2F}, {-256, -3.203125F}},
     {"x:4; i=NonZero(x); g=Gather(x i); w:2,1=1 10; y=MatMul(g w)", {0, 2, 0, 3}, {32}},
@@ -55,25 +70,33 @@ START_TEST(edge_cases) {
     Runner *runner = NEW(&arena, Runner);
     const Model *model = load_text(xml_of(22, edges[_i].model));
     OK(runner_open(runner, model, &(RunOptions){0}, &error));
-    OK(context_run(runner->context, &(Tensor){TYPE_F32, model->graph->inputs.items[0]->shape, (void *)edges[_i].x}, &runner->results, &error));
+    OK(context_run(runner->context, &(Tensor){TYPE_F32, model->graph->inputs.items[0]->shape, (void *)edges[_i].x},
+                   &runner->results, &error));
     ck_assert(shape_count(&runner->results.items->shape));
     for (int64_t i = 0; i < shape_count(&runner->results.items->shape); i++) {
         double got = tensor_get(runner->results.items, i);
-        ck_assert_msg(got == edges[_i].y[i] || (isnan(got) && isnan(edges[_i].y[i])), "%s gives %g", edges[_i].model, got);
+        ck_assert_msg(got == edges[_i].y[i] || (isnan(got) && isnan(edges[_i].y[i])), "%s gives %g", edges[_i].model,
+                      got);
     }
 }
 
 START_TEST(a_long_sum_rounds_once) {
-    Runner *runner = run_seeded(rewritten(load_text(xml_of(22, "mask:10000; y=ReduceSum(mask)")), "bf16-ops=ReduceSum", NULL), (RunOptions){.no_fuse = true});
+    Runner *runner =
+        run_seeded(rewritten(load_text(xml_of(22, "mask:10000; y=ReduceSum(mask)")), "bf16-ops=ReduceSum", NULL),
+                   (RunOptions){.no_fuse = true});
     ck_assert_double_eq(tensor_get(runner->results.items, 0), 9984);
 }
 
 START_TEST(plans_are_kept_and_share_weights) {
-    Runner *runner = run_seeded(load_text(xml_of(22, "x:N,64; w:64,64=?; a=MatMul(x w); b=Softmax(a); c=MatMul(b w); d=Softmax(c); y=MatMul(d w)")), (RunOptions){0});
+    Runner *runner = run_seeded(
+        load_text(
+            xml_of(22, "x:N,64; w:64,64=?; a=MatMul(x w); b=Softmax(a); c=MatMul(b w); d=Softmax(c); y=MatMul(d w)")),
+        (RunOptions){0});
     static const int64_t batches[] = {32, 48, 32, 48};
     int packed = 0;
     for (int i = 0; i < COUNT_OF(batches); i++) {
-        OK(context_run(runner->context, &(Tensor){TYPE_F32, SHAPE(batches[i], 64), NEW_ARRAY(&arena, float, 48 * 64)}, &runner->results, &error));
+        OK(context_run(runner->context, &(Tensor){TYPE_F32, SHAPE(batches[i], 64), NEW_ARRAY(&arena, float, 48 * 64)},
+                       &runner->results, &error));
         packed = i ? packed : context_counts(runner->context).weights_packed;
     }
     RunCounts counts = context_counts(runner->context);
@@ -83,17 +106,22 @@ START_TEST(plans_are_kept_and_share_weights) {
 START_TEST(activations_share_one_buffer) {
     char *text = "t0:64,64";
     for (int i = 0; i < 20; i++) text = TEXT("%s; t%d=Softmax(t%d)", text, i + 1, i);
-    ck_assert_uint_le(context_counts(run_seeded(load_text(xml_of(22, text)), (RunOptions){.threads = 1})->context).buffer_bytes, sizeof(float) * 64 * 66);
+    ck_assert_uint_le(
+        context_counts(run_seeded(load_text(xml_of(22, text)), (RunOptions){.threads = 1})->context).buffer_bytes,
+        sizeof(float) * 64 * 66);
 }
 
 static void *classify(void *model) {
     bf16r_context *context;
     float image[64], first[10], again[10];
     for (int i = 0; i < 64; i++) image[i] = i % 8 == 3 || i % 8 == 4;
-    bool ok = !bf16r_context_new(model, 1, &context) && !bf16r_set_input(context, "image", BF16R_F32, 4, (int64_t[]){1, 1, 8, 8}, image);
+    bool ok = !bf16r_context_new(model, 1, &context) &&
+              !bf16r_set_input(context, "image", BF16R_F32, 4, (int64_t[]){1, 1, 8, 8}, image);
     for (int run = 0; ok && run < 50; run++)
-        ok = !bf16r_set_output(context, "probabilities", run ? again : first, sizeof first) && !bf16r_run(context) && first[1] > 0.5 && (!run || again[1] == first[1]);
-    ok = ok && bf16r_set_input(context, "image", BF16R_F32, 1, (int64_t[]){64}, image) && !bf16r_set_output(context, "probabilities", first, 4) && bf16r_run(context);
+        ok = !bf16r_set_output(context, "probabilities", run ? again : first, sizeof first) && !bf16r_run(context) &&
+             first[1] > 0.5 && (!run || again[1] == first[1]);
+    ok = ok && bf16r_set_input(context, "image", BF16R_F32, 1, (int64_t[]){64}, image) &&
+         !bf16r_set_output(context, "probabilities", first, 4) && bf16r_run(context);
     bf16r_context_free(context);
     return ok ? model : NULL;
 }
@@ -117,14 +145,18 @@ static bool passes_onnx_test(const char *name) {
     Model *model;
     Runner runner = {0};
     Tensor inputs[16] = {0}, expected;
-    bool ok = load_model(TEXT("%s/model.onnx", folder), &model, &error) && runner_open(&runner, model, &(RunOptions){0}, &error);
-    for (int i = 0; ok && i < model->graph->inputs.count; i++) ok = array_read_file(TEXT("%s/test_data_set_0/input_%d.pb", folder, i), &arena, &inputs[i], &error);
+    bool ok = load_model(TEXT("%s/model.onnx", folder), &model, &error) &&
+              runner_open(&runner, model, &(RunOptions){0}, &error);
+    for (int i = 0; ok && i < model->graph->inputs.count; i++)
+        if (!model->graph->inputs.items[i]->constant)
+            ok = array_read_file(TEXT("%s/test_data_set_0/input_%d.pb", folder, i), &arena, &inputs[i], &error);
     ok = ok && context_run(runner.context, inputs, &runner.results, &error);
     for (int i = 0; ok && i < runner.results.count; i++) {
         Metrics metrics = {""};
         ok = array_read_file(TEXT("%s/test_data_set_0/output_%d.pb", folder, i), &arena, &expected, &error);
         if (ok) metrics_add(&metrics, &expected, &runner.results.items[i], &(Limits){.rtol = 1e-3, .atol = 1e-5});
-        ok = ok && ((expected.type == runner.results.items[i].type && !metrics.outside_tolerance) || FAIL(&error, "output %d differs", i));
+        ok = ok && ((expected.type == runner.results.items[i].type && !metrics.outside_tolerance) ||
+                    FAIL(&error, "output %d differs", i));
     }
     runner_close(&runner);
     model_free(model);
@@ -140,7 +172,8 @@ START_TEST(onnx_node_tests) {
     for (int i = 0; i < names.count; i++) {
         bool passed = passes_onnx_test(names.items[i]);
         ran += passed;
-        ck_assert_msg(passed || strstr(error.message, "model.onnx: No such file"), "%s: %s", names.items[i], error.message);
+        ck_assert_msg(passed || strstr(error.message, "model.onnx: No such file"), "%s: %s", names.items[i],
+                      error.message);
     }
     ck_assert_int_gt(ran, names.count * 9 / 10);
 }

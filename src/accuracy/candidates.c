@@ -1,4 +1,5 @@
-/* Candidates and their order. The cost is a model, so that the result is the same on every CPU, with bf16 or without. */
+/* Candidates and their order. The cost is a model, so that the result is the same on every CPU, with bf16 or without.
+ */
 #include "accuracy/candidates.h"
 
 #include <math.h>
@@ -24,7 +25,8 @@ static Candidate around_product(const Study *study, const Rewrite *rewrite, cons
     Candidate candidate = {.gain = added * added};
     Nodes group = study_group(study, product, arena);
     for (int i = 0; i < group.count; i++) take(&candidate, decision_of(rewrite, group.items[i]), arena);
-    candidate.reason = arena_printf(arena, "rounding at %s \"%s\" adds an error of %.2g to %s", product->node->type, product->label, added, product->has_gradient ? "the outputs" : "its result");
+    candidate.reason = arena_printf(arena, "rounding at %s \"%s\" adds an error of %.2g to %s", product->node->type,
+                                    product->label, added, product->has_gradient ? "the outputs" : "its result");
     return candidate;
 }
 
@@ -36,7 +38,8 @@ static void visit(const Study *study, const Node *node, bool *seen, Arena *arena
 }
 
 /* Pinning one node of a residual stream gains nothing, since the next rounds again; so such a region goes whole. */
-static Candidate light_region(const Study *study, const Rewrite *rewrite, const NodeStudy *first, bool *seen, Arena *arena) {
+static Candidate light_region(const Study *study, const Rewrite *rewrite, const NodeStudy *first, bool *seen,
+                              Arena *arena) {
     Candidate candidate = {0};
     Ranking region = {0};
     visit(study, first->twin, seen, arena, &region);
@@ -48,7 +51,8 @@ static Candidate light_region(const Study *study, const Rewrite *rewrite, const 
             if (node->inputs[slot]) visit(study, node->inputs[slot]->producer, seen, arena, &region);
         EACH_USE (use, node->outputs[0]) visit(study, use->node, seen, arena, &region);
     }
-    candidate.reason = arena_printf(arena, "rounding in the %d light nodes from \"%s\" on adds an error of %.2g", region.count, first->label, sqrt(candidate.gain));
+    candidate.reason = arena_printf(arena, "rounding in the %d light nodes from \"%s\" on adds an error of %.2g",
+                                    region.count, first->label, sqrt(candidate.gain));
     return candidate;
 }
 
@@ -66,8 +70,11 @@ Candidates rank_candidates(const Study *study, const Rewrite *rewrite, Arena *ar
         const NodeStudy *studied = study->by_twin[decision->node->id];
         if (!decision_lowers(decision) || seen[decision->node->id]) continue;
         Candidate candidate = {.reason = "not measured by itself; pinned since the limits were not met without it"};
-        if (!studied || !studied->lowered) take(&candidate, decision, arena);
-        else candidate = op_has(studied->twin, OP_HEAVY) ? around_product(study, rewrite, studied, arena) : light_region(study, rewrite, studied, seen, arena);
+        if (!studied || !studied->lowered)
+            take(&candidate, decision, arena);
+        else
+            candidate = op_has(studied->twin, OP_HEAVY) ? around_product(study, rewrite, studied, arena)
+                                                        : light_region(study, rewrite, studied, seen, arena);
         PUSH(arena, candidates, candidate);
     }
     if (candidates.count) qsort(candidates.items, (size_t)candidates.count, sizeof(Candidate), compare_candidates);

@@ -6,7 +6,8 @@
 /* A limit that is not given is NAN. */
 typedef struct {
     double max_error, min_top1, min_cosine;
-    double rtol, atol, etol; /* MXNet's: at most the share etol of the elements may have |error| > atol + rtol * |fp32| */
+    double rtol, atol,
+        etol; /* MXNet's: at most the share etol of the elements may have |error| > atol + rtol * |fp32| */
 } Limits;
 
 #define NO_LIMITS ((Limits){NAN, NAN, NAN, NAN, NAN, NAN})
@@ -23,7 +24,8 @@ typedef LIST(Metrics) MetricsList;
 
 void metrics_add(Metrics *metrics, const Tensor *reference, const Tensor *actual, const Limits *limits);
 /* Adds each of the reference's tensors, finding its counterpart by name. */
-bool metrics_add_all(MetricsList *list, const Tensors *reference, const Tensors *actual, const Limits *limits, Arena *arena, Error *error);
+bool metrics_add_all(MetricsList *list, const Tensors *reference, const Tensors *actual, const Limits *limits,
+                     Arena *arena, Error *error);
 
 /* Relative L2. */
 double metrics_error(const Metrics *metrics);

@@ -26,7 +26,8 @@ static Value *round_trip(Emitter *emitter, Value *value) {
 
 /* A rounding lies between two nodes, and is blamed on the product if one of them is; else on the reader. */
 static bool comes_from_product(const Value *value) {
-    while (value->producer && op_has(value->producer, OP_MOVES) && value->type == TYPE_BF16) value = value->producer->inputs[0];
+    while (value->producer && op_has(value->producer, OP_MOVES) && value->type == TYPE_BF16)
+        value = value->producer->inputs[0];
     return value->producer && op_has(value->producer, OP_HEAVY) && value->type == TYPE_BF16;
 }
 
@@ -48,13 +49,17 @@ static void add_shadow(Node *node, const Node *twin, Error *error) {
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *given = node_input(twin, slot);
         operands[slot] = node->inputs[slot];
-        if (given && given->type == TYPE_BF16 && operands[slot] && operands[slot]->type == TYPE_F32 && !comes_from_product(given)) operands[slot] = round_trip(&emitter, operands[slot]);
+        if (given && given->type == TYPE_BF16 && operands[slot] && operands[slot]->type == TYPE_F32 &&
+            !comes_from_product(given))
+            operands[slot] = round_trip(&emitter, operands[slot]);
     }
     Node *shadow = emit_begin_with_results(&emitter, node->op, node->input_count, operands, node->output_count);
     attributes_copy(shadow, node);
     Value *result = emit_end(&emitter, shadow);
-    Value *difference = EMIT(&emitter, sub, rounds_result(twin) ? round_trip(&emitter, result) : result, node->outputs[0]);
-    Value *taps[TAPS] = {node->outputs[0], difference, sum_of_squares(&emitter, difference), sum_of_squares(&emitter, node->outputs[0])};
+    Value *difference =
+        EMIT(&emitter, sub, rounds_result(twin) ? round_trip(&emitter, result) : result, node->outputs[0]);
+    Value *taps[TAPS] = {node->outputs[0], difference, sum_of_squares(&emitter, difference),
+                         sum_of_squares(&emitter, node->outputs[0])};
     for (int i = 0; i < TAPS; i++) graph_add_output(node->graph, taps[i]);
 }
 
@@ -62,8 +67,11 @@ static void add_shadow(Node *node, const Node *twin, Error *error) {
 static Value *random_gradient(Probe *probe, Emitter *emitter, Value *output) {
     Tensor signs;
     Value *random = emit_constant(emitter, TYPE_F32, output->shape, &signs);
-    for (int64_t i = 0, count = shape_count(&signs.shape); i < count; i++) tensor_set(&signs, i, random_next(&probe->random) >> 63 ? 1 : -1);
-    return EMIT(emitter, div, random, EMIT(emitter, sqrt, EMIT(emitter, add, sum_of_squares(emitter, output), emit_number(emitter, output, 1e-30))));
+    for (int64_t i = 0, count = shape_count(&signs.shape); i < count; i++)
+        tensor_set(&signs, i, random_next(&probe->random) >> 63 ? 1 : -1);
+    return EMIT(
+        emitter, div, random,
+        EMIT(emitter, sqrt, EMIT(emitter, add, sum_of_squares(emitter, output), emit_number(emitter, output, 1e-30))));
 }
 
 /* Adds one backward pass's squared projection to each node's sum. */
@@ -72,13 +80,16 @@ static bool project(Probe *probe, Emitter *emitter, Node *last, const Values *re
     Gradients gradients = {NEW_ARRAY(arena, Value *, emitter->graph->model->value_count), true};
     for (int slot = 0; slot < probe->outputs; slot++) {
         Value *output = sink->inputs[slot];
-        if (output->type == TYPE_F32 && shape_is_known(&output->shape)) gradients.of[output->id] = random_gradient(probe, emitter, output);
+        if (output->type == TYPE_F32 && shape_is_known(&output->shape))
+            gradients.of[output->id] = random_gradient(probe, emitter, output);
     }
     if (!differentiate(emitter->graph, last, results, &gradients, emitter->error)) return false;
     for (int i = 0; i < results->count; i++) {
-        Value *gradient = gradients.of[results->items[i]->id], *difference = sink->inputs[probe->outputs + i * TAPS + DIFFERENCE];
+        Value *gradient = gradients.of[results->items[i]->id],
+              *difference = sink->inputs[probe->outputs + i * TAPS + DIFFERENCE];
         if (!gradient) continue;
-        Value *projection = emit_sum_to(emitter, EMIT(emitter, mul, emit_cast(emitter, gradient, TYPE_F32), difference), SCALAR_SHAPE);
+        Value *projection =
+            emit_sum_to(emitter, EMIT(emitter, mul, emit_cast(emitter, gradient, TYPE_F32), difference), SCALAR_SHAPE);
         projection = EMIT(emitter, mul, projection, projection);
         sums[i] = sums[i] ? EMIT(emitter, add, sums[i], projection) : projection;
     }
@@ -92,9 +103,11 @@ static bool add_projections(void *argument, Graph *graph, Error *error) {
     Values results = {0};
     Value **sums = NEW_ARRAY(&scratch, Value *, probe->shadowed.count);
     Node *last = graph->last;
-    for (int i = 0; i < probe->shadowed.count; i++) PUSH(&scratch, results, graph->sink->inputs[probe->outputs + i * TAPS + RESULT]);
+    for (int i = 0; i < probe->shadowed.count; i++)
+        PUSH(&scratch, results, graph->sink->inputs[probe->outputs + i * TAPS + RESULT]);
     bool ok = true;
-    for (int pass = 0; ok && pass < PROBE_BACKWARD_PASSES; pass++) ok = project(probe, &emitter, last, &results, sums, &scratch);
+    for (int pass = 0; ok && pass < PROBE_BACKWARD_PASSES; pass++)
+        ok = project(probe, &emitter, last, &results, sums, &scratch);
     /* A negative sum says that no gradient reaches the node. */
     Value *none = emit_number(&emitter, &(Value){.type = TYPE_F32}, -1);
     for (int i = 0; i < probe->shadowed.count; i++) {
@@ -108,7 +121,8 @@ static bool add_projections(void *argument, Graph *graph, Error *error) {
 static bool build(Study *study, Probe *probe, Model **model, Error *error) {
     if (!copy_model(study->reference, model, error)) return false;
     const Node *obstacle;
-    if (upgrade_limit(*model, HIGHEST_RAISED_OPSET, &obstacle) < HIGHEST_RAISED_OPSET) return FAIL_UNSUPPORTED(error, "this old form cannot be executed") || node_blame(obstacle, error);
+    if (upgrade_limit(*model, HIGHEST_RAISED_OPSET, &obstacle) < HIGHEST_RAISED_OPSET)
+        return FAIL_UNSUPPORTED(error, "this old form cannot be executed") || node_blame(obstacle, error);
     if (!upgrade_model(*model, HIGHEST_RAISED_OPSET, error)) return false;
     Table makers = {0};
     EACH_NODE (node, (*model)->graph)
@@ -118,7 +132,9 @@ static bool build(Study *study, Probe *probe, Model **model, Error *error) {
         NodeStudy *studied = &study->nodes.items[i];
         Node *node = table_get(&makers, studied->total.name);
         /* Moving bf16 data rounds nothing that its reader would not. */
-        if (!studied->lowered || !node->op || node_next_body(node, NULL) || (op_has(node, OP_MOVES) && !rounds_result(studied->twin))) continue;
+        if (!studied->lowered || !node->op || node_next_body(node, NULL) ||
+            (op_has(node, OP_MOVES) && !rounds_result(studied->twin)))
+            continue;
         add_shadow(node, studied->twin, &(Error){0});
         PUSH(&study->arena, probe->shadowed, studied);
     }
@@ -139,6 +155,27 @@ static void record(Study *study, const Probe *probe, const Runner *runner) {
     study->samples++;
 }
 
+/* The product, if the node only applies a bias or the like to one: its other operands come straight from fp32. */
+static NodeStudy *product_served(const Study *study, const Node *twin) {
+    NodeStudy *product = NULL;
+    for (int slot = 0; slot < twin->input_count && !op_has(twin, OP_HEAVY); slot++) {
+        const Node *maker = twin->inputs[slot] ? twin->inputs[slot]->producer : NULL;
+        if (maker && maker->op != &op_cast && !op_has(maker, OP_HEAVY)) return NULL;
+        if (maker && op_has(maker, OP_HEAVY)) product = study->by_twin[maker->id];
+    }
+    return product;
+}
+
+/* Such a node is bf16 only because the product is, and is pinned with it, so the product takes the blame. */
+static void blame_products(const Study *study, const Probe *probe) {
+    for (int i = 0; i < probe->shadowed.count; i++) {
+        NodeStudy *node = probe->shadowed.items[i], *product = product_served(study, node->twin);
+        if (!product || !product->has_gradient || !node->has_gradient) continue;
+        product->effect += node->effect;
+        node->effect = 0;
+    }
+}
+
 bool study_estimate(Study *study, const SampleSet *set, RunOptions options, Error *error) {
     Probe probe = {.random = {set->samples->options->seed}};
     Model *model = NULL;
@@ -149,10 +186,12 @@ bool study_estimate(Study *study, const SampleSet *set, RunOptions options, Erro
     for (int sample = 0; ok && sample < set->count; sample++) {
         Arena arena = {0};
         Tensors arrays;
-        ok = sample_set_read(set, sample, &arena, &arrays, error) && runner_feed(&runner, set->samples, set->first + sample, &arrays, &arena, error);
+        ok = sample_set_read(set, sample, &arena, &arrays, error) &&
+             runner_feed(&runner, set->samples, set->first + sample, &arrays, &arena, error);
         if (ok) record(study, &probe, &runner);
         arena_free(&arena);
     }
+    if (ok) blame_products(study, &probe);
     runner_close(&runner);
     model_free(model);
     return ok;

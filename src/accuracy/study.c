@@ -11,7 +11,8 @@ bool sample_set_read(const SampleSet *set, int index, Arena *arena, Tensors *arr
     for (int i = 0; set->rows && i < arrays->count; i++) {
         Tensor *tensor = &arrays->items[i].tensor;
         if (!tensor->shape.rank || tensor->shape.dims[0] < set->first_row + set->rows) continue;
-        tensor->data = (char *)tensor->data + tensor_bytes(tensor) / (size_t)tensor->shape.dims[0] * (size_t)set->first_row;
+        tensor->data =
+            (char *)tensor->data + tensor_bytes(tensor) / (size_t)tensor->shape.dims[0] * (size_t)set->first_row;
         tensor->shape.dims[0] = set->rows;
     }
     return true;
@@ -29,16 +30,20 @@ void study_open(Study *study, const Model *reference, const Model *candidate, co
         if (node_output(node, 0)) *table_slot(&makers, arena, node->outputs[0]->name) = node;
     EACH_NODE (node, reference->graph) {
         Value *result = node_output(node, 0);
-        const Node *twin = result && result->type == TYPE_F32 && !result->constant ? table_get(&makers, result->name) : NULL;
+        const Node *twin =
+            result && result->type == TYPE_F32 && !result->constant ? table_get(&makers, result->name) : NULL;
         /* An output's name has gone to the cast that follows the node. */
         if (twin && twin->op == &op_cast && node->op != &op_cast) twin = twin->inputs[0]->producer;
         if (!twin || !node_output(twin, 0) || twin->graph != candidate->graph) continue;
         const Decision *decision = rewrite ? decision_of(rewrite, twin) : NULL;
-        PUSH(arena, study->nodes, (NodeStudy){node, twin, node_label(node), node_scope(node, arena), decision ? decision->reason : "as written",
-                                              touches_bf16(twin) && node->op != &op_cast, .total = {result->name}});
+        PUSH(arena, study->nodes,
+             (NodeStudy){node, twin, node_label(node), node_scope(node, arena),
+                         decision ? decision->reason : "as written", touches_bf16(twin) && node->op != &op_cast,
+                         .total = {result->name}});
     }
     study->by_twin = NEW_ARRAY(arena, NodeStudy *, candidate->node_count);
-    for (int i = 0; i < study->nodes.count; i++) study->by_twin[study->nodes.items[i].twin->id] = &study->nodes.items[i];
+    for (int i = 0; i < study->nodes.count; i++)
+        study->by_twin[study->nodes.items[i].twin->id] = &study->nodes.items[i];
 }
 
 void study_close(Study *study) {
@@ -53,7 +58,8 @@ static Model *tap(const Study *study, const Model *model) {
     EACH_NODE (node, copy->graph)
         if (node_output(node, 0)) *table_slot(&results, &scratch, node->outputs[0]->name) = node->outputs[0];
     node_truncate_inputs(copy->graph->sink, 0);
-    for (int i = 0; i < study->nodes.count; i++) graph_add_output(copy->graph, table_get(&results, study->nodes.items[i].total.name));
+    for (int i = 0; i < study->nodes.count; i++)
+        graph_add_output(copy->graph, table_get(&results, study->nodes.items[i].total.name));
     arena_free(&scratch);
     return copy;
 }
@@ -62,13 +68,17 @@ bool study_trace(Study *study, const SampleSet *set, RunOptions options, Error *
     Model *models[] = {tap(study, study->reference), tap(study, study->candidate)};
     Runner runners[2] = {0};
     options.no_fuse = true;
-    bool ok = runner_open(&runners[0], models[0], &options, error) && runner_open(&runners[1], models[1], &options, error);
+    bool ok =
+        runner_open(&runners[0], models[0], &options, error) && runner_open(&runners[1], models[1], &options, error);
     for (int sample = 0; ok && sample < set->count; sample++) {
         Arena arena = {0};
         Tensors arrays;
         ok = sample_set_read(set, sample, &arena, &arrays, error);
-        for (int side = 0; ok && side < 2; side++) ok = runner_feed(&runners[side], set->samples, set->first + sample, &arrays, &arena, error);
-        for (int i = 0; ok && i < study->nodes.count; i++) metrics_add(&study->nodes.items[i].total, &runners[0].results.items[i], &runners[1].results.items[i], &NO_LIMITS);
+        for (int side = 0; ok && side < 2; side++)
+            ok = runner_feed(&runners[side], set->samples, set->first + sample, &arrays, &arena, error);
+        for (int i = 0; ok && i < study->nodes.count; i++)
+            metrics_add(&study->nodes.items[i].total, &runners[0].results.items[i], &runners[1].results.items[i],
+                        &NO_LIMITS);
         arena_free(&arena);
     }
     for (int side = 0; side < 2; side++) {
@@ -79,7 +89,8 @@ bool study_trace(Study *study, const SampleSet *set, RunOptions options, Error *
 }
 
 double study_added_error(const Study *study, const NodeStudy *node) {
-    double squared = node->has_gradient ? node->effect / study->samples : node->own_error / (node->own_size > 0 ? node->own_size : 1);
+    double squared = node->has_gradient ? node->effect / study->samples
+                                        : node->own_error / (node->own_size > 0 ? node->own_size : 1);
     return isfinite(squared) && isfinite(node->own_error) ? sqrt(squared) : INFINITY;
 }
 
@@ -93,7 +104,8 @@ Ranking study_rank(const Study *study, Arena *arena) {
     Ranking ranking = {0};
     for (int i = 0; i < study->nodes.count; i++)
         if (study->nodes.items[i].lowered) PUSH(arena, ranking, &study->nodes.items[i]);
-    if (ranking.count) qsort_r((void *)ranking.items, (size_t)ranking.count, sizeof(NodeStudy *), compare_nodes, (void *)study);
+    if (ranking.count)
+        qsort_r((void *)ranking.items, (size_t)ranking.count, sizeof(NodeStudy *), compare_nodes, (void *)study);
     return ranking;
 }
 

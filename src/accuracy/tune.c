@@ -39,7 +39,10 @@ static Policy policy_with(const Tuner *tuner, int pins) {
         const Candidate *candidate = &tuner->candidates.items[i];
         for (int j = 0; j < candidate->labels.count; j++) {
             void **seen = table_slot(&pinned, &policy.arena, candidate->labels.items[j]);
-            if (!*seen) policy_add(&policy, (PolicyRule){POLICY_FP32_NODES, candidate->labels.items[j], .reason = candidate->reason}, tuner->error);
+            if (!*seen)
+                policy_add(&policy,
+                           (PolicyRule){POLICY_FP32_NODES, candidate->labels.items[j], .reason = candidate->reason},
+                           tuner->error);
             *seen = &policy;
         }
     }
@@ -53,10 +56,15 @@ static bool run_on(Tuner *tuner, const Model *model, const Bench *bench, Metrics
     for (int sample = 0; ok && sample < bench->set.count; sample++) {
         Arena arena = {0};
         Tensors arrays;
-        ok = sample_set_read(&bench->set, sample, &arena, &arrays, tuner->error) && runner_feed(&runner, bench->set.samples, bench->set.first + sample, &arrays, &arena, tuner->error);
+        ok = sample_set_read(&bench->set, sample, &arena, &arrays, tuner->error) &&
+             runner_feed(&runner, bench->set.samples, bench->set.first + sample, &arrays, &arena, tuner->error);
         Tensors outputs = ok ? runner_named_results(&runner, metrics ? &arena : tuner->arena) : (Tensors){0};
-        if (ok && metrics) ok = metrics_add_all(metrics, &bench->references[sample], &outputs, &bench->limits, tuner->arena, tuner->error);
-        for (int i = 0; ok && !metrics && i < outputs.count; i++) ok = tensor_clone(&outputs.items[i].tensor, &outputs.items[i].tensor, outputs.items[i].tensor.type, tuner->arena, tuner->error);
+        if (ok && metrics)
+            ok = metrics_add_all(metrics, &bench->references[sample], &outputs, &bench->limits, tuner->arena,
+                                 tuner->error);
+        for (int i = 0; ok && !metrics && i < outputs.count; i++)
+            ok = tensor_clone(&outputs.items[i].tensor, &outputs.items[i].tensor, outputs.items[i].tensor.type,
+                              tuner->arena, tuner->error);
         if (!metrics) bench->references[sample] = outputs;
         arena_free(&arena);
     }
@@ -70,7 +78,9 @@ static bool try_pins(Tuner *tuner, const Bench *bench, int pins, Trial *trial) {
     Model *model = NULL;
     Rewrite rewrite = {0};
     *trial = (Trial){.pins = pins, .all_fp32 = true};
-    bool ok = copy_model(tuner->model, &model, tuner->error) && amp_rewrite(model, &policy, (RewriteOptions){0}, &rewrite, tuner->error) && run_on(tuner, model, bench, &trial->metrics);
+    bool ok = copy_model(tuner->model, &model, tuner->error) &&
+              amp_rewrite(model, &policy, (RewriteOptions){0}, &rewrite, tuner->error) &&
+              run_on(tuner, model, bench, &trial->metrics);
     trial->missed = limits_missed(&bench->limits, &trial->metrics, tuner->arena);
     trial->bf16_share = rewrite.work ? rewrite.bf16_work / rewrite.work : 0;
     for (int i = 0; ok && i < rewrite.decisions.count; i++) {
@@ -80,8 +90,10 @@ static bool try_pins(Tuner *tuner, const Bench *bench, int pins, Trial *trial) {
         trial->bf16_products += op_has(decision->node, OP_HEAVY) && decision->precision == PRECISION_BF16;
     }
     if (ok)
-        report(tuner, arena_printf(tuner->arena, "%d of %d candidates pinned, %.1f%% in bf16: error %.3g%s, limits %s", pins, tuner->candidates.count, 100 * trial->bf16_share,
-                                   worst_error(&trial->metrics), bench == &tuner->held_out ? " on the held-out samples" : "", trial->missed ? "missed" : "met"));
+        report(tuner, arena_printf(tuner->arena, "%d of %d candidates pinned, %.1f%% in bf16: error %.3g%s, limits %s",
+                                   pins, tuner->candidates.count, 100 * trial->bf16_share, worst_error(&trial->metrics),
+                                   bench == &tuner->held_out ? " on the held-out samples" : "",
+                                   trial->missed ? "missed" : "met"));
     rewrite_free(&rewrite);
     model_free(model);
     policy_free(&policy);
@@ -93,7 +105,8 @@ static bool estimate(Tuner *tuner) {
     Rewrite rewrite = {0};
     Study study = {0};
     report(tuner, "estimating every node's effect");
-    bool ok = copy_model(tuner->model, &model, tuner->error) && amp_rewrite(model, tuner->options->policy, (RewriteOptions){0}, &rewrite, tuner->error);
+    bool ok = copy_model(tuner->model, &model, tuner->error) &&
+              amp_rewrite(model, tuner->options->policy, (RewriteOptions){0}, &rewrite, tuner->error);
     if (ok) study_open(&study, tuner->model, model, &rewrite);
     ok = ok && study_estimate(&study, &tuner->tuning_set.set, tuner->options->run, tuner->error);
     if (ok) tuner->candidates = rank_candidates(&study, &rewrite, tuner->arena);
@@ -116,7 +129,8 @@ static double sum_between(const Tuner *tuner, int from, int to, bool of_cost) {
 
 /* The pins that the estimate, scaled to the error that a trial really had, says will do. UNKNOWN if it cannot say. */
 static int predict(const Tuner *tuner, const Trial *trial, double target) {
-    double left = sum_between(tuner, trial->pins, tuner->candidates.count, false), allowed = left * pow(target / worst_error(&trial->metrics), 2);
+    double left = sum_between(tuner, trial->pins, tuner->candidates.count, false),
+           allowed = left * pow(target / worst_error(&trial->metrics), 2);
     if (!(allowed > 0 && isfinite(allowed))) return UNKNOWN;
     int pins = tuner->candidates.count;
     for (double sum = 0; pins && (sum += tuner->candidates.items[pins - 1].gain) <= allowed;) pins--;
@@ -135,7 +149,9 @@ static bool search(Tuner *tuner, Trial *best) {
     Trial last = *best;
     for (int trials = 0; meeting - missing > 1 && has_time(tuner); trials++) {
         bool found = meeting <= count;
-        if (found && (trials >= MOST_TRIALS || sum_between(tuner, missing + 1, meeting, true) < 0.005 * sum_between(tuner, 0, count, true))) break;
+        if (found && (trials >= MOST_TRIALS ||
+                      sum_between(tuner, missing + 1, meeting, true) < 0.005 * sum_between(tuner, 0, count, true)))
+            break;
         int pins = trials < GUIDED_TRIALS ? predict(tuner, &last, tuner->tuning_set.limits.max_error) : UNKNOWN;
         /* Few pins are far likelier than many, so without a guide the search gallops up from below. */
         if (pins == UNKNOWN) pins = found ? (missing + meeting) / 2 : MAX(2 * missing, MAX(count / 16, 1));
@@ -167,7 +183,8 @@ static bool count_rows(const Tuner *tuner, Samples *samples, int64_t *rows) {
     for (int i = 0; ok && i < inputs->count; i++) {
         const Declaration *declared = inputs->items[i]->declared;
         const Tensor *given = tensors_find(&arrays, inputs->items[i]->name);
-        bool open = given && given->shape.rank > 1 && declared && declared->shape.rank > 1 && declared->shape.dims[0] == UNKNOWN;
+        bool open = given && given->shape.rank > 1 && declared && declared->shape.rank > 1 &&
+                    declared->shape.dims[0] == UNKNOWN;
         *rows = open && (!i || *rows == given->shape.dims[0]) ? given->shape.dims[0] : 0;
     }
     arena_free(&arena);
@@ -184,7 +201,9 @@ static bool divide_samples(Tuner *tuner, Samples *samples) {
     tuning->held_out = (total + 1) / 3;
     tuning->tuned_on = total - tuning->held_out;
     SampleSet first = {samples, 0, tuning->tuned_on}, second = {samples, tuning->tuned_on, tuning->held_out};
-    if (tuning->by_rows) first = (SampleSet){samples, 0, 1, 0, tuning->tuned_on}, second = (SampleSet){samples, 0, 1, tuning->tuned_on, tuning->held_out};
+    if (tuning->by_rows)
+        first = (SampleSet){samples, 0, 1, 0, tuning->tuned_on},
+        second = (SampleSet){samples, 0, 1, tuning->tuned_on, tuning->held_out};
     tuner->tuning_set = (Bench){first, NEW_ARRAY(tuner->arena, Tensors, first.count), tuner->options->limits};
     tuner->held_out = (Bench){second, NEW_ARRAY(tuner->arena, Tensors, second.count), tuner->options->limits};
     if (tuning->held_out) tuner->tuning_set.limits.max_error *= MARGIN;
@@ -193,13 +212,21 @@ static bool divide_samples(Tuner *tuner, Samples *samples) {
 
 bool tune(const Model *model, Samples *samples, const TuneOptions *options, Tuning *tuning, Error *error) {
     *tuning = (Tuning){0};
-    Tuner tuner = {model, options, tuning, &tuning->arena, .deadline = options->time_limit ? clock_seconds() + options->time_limit : INFINITY, .error = error};
-    if (!divide_samples(&tuner, samples) || !run_on(&tuner, model, &tuner.tuning_set, NULL) || !estimate(&tuner) || !try_pins(&tuner, &tuner.tuning_set, 0, &tuning->start)) return false;
+    Tuner tuner = {model,
+                   options,
+                   tuning,
+                   &tuning->arena,
+                   .deadline = options->time_limit ? clock_seconds() + options->time_limit : INFINITY,
+                   .error = error};
+    if (!divide_samples(&tuner, samples) || !run_on(&tuner, model, &tuner.tuning_set, NULL) || !estimate(&tuner) ||
+        !try_pins(&tuner, &tuner.tuning_set, 0, &tuning->start))
+        return false;
     /* A policy that meets the limits as it is needs no margin. */
     tuning->start.missed = limits_missed(&options->limits, &tuning->start.metrics, tuner.arena);
     tuning->best = tuning->start;
     if (tuning->start.missed && !search(&tuner, &tuning->best)) return false;
-    if (tuning->held_out && (!tuning->best.missed || tuning->best.all_fp32) && !confirm(&tuner, &tuning->best)) return false;
+    if (tuning->held_out && (!tuning->best.missed || tuning->best.all_fp32) && !confirm(&tuner, &tuning->best))
+        return false;
     tuning->policy = policy_with(&tuner, tuning->best.pins);
     return true;
 }

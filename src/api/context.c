@@ -52,7 +52,8 @@ static bool find_output(const bf16r_context *context, const char *name, int *ind
     return find(context->graph->sink->inputs, context->graph->sink->input_count, "output", name, index, error);
 }
 
-bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims, const void *data) {
+bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
+                             const void *data) {
     Error error;
     Arena scratch = {0};
     const Values *inputs = &context->graph->inputs;
@@ -62,8 +63,10 @@ bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_typ
     for (int axis = 0; ok && axis < rank; axis++) ok = shape_append(&given.shape, dims[axis], &error);
     /* The buffer is read in place, so nothing can be converted. */
     if (ok && given.type != inputs->items[index]->type)
-        ok = FAIL(&error, "input \"%s\" is %s, and the model expects %s", name, dtype_name(given.type), describe_value(inputs->items[index], &scratch));
-    ok = ok && shape_check(&given.shape, &error) && conform_input(inputs->items[index], &given, &scratch, &(Tensor){0}, &(const char *){NULL}, &error);
+        ok = FAIL(&error, "input \"%s\" is %s, and the model expects %s", name, dtype_name(given.type),
+                  describe_value(inputs->items[index], &scratch));
+    ok = ok && shape_check(&given.shape, &error) &&
+         conform_input(inputs->items[index], &given, &scratch, &(Tensor){0}, &(const char *){NULL}, &error);
     if (ok) context->inputs[index] = given;
     arena_free(&scratch);
     return api_outcome(ok, &error);
@@ -88,18 +91,25 @@ bf16r_error *bf16r_run(bf16r_context *context) {
         Bytes buffer = context->buffers[i];
         if (!buffer.data) continue;
         ok = (result->type != TYPE_SEQUENCE && tensor_bytes(result) <= buffer.size) ||
-             FAIL(&error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes", context->graph->sink->inputs[i]->name, dtype_name(result->type), shape_text(&result->shape).text, buffer.size);
-        if (ok) tensor_copy(&(Tensor){result->type, .data = (void *)buffer.data}, 0, result, 0, shape_count(&result->shape));
+             FAIL(&error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes",
+                  context->graph->sink->inputs[i]->name, dtype_name(result->type), shape_text(&result->shape).text,
+                  buffer.size);
+        if (ok)
+            tensor_copy(&(Tensor){result->type, .data = (void *)buffer.data}, 0, result, 0,
+                        shape_count(&result->shape));
     }
     return api_outcome(ok, &error);
 }
 
-bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank, const int64_t **dims, const void **data) {
+bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank,
+                              const int64_t **dims, const void **data) {
     Error error;
     int index;
-    bool ok = find_output(context, name, &index, &error) && (context->results.count || FAIL_USAGE(&error, "there is no run to give \"%s\"", name));
+    bool ok = find_output(context, name, &index, &error) &&
+              (context->results.count || FAIL_USAGE(&error, "there is no run to give \"%s\"", name));
     const Tensor *result = ok ? &context->results.items[index] : NULL;
-    if (!result || result->type == TYPE_SEQUENCE) return api_outcome(ok && FAIL_UNSUPPORTED(&error, "output \"%s\" is a sequence", name), &error);
+    if (!result || result->type == TYPE_SEQUENCE)
+        return api_outcome(ok && FAIL_UNSUPPORTED(&error, "output \"%s\" is a sequence", name), &error);
     if (type) *type = (bf16r_type)result->type;
     if (rank) *rank = result->shape.rank;
     if (dims) *dims = result->shape.dims;

@@ -62,14 +62,17 @@ bf16r_error *bf16r_model_load(const char *path, bf16r_model **model) {
 bf16r_error *bf16r_model_load_memory(const void *data, size_t size, bf16r_model **model) {
     Error error;
     bf16r_model *handle = open_handle();
-    return hand_over(load_model_from_memory("(memory)", (Bytes){data, size}, &handle->model, &error), handle, model, &error);
+    return hand_over(load_model_from_memory("(memory)", (Bytes){data, size}, &handle->model, &error), handle, model,
+                     &error);
 }
 
 bf16r_error *bf16r_rewrite(const bf16r_model *model, const bf16r_policy *policy, bf16r_model **rewritten) {
     Error error;
     bf16r_model *handle = open_handle();
     handle->source = api_retain(model);
-    bool ok = copy_model(model->model, &handle->model, &error) && amp_rewrite(handle->model, policy ? &policy->policy : &(Policy){0}, (RewriteOptions){0}, &handle->rewrite, &error);
+    bool ok = copy_model(model->model, &handle->model, &error) &&
+              amp_rewrite(handle->model, policy ? &policy->policy : &(Policy){0}, (RewriteOptions){0}, &handle->rewrite,
+                          &error);
     return hand_over(ok, handle, rewritten, &error);
 }
 
@@ -100,7 +103,8 @@ const char *bf16r_model_output(const bf16r_model *model, size_t index) {
     return index < (size_t)sink->input_count ? sink->inputs[index]->name : NULL;
 }
 
-const char *bf16r_model_decision(const bf16r_model *model, size_t index, const char **op, int *is_bf16, const char **reason) {
+const char *bf16r_model_decision(const bf16r_model *model, size_t index, const char **op, int *is_bf16,
+                                 const char **reason) {
     if (index >= (size_t)model->rewrite.decisions.count) return NULL;
     const Decision *decision = &model->rewrite.decisions.items[index];
     if (op) *op = decision->node->type;
@@ -128,7 +132,8 @@ bf16r_policy *bf16r_policy_new(void) {
 bf16r_error *bf16r_policy_add(bf16r_policy *policy, const char *option, const char *values) {
     Error error;
     PolicyOption which;
-    bool ok = policy_option_find(option, &which) ? policy_add_list(&policy->policy, which, values ? values : "", &error) : FAIL_USAGE(&error, "there is no policy option \"%s\"", option);
+    bool ok = policy_option_find(option, &which) ? policy_add_list(&policy->policy, which, values ? values : "", &error)
+                                                 : FAIL_USAGE(&error, "there is no policy option \"%s\"", option);
     return api_outcome(ok, &error);
 }
 

@@ -33,9 +33,13 @@ void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t ite
 #define NEW(arena, Type) ((Type *)arena_alloc(arena, sizeof(Type)))
 #define NEW_ARRAY(arena, Type, count) ((Type *)arena_alloc(arena, sizeof(Type) * (size_t)(count)))
 
-#define LIST(Type) struct { Type *items; int count, capacity; }
-#define PUSH(arena, list, ...) \
-    ((list).items = arena_grow(arena, (list).items, (list).count, &(list).capacity, sizeof *(list).items), \
+#define LIST(Type)                                                                                                     \
+    struct {                                                                                                           \
+        Type *items;                                                                                                   \
+        int count, capacity;                                                                                           \
+    }
+#define PUSH(arena, list, ...)                                                                                         \
+    ((list).items = arena_grow(arena, (list).items, (list).count, &(list).capacity, sizeof *(list).items),             \
      (list).items[(list).count] = (__VA_ARGS__), (list).count++)
 
 typedef LIST(const char *) Strings;

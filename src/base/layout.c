@@ -122,7 +122,8 @@ void layouts_coalesce(Layout *layouts, int count) {
         int64_t dim = layouts[0].shape.dims[axis];
         if (dim == 1) continue;
         bool merges = rank > 0;
-        for (int i = 0; i < count && merges; i++) merges = layouts[i].strides[rank - 1] == layouts[i].strides[axis] * dim;
+        for (int i = 0; i < count && merges; i++)
+            merges = layouts[i].strides[rank - 1] == layouts[i].strides[axis] * dim;
         int64_t merged = merges ? layouts[0].shape.dims[rank - 1] * dim : dim;
         rank += !merges;
         for (int i = 0; i < count; i++) {

@@ -51,5 +51,5 @@ static inline void index_step(Index *index, const Shape *shape) {
 }
 
 /* Visits every index of a shape in row-major order. */
-#define EACH_INDEX(index, shape) \
+#define EACH_INDEX(index, shape)                                                                                       \
     for (Index index = {.count = shape_count(shape)}; (index).flat < (index).count; index_step(&(index), shape))

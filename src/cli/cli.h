@@ -50,7 +50,8 @@ typedef struct {
 
 enum { TAKES_POLICY = 1, TAKES_INPUTS = 2, TAKES_LIMITS = 4 };
 
-extern const Command rewrite_command, run_command, bench_command, compare_command, tune_command, grad_command, train_command, convert_command, info_command;
+extern const Command rewrite_command, run_command, bench_command, compare_command, tune_command, grad_command,
+    train_command, convert_command, info_command;
 
 bool parse_options(int argc, char **argv, const Command *command, Job *job);
 void print_help(const Command *command);

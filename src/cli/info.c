@@ -22,7 +22,8 @@ static void say_tallies(const char *title, const Tallies *tallies, Arena *arena)
     enum { WIDTH = 88 };
     const char *line = "";
     for (int i = 0; i < tallies->in_order.count; i++) {
-        const char *item = arena_printf(arena, "%s (%d)", tallies->in_order.items[i]->name, tallies->in_order.items[i]->count);
+        const char *item =
+            arena_printf(arena, "%s (%d)", tallies->in_order.items[i]->name, tallies->in_order.items[i]->count);
         if (*line && strlen(line) + strlen(item) > WIDTH) {
             say("%-8s %s,", title, line);
             title = line = "";
@@ -43,7 +44,9 @@ static Tallies tally_scopes(const Nodes *nodes, Arena *arena) {
             text_split(arena, node_scope(nodes->items[i], arena), "/", &parts);
             parts.count = MIN(parts.count, levels);
             bool guard = parts.count && nodes->items[i]->guard_levels << (MAX_SCOPE_DEPTH - parts.count);
-            if (parts.count) count(&tallies, arena_printf(arena, "%s%s", text_join(arena, &parts, "/"), guard ? " [guarded]" : ""), arena);
+            if (parts.count)
+                count(&tallies, arena_printf(arena, "%s%s", text_join(arena, &parts, "/"), guard ? " [guarded]" : ""),
+                      arena);
         }
         if (levels > 1 && tallies.in_order.count > MOST_SHOWN) break;
         best = tallies;
@@ -58,12 +61,15 @@ static bool describe_model(Job *job) {
     Tallies ops = {0}, scopes = tally_scopes(&nodes, arena);
     Strings obstacles;
     if (!model_obstacles(model, arena, &obstacles, &job->error)) return false;
-    say("model    %s: %d nodes, opset %d, %s of weights", model->path, nodes.count, graph_opset(model->graph), text_from_bytes(model_weight_bytes(model)).text);
+    say("model    %s: %d nodes, opset %d, %s of weights", model->path, nodes.count, graph_opset(model->graph),
+        text_from_bytes(model_weight_bytes(model)).text);
     for (int i = 0; i < model->graph->inputs.count; i++) {
         const Value *input = model->graph->inputs.items[i];
         say("input    %s: %s%s", input->name, describe_value(input, arena), input->constant ? ", has a default" : "");
     }
-    for (int slot = 0; slot < model->graph->sink->input_count; slot++) say("output   %s: %s", model->graph->sink->inputs[slot]->name, describe_value(model->graph->sink->inputs[slot], arena));
+    for (int slot = 0; slot < model->graph->sink->input_count; slot++)
+        say("output   %s: %s", model->graph->sink->inputs[slot]->name,
+            describe_value(model->graph->sink->inputs[slot], arena));
     for (int i = 0; i < nodes.count; i++) count(&ops, nodes.items[i]->type, arena);
     say_tallies("ops", &ops, arena);
     say_tallies("scopes", &scopes, arena);
@@ -79,8 +85,18 @@ static void list_ops(void) {
     say("|---|---|---|---|---|");
     for (int i = 0; op_at(i); i++) {
         const OpDef *op = op_at(i);
-        const char *runs = op->view ? "view" : op->lower ? "kernel" : op->eval || op->compute ? "plain loops" : op->expand ? "simpler ops" : op_is_executable(op) ? "part of the plan" : "raised or rewritten only";
-        if (!(op->traits & OP_INTERNAL)) say("| %s | %s | %s | %s | %s |", op->name, lists[op->amp], runs, op->grad ? "yes" : op->expand ? "of its parts" : "no", op->aliases ? op->aliases : "");
+        const char *runs = op->view                  ? "view"
+                           : op->lower               ? "kernel"
+                           : op->eval || op->compute ? "plain loops"
+                           : op->expand              ? "simpler ops"
+                           : op_is_executable(op)    ? "part of the plan"
+                                                     : "raised or rewritten only";
+        if (!(op->traits & OP_INTERNAL))
+            say("| %s | %s | %s | %s | %s |", op->name, lists[op->amp], runs,
+                op->grad     ? "yes"
+                : op->expand ? "of its parts"
+                             : "no",
+                op->aliases ? op->aliases : "");
     }
 }
 
@@ -90,13 +106,19 @@ static bool info(Job *job) {
     OnednnVersion onednn = onednn_version();
     if (paths->count && !load_model(paths->items[0], &job->model, &job->error)) return false;
     cpu_set_threads(job->options.run.threads);
-    say("cpu      %s, %d threads, oneDNN %d.%d.%d", cpu_isa_name(), cpu_threads(), onednn.major, onednn.minor, onednn.patch);
-    say("bf16     %s", cpu_has_bf16() ? "native" : "not native: it is rounded and computed in fp32, and will not be faster here");
+    say("cpu      %s, %d threads, oneDNN %d.%d.%d", cpu_isa_name(), cpu_threads(), onednn.major, onednn.minor,
+        onednn.patch);
+    say("bf16     %s",
+        cpu_has_bf16() ? "native" : "not native: it is rounded and computed in fp32, and will not be faster here");
     return !job->model || describe_model(job);
 }
 
 const Command info_command = {
-    "info", 0, 1, 0, "ops",
+    "info",
+    0,
+    1,
+    0,
+    "ops",
     "bf16rewrite info [MODEL] [--ops]\n\n"
     "Shows whether this CPU has bf16 instructions, and the model's inputs, outputs, ops, scopes\n"
     "and whatever in it cannot be executed. --ops lists the ops that bf16rewrite knows.\n\n"

@@ -14,31 +14,40 @@ bool rewrite_in_place(Job *job, RewriteOptions options) {
 }
 
 bool rewrite_copy(Job *job, const Policy *policy) {
-    return copy_model(job->model, &job->rewritten, &job->error) && rewrite_and_warn(job, job->rewritten, policy, (RewriteOptions){0});
+    return copy_model(job->model, &job->rewritten, &job->error) &&
+           rewrite_and_warn(job, job->rewritten, policy, (RewriteOptions){0});
 }
 
 bool open_samples(Job *job, bool optional) {
     const Values *inputs = &job->model->graph->inputs;
     for (int i = 0; !optional && !job->options.has_inputs && i < inputs->count; i++)
         if (!inputs->items[i]->constant)
-            return FAIL_USAGE(&job->error, "input \"%s\", %s, is needed: give --inputs F.npz, --input NAME=F.npy, or --seed N to make one up", inputs->items[i]->name, describe_value(inputs->items[i], &job->arena));
+            return FAIL_USAGE(
+                &job->error,
+                "input \"%s\", %s, is needed: give --inputs F.npz, --input NAME=F.npy, or --seed N to make one up",
+                inputs->items[i]->name, describe_value(inputs->items[i], &job->arena));
     return samples_open(&job->samples, job->model, &job->options.inputs, &job->error);
 }
 
 const char *describe_samples(Job *job) {
     const Samples *samples = &job->samples;
     if (samples->made_up) return arena_printf(&job->arena, "made-up inputs (seed %.0f)", job->options.seed);
-    return samples->count > 1 ? arena_printf(&job->arena, "%d samples in %s", samples->count, job->options.inputs.path) : samples_name(samples, 0);
+    return samples->count > 1 ? arena_printf(&job->arena, "%d samples in %s", samples->count, job->options.inputs.path)
+                              : samples_name(samples, 0);
 }
 
 bool require_one_sample(Job *job) {
-    return job->samples.count == 1 || FAIL_USAGE(&job->error, "%s holds %d samples, and this command takes one; name its file", job->options.inputs.path, job->samples.count);
+    return job->samples.count == 1 ||
+           FAIL_USAGE(&job->error, "%s holds %d samples, and this command takes one; name its file",
+                      job->options.inputs.path, job->samples.count);
 }
 
 bool run_first_sample(Job *job, bool inputs_optional) {
     Tensors arrays;
-    return (!job->options.amp || rewrite_in_place(job, (RewriteOptions){0})) && runner_open(&job->runners[0], job->model, &job->options.run, &job->error) &&
-           open_samples(job, inputs_optional) && (inputs_optional || require_one_sample(job)) && samples_read(&job->samples, 0, &job->arena, &arrays, &job->error) &&
+    return (!job->options.amp || rewrite_in_place(job, (RewriteOptions){0})) &&
+           runner_open(&job->runners[0], job->model, &job->options.run, &job->error) &&
+           open_samples(job, inputs_optional) && (inputs_optional || require_one_sample(job)) &&
+           samples_read(&job->samples, 0, &job->arena, &arrays, &job->error) &&
            runner_feed(&job->runners[0], &job->samples, 0, &arrays, &job->arena, &job->error);
 }
 
@@ -48,9 +57,11 @@ static bool measure_errors(Job *job, MetricsList *metrics) {
         Arena passing = {0}, *arena = sample + 1 < job->samples.count ? &passing : &job->arena;
         Tensors arrays;
         bool ok = samples_read(&job->samples, sample, arena, &arrays, &job->error);
-        for (int side = 0; ok && side < 2; side++) ok = runner_feed(&job->runners[side], &job->samples, sample, &arrays, arena, &job->error);
+        for (int side = 0; ok && side < 2; side++)
+            ok = runner_feed(&job->runners[side], &job->samples, sample, &arrays, arena, &job->error);
         if (ok) {
-            Tensors reference = runner_named_results(&job->runners[0], arena), actual = runner_named_results(&job->runners[1], arena);
+            Tensors reference = runner_named_results(&job->runners[0], arena),
+                    actual = runner_named_results(&job->runners[1], arena);
             ok = metrics_add_all(metrics, &reference, &actual, &job->options.limits, &job->arena, &job->error);
         }
         arena_free(&passing);
@@ -60,12 +71,17 @@ static bool measure_errors(Job *job, MetricsList *metrics) {
 }
 
 bool compare_outputs(Job *job, MetricsList *metrics) {
-    return runner_open(&job->runners[0], job->model, &job->options.run, &job->error) && runner_open(&job->runners[1], job->rewritten, &job->options.run, &job->error) &&
-           open_samples(job, true) && measure_errors(job, metrics);
+    return runner_open(&job->runners[0], job->model, &job->options.run, &job->error) &&
+           runner_open(&job->runners[1], job->rewritten, &job->options.run, &job->error) && open_samples(job, true) &&
+           measure_errors(job, metrics);
 }
 
 void note_emulation(void) {
-    if (!cpu_has_bf16()) remark("note", "this CPU (%s) has no bf16 instructions, so bf16 is rounded and computed in fp32: as accurate, but not faster", cpu_isa_name());
+    if (!cpu_has_bf16())
+        remark("note",
+               "this CPU (%s) has no bf16 instructions, so bf16 is rounded and computed in fp32: as accurate, but not "
+               "faster",
+               cpu_isa_name());
 }
 
 void print_run_notes(Job *job, bool in_full) {
@@ -81,7 +97,8 @@ void print_run_notes(Job *job, bool in_full) {
         }
         emulated |= context_counts(job->runners[i].context).emulates_bf16;
     }
-    if (in_full && job->samples.made_up && job->model->graph->inputs.count) remark("note", "ran on %s", describe_samples(job));
+    if (in_full && job->samples.made_up && job->model->graph->inputs.count)
+        remark("note", "ran on %s", describe_samples(job));
     if (in_full && emulated) note_emulation();
     arena_free(&arena);
 }
@@ -92,7 +109,8 @@ bool save_rewritten(Job *job, const Model *model) {
     for (int i = 0; i < job->rewrite.decisions.count; i++) lowered |= decision_lowers(&job->rewrite.decisions.items[i]);
     if (!save_model(model, path, true, &job->error)) return false;
     if (lowered && !job->options.simulate && path_has_suffix(path, ".onnx"))
-        remark("note", "ONNX Runtime's CPU backend cannot execute bf16 files; `bf16rewrite run` can, and --simulate writes one that any runtime can");
+        remark("note", "ONNX Runtime's CPU backend cannot execute bf16 files; `bf16rewrite run` can, and --simulate "
+                       "writes one that any runtime can");
     return true;
 }
 
@@ -110,6 +128,8 @@ bool refuse_overwriting(Job *job, const char *path) {
         PUSH(&job->arena, sources, strrchr(text, '=') ? strrchr(text, '=') + 1 : text);
     }
     for (int i = 0; path && i < sources.count; i++)
-        if (file_same(sources.items[i], path)) return FAIL_USAGE(&job->error, "%s is read by this command, and is never overwritten; choose another name", path);
+        if (file_same(sources.items[i], path))
+            return FAIL_USAGE(&job->error, "%s is read by this command, and is never overwritten; choose another name",
+                              path);
     return true;
 }

@@ -6,7 +6,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-static const Command *const commands[] = {&run_command, &bench_command, &compare_command, &tune_command, &grad_command, &train_command, &convert_command, &info_command};
+static const Command *const commands[] = {&run_command,  &bench_command, &compare_command, &tune_command,
+                                          &grad_command, &train_command, &convert_command, &info_command};
 
 static const Command *find_command(const char *word) {
     for (int i = 0; word && i < COUNT_OF(commands); i++)
@@ -20,7 +21,9 @@ static bool check_paths(const Command *command, Job *job) {
     if (paths->count <= command->most_paths) return true;
     Nearest nearest = {.wanted = paths->items[0]};
     for (int i = 0; i < COUNT_OF(commands); i++) nearest_offer(&nearest, commands[i]->name);
-    if (command == &rewrite_command && access(paths->items[0], F_OK)) return FAIL_USAGE(&job->error, "there is no command \"%s\"%s", paths->items[0], nearest_hint(&nearest, &job->arena));
+    if (command == &rewrite_command && access(paths->items[0], F_OK))
+        return FAIL_USAGE(&job->error, "there is no command \"%s\"%s", paths->items[0],
+                          nearest_hint(&nearest, &job->arena));
     return FAIL_USAGE(&job->error, "\"%s\" is one argument too many", paths->items[command->most_paths]);
 }
 
@@ -29,10 +32,15 @@ static bool execute(int argc, char **argv, Job *job) {
     int skipped = command != &rewrite_command;
     if (!parse_options(argc - skipped, argv + skipped, command, job)) return false;
     OnednnVersion onednn = onednn_version();
-    if (job->options.help) print_help(command);
-    else if (job->options.version) say("bf16rewrite " VERSION " (oneDNN %d.%d.%d)", onednn.major, onednn.minor, onednn.patch);
-    else if (check_paths(command, job)) return command->run(job);
-    else return FAIL_USAGE(&job->error, "%s; see bf16rewrite %s%s--help", arena_strdup(&job->arena, job->error.message), command->name, skipped ? " " : "");
+    if (job->options.help)
+        print_help(command);
+    else if (job->options.version)
+        say("bf16rewrite " VERSION " (oneDNN %d.%d.%d)", onednn.major, onednn.minor, onednn.patch);
+    else if (check_paths(command, job))
+        return command->run(job);
+    else
+        return FAIL_USAGE(&job->error, "%s; see bf16rewrite %s%s--help", arena_strdup(&job->arena, job->error.message),
+                          command->name, skipped ? " " : "");
     return true;
 }
 
@@ -51,7 +59,8 @@ int main(int argc, char **argv) {
     /* So that a limit on file size is a failed write, which is cleaned up, and not sudden death. */
     signal(SIGXFSZ, SIG_IGN);
     bool ok = execute(argc, argv, &job);
-    if (ok && (fflush(stdout) || ferror(stdout)) && errno != EPIPE) ok = FAIL(&job.error, "cannot write to standard output: %s", strerror(errno));
+    if (ok && (fflush(stdout) || ferror(stdout)) && errno != EPIPE)
+        ok = FAIL(&job.error, "cannot write to standard output: %s", strerror(errno));
     if (!ok) remark("error", "%s", job.error.message);
     job_free(&job);
     return (int)(ok ? job.status : job.error.kind == ERROR_USAGE ? EXIT_USAGE : EXIT_BAD_FILE);

@@ -65,7 +65,8 @@ enum { OPTION_COUNT = COUNT_OF(fixed_options) + POLICY_OPTION_COUNT };
 
 static Option option_at(int index) {
     int rule = index - COUNT_OF(fixed_options);
-    return rule < 0 ? fixed_options[index] : (Option){policy_option_name((PolicyOption)rule), POLICY_RULE, (size_t)rule, TAKES_POLICY};
+    return rule < 0 ? fixed_options[index]
+                    : (Option){policy_option_name((PolicyOption)rule), POLICY_RULE, (size_t)rule, TAKES_POLICY};
 }
 
 static int index_of(const char *name) {
@@ -76,12 +77,23 @@ static int index_of(const char *name) {
 
 static bool store_number(Option option, const char *text, void *field, Error *error) {
     enum { MOST_THREADS = 1024 };
-    double number, most = option.kind == FRACTION ? 1 : option.offset == AT(run.threads) ? MOST_THREADS : option.kind == COUNT ? INT_MAX : 0x1p53;
+    double number, most = option.kind == FRACTION            ? 1
+                          : option.offset == AT(run.threads) ? MOST_THREADS
+                          : option.kind == COUNT             ? INT_MAX
+                                                             : 0x1p53;
     bool whole = option.kind == COUNT || option.offset == AT(seed);
-    if (!text_to_double(text, &number) || !(number >= (option.kind == COUNT) && number <= most) || (whole && number != floor(number)))
-        return FAIL_USAGE(error, "--%s takes a %snumber from %d%s, not \"%s\"", option.name, whole ? "whole " : "", option.kind == COUNT, most == 1 ? " to 1" : most == MOST_THREADS ? " to 1024" : " up", text);
-    if (option.kind == COUNT) *(int *)field = (int)number;
-    else *(double *)field = number;
+    if (!text_to_double(text, &number) || !(number >= (option.kind == COUNT) && number <= most) ||
+        (whole && number != floor(number)))
+        return FAIL_USAGE(error, "--%s takes a %snumber from %d%s, not \"%s\"", option.name, whole ? "whole " : "",
+                          option.kind == COUNT,
+                          most == 1              ? " to 1"
+                          : most == MOST_THREADS ? " to 1024"
+                                                 : " up",
+                          text);
+    if (option.kind == COUNT)
+        *(int *)field = (int)number;
+    else
+        *(double *)field = number;
     return true;
 }
 
@@ -109,13 +121,15 @@ static bool store(Option option, const char *text, Job *job) {
 }
 
 static bool is_taken(Option option, const Command *command, Arena *arena) {
-    return option.group == TAKEN_BY_ALL || option.group & command->groups || strstr(arena_printf(arena, " %s ", command->options), arena_printf(arena, " %s ", option.name));
+    return option.group == TAKEN_BY_ALL || option.group & command->groups ||
+           strstr(arena_printf(arena, " %s ", command->options), arena_printf(arena, " %s ", option.name));
 }
 
 static bool refuse_unknown(const char *word, const Command *command, Job *job) {
     Nearest nearest = {.wanted = arena_strndup(&job->arena, word, strcspn(word, "="))};
     for (int i = 0; i < OPTION_COUNT; i++)
-        if (is_taken(option_at(i), command, &job->arena)) nearest_offer(&nearest, arena_printf(&job->arena, "--%s", option_at(i).name));
+        if (is_taken(option_at(i), command, &job->arena))
+            nearest_offer(&nearest, arena_printf(&job->arena, "--%s", option_at(i).name));
     if (!strcmp(nearest.best, nearest.wanted)) return FAIL_USAGE(&job->error, "%s takes no value", nearest.wanted);
     return FAIL_USAGE(&job->error, "there is no option %s%s", nearest.wanted, nearest_hint(&nearest, &job->arena));
 }
@@ -124,22 +138,36 @@ bool parse_options(int argc, char **argv, const Command *command, Job *job) {
     struct option table[OPTION_COUNT + 1] = {0};
     for (int i = 0; i < OPTION_COUNT; i++) {
         Option option = option_at(i);
-        bool is_switch = option.kind == SWITCH || (option.kind == POLICY_RULE && policy_option_is_switch((PolicyOption)option.offset));
-        table[i] = (struct option){option.name, is_switch ? no_argument : option.kind == OPTIONAL_TEXT ? optional_argument : required_argument, NULL, FIRST_CODE + i};
+        bool is_switch = option.kind == SWITCH ||
+                         (option.kind == POLICY_RULE && policy_option_is_switch((PolicyOption)option.offset));
+        table[i] = (struct option){option.name,
+                                   is_switch                      ? no_argument
+                                   : option.kind == OPTIONAL_TEXT ? optional_argument
+                                                                  : required_argument,
+                                   NULL, FIRST_CODE + i};
     }
-    job->options = (Options){.limits = NO_LIMITS, .learning_rate = NAN, .momentum = 0.9, .train = {.epochs = 10, .batch = 32}};
+    job->options =
+        (Options){.limits = NO_LIMITS, .learning_rate = NAN, .momentum = 0.9, .train = {.epochs = 10, .batch = 32}};
     for (int code; (code = getopt_long(argc, argv, "-:o:h", table, NULL)) != -1;) {
         if (code == 1) {
             PUSH(&job->arena, job->options.paths, optarg);
             continue;
         }
         if (code == ':') return FAIL_USAGE(&job->error, "%s needs a value", argv[optind - 1]);
-        if (code == '?') return refuse_unknown(optopt && optopt < FIRST_CODE ? arena_printf(&job->arena, "-%c", optopt) : argv[optind - 1], command, job);
-        Option option = option_at(code == 'o' ? index_of("output") : code == 'h' ? index_of("help") : code - FIRST_CODE);
+        if (code == '?')
+            return refuse_unknown(optopt && optopt < FIRST_CODE ? arena_printf(&job->arena, "-%c", optopt)
+                                                                : argv[optind - 1],
+                                  command, job);
+        Option option = option_at(code == 'o'   ? index_of("output")
+                                  : code == 'h' ? index_of("help")
+                                                : code - FIRST_CODE);
         /* An abbreviation that works today would break when an option is added. */
         const char *word = argv[optind - 1 - (optarg && optarg == argv[optind - 1])];
-        if (code >= FIRST_CODE && strcspn(word, "=") != strlen(option.name) + 2) return refuse_unknown(word, command, job);
-        if (!is_taken(option, command, &job->arena)) return FAIL_USAGE(&job->error, "--%s does not apply to %s", option.name, *command->name ? command->name : "a rewrite");
+        if (code >= FIRST_CODE && strcspn(word, "=") != strlen(option.name) + 2)
+            return refuse_unknown(word, command, job);
+        if (!is_taken(option, command, &job->arena))
+            return FAIL_USAGE(&job->error, "--%s does not apply to %s", option.name,
+                              *command->name ? command->name : "a rewrite");
         if (!store(option, optarg ? optarg : "", job)) return false;
     }
     for (; optind < argc; optind++) PUSH(&job->arena, job->options.paths, argv[optind]);
@@ -154,8 +182,11 @@ void print_help(const Command *command) {
               "        --fp32-vars GLOB,..  --guard GLOB  --fp32-scope GLOB  --ignore-guards\n"
               "        --no-protect index,angle,range,norm,tail|all  --bf16-io GLOB,..  --keep-opset\n"
               "        --gray mincut|follow  --preset default|paddle|pure\n"
-              "        --rounding nearest|truncate  --policy F.xml\n", stdout);
-    if (command->groups & TAKES_INPUTS) fputs("inputs  --input NAME=F.npy|F.pb  --inputs F.npz|DIR  --shape NAME=1x3x8x8  --seed N\n", stdout);
-    if (command->groups & TAKES_LIMITS) fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n", stdout);
+              "        --rounding nearest|truncate  --policy F.xml\n",
+              stdout);
+    if (command->groups & TAKES_INPUTS)
+        fputs("inputs  --input NAME=F.npy|F.pb  --inputs F.npz|DIR  --shape NAME=1x3x8x8  --seed N\n", stdout);
+    if (command->groups & TAKES_LIMITS)
+        fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n", stdout);
     if (command->groups) fputs("all     --threads N  --no-fuse  --help  --version\n", stdout);
 }

@@ -26,7 +26,12 @@ void remark(const char *kind, const char *format, ...) {
     bool colour = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
     fflush(stdout);
     show_progress(NULL);
-    fprintf(stderr, "bf16rewrite: %s%s:%s ", !colour ? "" : *kind == 'e' ? "\033[1;31m" : *kind == 'w' ? "\033[1;33m" : "\033[1m", kind, colour ? "\033[0m" : "");
+    fprintf(stderr, "bf16rewrite: %s%s:%s ",
+            !colour        ? ""
+            : *kind == 'e' ? "\033[1;31m"
+            : *kind == 'w' ? "\033[1;33m"
+                           : "\033[1m",
+            kind, colour ? "\033[0m" : "");
     va_list arguments;
     va_start(arguments, format);
     put_line(stderr, format, arguments);
@@ -46,11 +51,13 @@ void say_json(json_t *json) {
 void say_metrics(const MetricsList *list) {
     int width = (int)strlen("output");
     for (int i = 0; i < list->count; i++) width = MAX(width, (int)strlen(list->items[i].name));
-    say("%-*s  %11s  %13s  %9s  %6s  %5s  %5s", width, "output", "relative L2", "largest error", "cosine", "top-1", "NaN", "inf");
+    say("%-*s  %11s  %13s  %9s  %6s  %5s  %5s", width, "output", "relative L2", "largest error", "cosine", "top-1",
+        "NaN", "inf");
     for (int i = 0; i < list->count; i++) {
         const Metrics *metrics = &list->items[i];
         char top1[16] = "-";
         if (!isnan(metrics_top1(metrics))) snprintf(top1, sizeof top1, "%.1f%%", 100 * metrics_top1(metrics));
-        say("%-*s  %11.2e  %13.2e  %9.7f  %6s  %5" PRId64 "  %5" PRId64, width, metrics->name, metrics_error(metrics), metrics->largest_error, metrics_cosine(metrics), top1, metrics->nans, metrics->infinities);
+        say("%-*s  %11.2e  %13.2e  %9.7f  %6s  %5" PRId64 "  %5" PRId64, width, metrics->name, metrics_error(metrics),
+            metrics->largest_error, metrics_cosine(metrics), top1, metrics->nans, metrics->infinities);
     }
 }

@@ -14,11 +14,16 @@ static void print_summary(const Job *job) {
     for (int i = 0; i < rewrite->decisions.count; i++) counts[rewrite->decisions.items[i].precision]++;
     say("model    %s: %d nodes in bf16, %d in fp32", job->model->path, counts[PRECISION_BF16], counts[PRECISION_FP32]);
     say("bf16     %.1f%% of the multiply-adds", share_of(rewrite->bf16_work, rewrite->work));
-    say("casts    %d, of %s%s; the follow rule gives %d, of %s", rewrite->placed.count, text_from_bytes(rewrite->placed.bytes).text, rewrite->sizes_guessed ? " at typical sizes" : "",
+    say("casts    %d, of %s%s; the follow rule gives %d, of %s", rewrite->placed.count,
+        text_from_bytes(rewrite->placed.bytes).text, rewrite->sizes_guessed ? " at typical sizes" : "",
         rewrite->by_follow_rule.count, text_from_bytes(rewrite->by_follow_rule.bytes).text);
-    say("weights  %s -> %s", text_from_bytes(rewrite->weight_bytes_before).text, text_from_bytes(rewrite->weight_bytes_after).text);
-    if (rewrite->opset_after != rewrite->opset_before) say("opset    raised from %d to %d", rewrite->opset_before, rewrite->opset_after);
-    if (rewrite->work_lost_to_opset) say("opset    held at %d, which keeps %.1f%% of the multiply-adds in fp32", rewrite->opset_after, share_of(rewrite->work_lost_to_opset, rewrite->work));
+    say("weights  %s -> %s", text_from_bytes(rewrite->weight_bytes_before).text,
+        text_from_bytes(rewrite->weight_bytes_after).text);
+    if (rewrite->opset_after != rewrite->opset_before)
+        say("opset    raised from %d to %d", rewrite->opset_before, rewrite->opset_after);
+    if (rewrite->work_lost_to_opset)
+        say("opset    held at %d, which keeps %.1f%% of the multiply-adds in fp32", rewrite->opset_after,
+            share_of(rewrite->work_lost_to_opset, rewrite->work));
 }
 
 /* In turns, so that a noisy machine slows both alike. */
@@ -45,12 +50,17 @@ static bool execute_beside_fp32(Job *job) {
     say("inputs   %s", describe_samples(job));
     for (int i = 0; i < MIN(metrics.count, MOST_OUTPUTS_SHOWN); i++) {
         const Metrics *output = &metrics.items[i];
-        const char *top1 = isnan(metrics_top1(output)) ? "" : arena_printf(&job->arena, ", same top-1 in %.1f%%", 100 * metrics_top1(output));
+        const char *top1 = isnan(metrics_top1(output))
+                               ? ""
+                               : arena_printf(&job->arena, ", same top-1 in %.1f%%", 100 * metrics_top1(output));
         say("error    %s: %.2e (relative L2 against fp32)%s", output->name, metrics_error(output), top1);
     }
-    if (metrics.count > MOST_OUTPUTS_SHOWN) say("error    at most %.2e over all %d outputs; `compare` lists them", worst_error(&metrics), metrics.count);
-    say("time     fp32 %.3f ms, bf16 %.3f ms (%.2f times as fast)", 1e3 * seconds[0], 1e3 * seconds[1], seconds[0] / seconds[1]);
-    say("cpu      %s: bf16 is %s", cpu_isa_name(), cpu_has_bf16() ? "native" : "not native, and will not be faster here");
+    if (metrics.count > MOST_OUTPUTS_SHOWN)
+        say("error    at most %.2e over all %d outputs; `compare` lists them", worst_error(&metrics), metrics.count);
+    say("time     fp32 %.3f ms, bf16 %.3f ms (%.2f times as fast)", 1e3 * seconds[0], 1e3 * seconds[1],
+        seconds[0] / seconds[1]);
+    say("cpu      %s: bf16 is %s", cpu_isa_name(),
+        cpu_has_bf16() ? "native" : "not native, and will not be faster here");
     print_run_notes(job, false);
     return true;
 }
@@ -60,20 +70,29 @@ static bool rewrite(Job *job) {
     bool explains = options->dump || options->why;
     if (options->simulate && !options->output) return FAIL_USAGE(&job->error, "--simulate needs -o");
     if (options->dump && options->why) return FAIL_USAGE(&job->error, "give --dump or --why, not both");
-    if (options->dump && !is_dump_format(options->dump)) return FAIL_USAGE(&job->error, "--dump is text, json or dot, not \"%s\"", options->dump);
+    if (options->dump && !is_dump_format(options->dump))
+        return FAIL_USAGE(&job->error, "--dump is text, json or dot, not \"%s\"", options->dump);
     if (!load_model(options->paths.items[0], &job->model, &job->error)) return false;
     if (!explains && !options->output) return execute_beside_fp32(job);
-    if ((options->output && !(model_check_destination(job->model, options->output, &job->error) && refuse_overwriting(job, options->output))) ||
-        !rewrite_in_place(job, (RewriteOptions){.simulate = options->simulate}) || (options->output && !save_rewritten(job, job->model)))
+    if ((options->output && !(model_check_destination(job->model, options->output, &job->error) &&
+                              refuse_overwriting(job, options->output))) ||
+        !rewrite_in_place(job, (RewriteOptions){.simulate = options->simulate}) ||
+        (options->output && !save_rewritten(job, job->model)))
         return false;
     if (options->why) return print_why(job, options->why);
-    if (options->dump) print_dump(job, options->dump);
-    else print_summary(job);
+    if (options->dump)
+        print_dump(job, options->dump);
+    else
+        print_summary(job);
     return true;
 }
 
 const Command rewrite_command = {
-    "", 1, 1, TAKES_POLICY | TAKES_INPUTS, "output dump why simulate",
+    "",
+    1,
+    1,
+    TAKES_POLICY | TAKES_INPUTS,
+    "output dump why simulate",
     "bf16rewrite: puts an fp32 model (ONNX or XML) in bf16, says why, and runs it.\n\n"
     "  bf16rewrite MODEL [policy] [inputs]            rewrite, run beside fp32, summarise\n"
     "  bf16rewrite MODEL [policy] --dump[=json|dot]   every cast and precision, with reasons\n"

@@ -5,7 +5,9 @@
 static bool run(Job *job) {
     const Options *options = &job->options;
     if (!options->output) return FAIL_USAGE(&job->error, "run needs -o OUT.npz");
-    if (!load_model(options->paths.items[0], &job->model, &job->error) || !refuse_overwriting(job, options->output) || !run_first_sample(job, false)) return false;
+    if (!load_model(options->paths.items[0], &job->model, &job->error) || !refuse_overwriting(job, options->output) ||
+        !run_first_sample(job, false))
+        return false;
     Tensors outputs = runner_named_results(&job->runners[0], &job->arena);
     if (!npz_write_file(options->output, &outputs, &job->error)) return false;
     print_run_notes(job, true);
@@ -13,7 +15,11 @@ static bool run(Job *job) {
 }
 
 const Command run_command = {
-    "run", 1, 1, TAKES_POLICY | TAKES_INPUTS, "output",
+    "run",
+    1,
+    1,
+    TAKES_POLICY | TAKES_INPUTS,
+    "output",
     "bf16rewrite run MODEL [--amp] [policy] inputs -o OUT.npz\n\n"
     "Executes the model as it is written; --amp or any policy option rewrites it in memory\n"
     "first. The outputs are saved by name, bf16 ones as float32.\n\n"

@@ -5,7 +5,8 @@ static void say_chain(const Decision *decision, int depth) {
     enum { DEEPEST_INDENT = 8 };
     for (; decision; decision = decision->because, depth++) {
         const char *state = decision->precision ? precision_name(decision->precision) : "left as it is";
-        say("%*s%s \"%s\" is %s: %s", 2 * MIN(depth, DEEPEST_INDENT), "", decision->node->type, decision->label, state, decision->reason);
+        say("%*s%s \"%s\" is %s: %s", 2 * MIN(depth, DEEPEST_INDENT), "", decision->node->type, decision->label, state,
+            decision->reason);
         /* A protection names its anchor, whose own precision has nothing to do with it. */
         if (decision->rule != RULE_GRAY) return;
     }
@@ -20,7 +21,10 @@ static bool explain_tensor(Job *job, const char *name, const Values *values) {
         found = true;
         const Decision *maker = decision_of(rewrite, value->producer);
         say("tensor \"%s\" is %s, %s", name, value->type == TYPE_F32 ? "fp32" : dtype_name(value->type),
-            value->is_input ? "an input of its graph" : value->constant ? "a constant" : maker ? "made by:" : "made by a cast");
+            value->is_input   ? "an input of its graph"
+            : value->constant ? "a constant"
+            : maker           ? "made by:"
+                              : "made by a cast");
         if (!value->constant) say_chain(maker, 1);
     }
     for (int i = 0; i < rewrite->casts.count; i++) {
@@ -49,5 +53,6 @@ bool print_why(Job *job, const char *name) {
     if (explain_tensor(job, name, &values) || found) return true;
     for (int i = 0; i < rewrite->decisions.count; i++) nearest_offer(&nearest, rewrite->decisions.items[i].label);
     for (int i = 0; i < values.count; i++) nearest_offer(&nearest, values.items[i]->name);
-    return FAIL_USAGE(&job->error, "--why: no node or tensor is named \"%s\"%s", name, nearest_hint(&nearest, &job->arena));
+    return FAIL_USAGE(&job->error, "--why: no node or tensor is named \"%s\"%s", name,
+                      nearest_hint(&nearest, &job->arena));
 }

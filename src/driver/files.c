@@ -25,8 +25,10 @@ bool load_model(const char *path, Model **model, Error *error) {
 bool load_model_from_memory(const char *name, Bytes bytes, Model **model, Error *error) {
     *model = model_create(name);
     Tensor copy;
-    bool ok = tensor_clone(&copy, &(Tensor){TYPE_U8, SHAPE((int64_t)bytes.size), (void *)bytes.data}, TYPE_U8, &(*model)->arena, error);
-    return finish_loading(ok && model_read_memory(*model, (Bytes){copy.data, bytes.size}, schema_attribute_kind, error), model, error);
+    bool ok = tensor_clone(&copy, &(Tensor){TYPE_U8, SHAPE((int64_t)bytes.size), (void *)bytes.data}, TYPE_U8,
+                           &(*model)->arena, error);
+    return finish_loading(ok && model_read_memory(*model, (Bytes){copy.data, bytes.size}, schema_attribute_kind, error),
+                          model, error);
 }
 
 bool copy_model(const Model *model, Model **copy, Error *error) {
@@ -35,5 +37,6 @@ bool copy_model(const Model *model, Model **copy, Error *error) {
 }
 
 bool save_model(const Model *model, const char *path, bool rewritten, Error *error) {
-    return model_verify(model, error) && (!rewritten || verify_bf16(model, error)) && model_write_file(model, path, schema_attribute_kind, error);
+    return model_verify(model, error) && (!rewritten || verify_bf16(model, error)) &&
+           model_write_file(model, path, schema_attribute_kind, error);
 }

@@ -17,9 +17,13 @@ const char *describe_value(const Value *value, Arena *arena) {
     Strings dims = {0};
     for (int axis = 0; axis < shape->rank; axis++) {
         const char *symbol = declared && declared->symbols ? declared->symbols[axis] : NULL;
-        PUSH(arena, dims, shape->dims[axis] != UNKNOWN ? arena_printf(arena, "%" PRId64, shape->dims[axis]) : symbol ? symbol : "?");
+        PUSH(arena, dims,
+             shape->dims[axis] != UNKNOWN ? arena_printf(arena, "%" PRId64, shape->dims[axis])
+             : symbol                     ? symbol
+                                          : "?");
     }
-    return arena_printf(arena, "%s[%s]", dtype_name(value->type), shape->rank == UNKNOWN ? "..." : text_join(arena, &dims, ","));
+    return arena_printf(arena, "%s[%s]", dtype_name(value->type),
+                        shape->rank == UNKNOWN ? "..." : text_join(arena, &dims, ","));
 }
 
 static bool fits_declaration(const Value *input, const Shape *shape) {
@@ -29,18 +33,23 @@ static bool fits_declaration(const Value *input, const Shape *shape) {
     return declared->rank == UNKNOWN || declared->rank == shape->rank;
 }
 
-bool conform_input(const Value *input, const Tensor *given, Arena *arena, Tensor *conformed, const char **note, Error *error) {
+bool conform_input(const Value *input, const Tensor *given, Arena *arena, Tensor *conformed, const char **note,
+                   Error *error) {
     *conformed = *given;
     *note = NULL;
-    if (!fits_declaration(input, &given->shape) || (input->type && (!dtype_size(input->type) || dtype_is_float(input->type) != dtype_is_float(given->type))))
-        return FAIL(error, "input \"%s\" is %s%s, and the model expects %s", input->name, dtype_name(given->type), shape_text(&given->shape).text, describe_value(input, arena));
+    if (!fits_declaration(input, &given->shape) ||
+        (input->type && (!dtype_size(input->type) || dtype_is_float(input->type) != dtype_is_float(given->type))))
+        return FAIL(error, "input \"%s\" is %s%s, and the model expects %s", input->name, dtype_name(given->type),
+                    shape_text(&given->shape).text, describe_value(input, arena));
     if (!input->type || input->type == given->type) return true;
     Tensor original = *given;
     if (!tensor_clone(conformed, &original, input->type, arena, error)) return false;
     for (int64_t i = 0; !dtype_is_float(input->type) && i < shape_count(&original.shape); i++)
         if (tensor_get(conformed, i) != tensor_get(&original, i))
-            return FAIL(error, "input \"%s\" holds %" PRId64 ", which does not fit the %s that the model expects", input->name, tensor_get_int(&original, i), dtype_name(input->type));
-    *note = arena_printf(arena, "input \"%s\" was converted from %s to %s", input->name, dtype_name(original.type), dtype_name(input->type));
+            return FAIL(error, "input \"%s\" holds %" PRId64 ", which does not fit the %s that the model expects",
+                        input->name, tensor_get_int(&original, i), dtype_name(input->type));
+    *note = arena_printf(arena, "input \"%s\" was converted from %s to %s", input->name, dtype_name(original.type),
+                         dtype_name(input->type));
     return true;
 }
 
@@ -48,7 +57,8 @@ static const char *expected_inputs(const Model *model, Arena *arena) {
     Strings texts = {0};
     for (int i = 0; i < model->graph->inputs.count; i++) {
         const Value *input = model->graph->inputs.items[i];
-        if (!input->constant) PUSH(arena, texts, arena_printf(arena, "\"%s\" %s", input->name, describe_value(input, arena)));
+        if (!input->constant)
+            PUSH(arena, texts, arena_printf(arena, "\"%s\" %s", input->name, describe_value(input, arena)));
     }
     return texts.count ? text_join(arena, &texts, ", ") : "nothing";
 }
@@ -65,8 +75,11 @@ static bool split_assignment(Samples *samples, const char *text, const Value **i
         *rest = text + length + 1;
     }
     if (*input) return true;
-    if (!strchr(text, '=')) return FAIL_USAGE(error, "\"%s\" must be NAME=...; the model takes %s", text, expected_inputs(samples->model, &samples->arena));
-    return FAIL_USAGE(error, "%s has no input \"%.*s\"; it takes %s", samples->model->path, (int)strcspn(text, "="), text, expected_inputs(samples->model, &samples->arena));
+    if (!strchr(text, '='))
+        return FAIL_USAGE(error, "\"%s\" must be NAME=...; the model takes %s", text,
+                          expected_inputs(samples->model, &samples->arena));
+    return FAIL_USAGE(error, "%s has no input \"%.*s\"; it takes %s", samples->model->path, (int)strcspn(text, "="),
+                      text, expected_inputs(samples->model, &samples->arena));
 }
 
 static int is_sample(const struct dirent *entry) {
@@ -75,13 +88,15 @@ static int is_sample(const struct dirent *entry) {
 
 bool samples_open(Samples *samples, const Model *model, const InputOptions *options, Error *error) {
     *samples = (Samples){model, options, .count = 1, .made_up = !options->path && !options->arrays.count};
-    if (options->shapes.count && !samples->made_up) return FAIL_USAGE(error, "--shape is for made-up inputs; arrays from files have their own shapes");
+    if (options->shapes.count && !samples->made_up)
+        return FAIL_USAGE(error, "--shape is for made-up inputs; arrays from files have their own shapes");
     if (!options->path) return true;
     struct dirent **entries;
     int count = scandir(options->path, &entries, is_sample, versionsort);
     if (count < 0) PUSH(&samples->arena, samples->files, options->path);
     for (int i = 0; i < count; i++) {
-        PUSH(&samples->arena, samples->files, arena_printf(&samples->arena, "%s/%s", options->path, entries[i]->d_name));
+        PUSH(&samples->arena, samples->files,
+             arena_printf(&samples->arena, "%s/%s", options->path, entries[i]->d_name));
         free(entries[i]);
     }
     if (count >= 0) free((void *)entries);
@@ -101,8 +116,12 @@ const char *samples_name(const Samples *samples, int index) {
 static int64_t rows_indexed_by(const Value *value, int depth) {
     EACH_USE (use, value) {
         const Node *node = use->node;
-        if (node->op == &op_gather && use->slot == 1 && node->inputs[0]->shape.rank > 0 && !attribute_int(node, "axis", 0)) return node->inputs[0]->shape.dims[0];
-        int64_t rows = depth && !use->slot && op_has(node, OP_MOVES | OP_CONVERTS) && node_output(node, 0) ? rows_indexed_by(node->outputs[0], depth - 1) : 0;
+        if (node->op == &op_gather && use->slot == 1 && node->inputs[0]->shape.rank > 0 &&
+            !attribute_int(node, "axis", 0))
+            return node->inputs[0]->shape.dims[0];
+        int64_t rows = depth && !use->slot && op_has(node, OP_MOVES | OP_CONVERTS) && node_output(node, 0)
+                           ? rows_indexed_by(node->outputs[0], depth - 1)
+                           : 0;
         if (rows > 0) return rows;
     }
     return 0;
@@ -113,7 +132,10 @@ static void invent(const Value *input, const Tensor *tensor, Random *random) {
     bool mask = strcasestr(input->name, "mask");
     int64_t rows = mask ? 0 : rows_indexed_by(input, 3);
     for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++)
-        tensor_set(tensor, i, dtype_is_float(tensor->type) && !mask ? random_normal(random) : rows ? (double)random_below(random, rows) : 1);
+        tensor_set(tensor, i,
+                   dtype_is_float(tensor->type) && !mask ? random_normal(random)
+                   : rows                                ? (double)random_below(random, rows)
+                                                         : 1);
 }
 
 static bool parse_shape(const char *text, Arena *arena, Shape *shape, Error *error) {
@@ -122,7 +144,8 @@ static bool parse_shape(const char *text, Arena *arena, Shape *shape, Error *err
     *shape = SCALAR_SHAPE;
     for (int axis = 0; axis < dims.count; axis++) {
         int64_t dim;
-        if (!text_to_int(dims.items[axis], &dim) || dim < 0) return FAIL_USAGE(error, "--shape: \"%s\" is not a shape such as 1x3x224x224", text);
+        if (!text_to_int(dims.items[axis], &dim) || dim < 0)
+            return FAIL_USAGE(error, "--shape: \"%s\" is not a shape such as 1x3x224x224", text);
         if (!shape_append(shape, dim, error)) return false;
     }
     return true;
@@ -142,12 +165,15 @@ static bool shape_to_invent(Samples *samples, const Value *input, Shape *shape, 
         const Value *named;
         const char *text;
         Shape sizes;
-        if (!split_assignment(samples, samples->options->shapes.items[i], &named, &text, error) || !parse_shape(text, &samples->arena, &sizes, error)) return false;
+        if (!split_assignment(samples, samples->options->shapes.items[i], &named, &text, error) ||
+            !parse_shape(text, &samples->arena, &sizes, error))
+            return false;
         if (named != input) share_symbols(input, shape, named, &sizes);
         if (named == input) return *shape = sizes, true;
     }
     return (shape_is_known(shape) && dtype_size(input->type)) ||
-           FAIL_USAGE(error, "cannot make up input \"%s\", %s; give it with --input or --shape", input->name, describe_value(input, &samples->arena));
+           FAIL_USAGE(error, "cannot make up input \"%s\", %s; give it with --input or --shape", input->name,
+                      describe_value(input, &samples->arena));
 }
 
 static bool make_up(Samples *samples, Arena *arena, Tensors *arrays, Error *error) {
@@ -157,7 +183,8 @@ static bool make_up(Samples *samples, Arena *arena, Tensors *arrays, Error *erro
         NamedTensor array = {inputs->items[i]->name, {inputs->items[i]->type}};
         if (inputs->items[i]->constant) continue;
         if (!shape_to_invent(samples, inputs->items[i], &array.tensor.shape, error)) return false;
-        if (!tensor_allocate(&array.tensor, arena, error)) return FAIL_IN(error, "%s: input \"%s\"", samples->model->path, array.name);
+        if (!tensor_allocate(&array.tensor, arena, error))
+            return FAIL_IN(error, "%s: input \"%s\"", samples->model->path, array.name);
         invent(inputs->items[i], &array.tensor, &random);
         PUSH(arena, *arrays, array);
     }
@@ -171,14 +198,17 @@ bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Er
         const Value *input;
         const char *path;
         NamedTensor array;
-        if (!split_assignment(samples, samples->options->arrays.items[i], &input, &path, error) || !array_read_file(path, arena, &array.tensor, error)) return false;
+        if (!split_assignment(samples, samples->options->arrays.items[i], &input, &path, error) ||
+            !array_read_file(path, arena, &array.tensor, error))
+            return false;
         array.name = input->name;
         PUSH(arena, *arrays, array);
     }
     return !samples->files.count || npz_read_file(samples->files.items[index], arena, arrays, error);
 }
 
-bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs, Error *error) {
+bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs,
+                  Error *error) {
     const Values *expected = &model->graph->inputs;
     *inputs = NEW_ARRAY(arena, Tensor, expected->count);
     for (int i = 0; i < expected->count; i++) {
@@ -187,12 +217,16 @@ bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Mode
         const char *note = NULL;
         if (!given && !input->constant) {
             Strings names = {0};
-            for (int j = 0; j < arrays->count; j++) PUSH(arena, names, arena_printf(arena, "\"%s\"", arrays->items[j].name));
-            return FAIL(error, "%s: input \"%s\" is missing; given: %s; the model takes %s", samples_name(samples, index), input->name,
+            for (int j = 0; j < arrays->count; j++)
+                PUSH(arena, names, arena_printf(arena, "\"%s\"", arrays->items[j].name));
+            return FAIL(error, "%s: input \"%s\" is missing; given: %s; the model takes %s",
+                        samples_name(samples, index), input->name,
                         names.count ? text_join(arena, &names, ", ") : "nothing", expected_inputs(model, arena));
         }
-        if (given && !conform_input(input, given, arena, &(*inputs)[i], &note, error)) return FAIL_IN(error, "%s", samples_name(samples, index));
-        if (note && !samples->made_up && !strings_contain(&samples->notes, note)) PUSH(&samples->arena, samples->notes, arena_strdup(&samples->arena, note));
+        if (given && !conform_input(input, given, arena, &(*inputs)[i], &note, error))
+            return FAIL_IN(error, "%s", samples_name(samples, index));
+        if (note && !samples->made_up && !strings_contain(&samples->notes, note))
+            PUSH(&samples->arena, samples->notes, arena_strdup(&samples->arena, note));
     }
     return true;
 }

@@ -26,11 +26,13 @@ void samples_close(Samples *samples);
 /* All the arrays of one sample, also those that are no inputs, such as labels. */
 bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Error *error);
 /* One tensor for each input of `model`, which has the interface of the samples' own, up to float types. */
-bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs, Error *error);
+bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs,
+                  Error *error);
 /* The sample's file, for messages. */
 const char *samples_name(const Samples *samples, int index);
 
 /* Checks an array against an input, and converts it where that is harmless; then `note` says so, else it is NULL. */
-bool conform_input(const Value *input, const Tensor *given, Arena *arena, Tensor *conformed, const char **note, Error *error);
+bool conform_input(const Value *input, const Tensor *given, Arena *arena, Tensor *conformed, const char **note,
+                   Error *error);
 /* "f32[batch,3,224,224]" */
 const char *describe_value(const Value *value, Arena *arena);

@@ -19,7 +19,8 @@ void runner_close(Runner *runner) {
 }
 
 bool runner_feed(Runner *runner, Samples *samples, int index, const Tensors *arrays, Arena *arena, Error *error) {
-    return samples_bind(samples, index, arrays, runner->model, arena, &runner->inputs, error) && context_run(runner->context, runner->inputs, &runner->results, error);
+    return samples_bind(samples, index, arrays, runner->model, arena, &runner->inputs, error) &&
+           context_run(runner->context, runner->inputs, &runner->results, error);
 }
 
 bool runner_time(Runner *runner, double *seconds, Error *error) {
@@ -31,7 +32,8 @@ bool runner_time(Runner *runner, double *seconds, Error *error) {
 
 Tensors runner_named_results(const Runner *runner, Arena *arena) {
     Tensors named = {0};
-    for (int i = 0; i < runner->results.count; i++) PUSH(arena, named, (NamedTensor){runner->model->graph->sink->inputs[i]->name, runner->results.items[i]});
+    for (int i = 0; i < runner->results.count; i++)
+        PUSH(arena, named, (NamedTensor){runner->model->graph->sink->inputs[i]->name, runner->results.items[i]});
     return named;
 }
 

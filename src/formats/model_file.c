@@ -39,7 +39,8 @@ static bool read_bytes(Model *model, Bytes bytes, AttributeTyper *typer, Error *
     if (!refuse_foreign(bytes, error)) return FAIL_IN(error, "%s", model->path);
     /* An ONNX file opens with a field's tag. XML opens with a bracket, white space, or the first byte of a mark. */
     bool xml = strchr(path_has_suffix(model->path, ".onnx") ? "<" : "< \t\r\n\xEF\xFE\xFF", bytes.data[0]);
-    return (xml ? xml_read_model(model, bytes, typer, error) : onnx_read(model, bytes, error)) && model_sort(model, error);
+    return (xml ? xml_read_model(model, bytes, typer, error) : onnx_read(model, bytes, error)) &&
+           model_sort(model, error);
 }
 
 bool model_read_file(Model *model, AttributeTyper *typer, Error *error) {
@@ -54,7 +55,8 @@ bool model_read_memory(Model *model, Bytes bytes, AttributeTyper *typer, Error *
 static bool refuse_source(const Model *model, const char *path, Error *error) {
     for (int i = 0; i < model->files.count; i++)
         if (file_same(model->files.items[i].path, path))
-            return FAIL_USAGE(error, "%s is part of the source model, which is never overwritten; choose another name", path);
+            return FAIL_USAGE(error, "%s is part of the source model, which is never overwritten; choose another name",
+                              path);
     return true;
 }
 
@@ -103,7 +105,8 @@ static bool save_with_side_file(Saver *saver, const char *side_path, Error *erro
         output_discard(&weights);
         return false;
     }
-    if (!bridge(saver, &weights, link_path, error) || !output_commit(&weights, error) || !output_commit(&model, error)) {
+    if (!bridge(saver, &weights, link_path, error) || !output_commit(&weights, error) ||
+        !output_commit(&model, error)) {
         output_discard(&weights);
         output_discard(&model);
         return false;

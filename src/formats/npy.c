@@ -12,8 +12,9 @@ enum { MAGIC_SIZE = sizeof magic - 1 };
 
 /* V2 is how arrays of ml_dtypes.bfloat16 are saved. */
 static const char *const codes[] = {
-    [TYPE_F32] = "f4",  [TYPE_U8] = "u1",  [TYPE_I8] = "i1",  [TYPE_U16] = "u2", [TYPE_I16] = "i2", [TYPE_I32] = "i4", [TYPE_I64] = "i8",
-    [TYPE_BOOL] = "b1", [TYPE_F16] = "f2", [TYPE_F64] = "f8", [TYPE_U32] = "u4", [TYPE_U64] = "u8", [TYPE_BF16] = "V2",
+    [TYPE_F32] = "f4", [TYPE_U8] = "u1",  [TYPE_I8] = "i1",   [TYPE_U16] = "u2", [TYPE_I16] = "i2",
+    [TYPE_I32] = "i4", [TYPE_I64] = "i8", [TYPE_BOOL] = "b1", [TYPE_F16] = "f2", [TYPE_F64] = "f8",
+    [TYPE_U32] = "u4", [TYPE_U64] = "u8", [TYPE_BF16] = "V2",
 };
 
 typedef struct {
@@ -34,7 +35,9 @@ static bool parse_header(const char *header, Tensor *tensor, Storage *storage, E
     *tensor = (Tensor){0};
     for (int type = 0; type < COUNT_OF(codes); type++)
         if (codes[type] && !strncmp(descr + 2, codes[type], 2) && descr[4] == descr[0]) tensor->type = (DType)type;
-    if (!tensor->type) return FAIL_UNSUPPORTED(error, "the array has type %.*s; save plain numbers, without objects, text or records", (int)MIN(strcspn(descr, ","), 20), descr);
+    if (!tensor->type)
+        return FAIL_UNSUPPORTED(error, "the array has type %.*s; save plain numbers, without objects, text or records",
+                                (int)MIN(strcspn(descr, ","), 20), descr);
     for (at++; *(at += strspn(at, " ,L")) != ')';) {
         char *end;
         int64_t dim = strtoll(at, &end, 10);
@@ -50,10 +53,12 @@ static bool normalise(Tensor *tensor, Storage storage, Arena *arena, Error *erro
     const void *stored = tensor->data;
     if (!tensor_allocate(tensor, arena, error)) return false;
     Layout to = layout_dense(tensor->type, &tensor->shape), from = to;
-    for (int axis = 0; storage.fortran_order && axis < to.shape.rank; axis++) from.strides[axis] = shape_span(&to.shape, 0, axis);
+    for (int axis = 0; storage.fortran_order && axis < to.shape.rank; axis++)
+        from.strides[axis] = shape_span(&to.shape, 0, axis);
     layout_copy(tensor->data, &to, stored, &from);
     size_t size = dtype_size(tensor->type);
-    for (uint8_t *element = tensor->data, *end = element + tensor_bytes(tensor); storage.big_endian && element < end; element += size)
+    for (uint8_t *element = tensor->data, *end = element + tensor_bytes(tensor); storage.big_endian && element < end;
+         element += size)
         for (size_t i = 0; i < size / 2; i++) {
             uint8_t byte = element[i];
             element[i] = element[size - 1 - i];
@@ -69,15 +74,20 @@ static bool has_magic(Bytes bytes) {
 bool npy_parse(Bytes bytes, Arena *arena, Tensor *tensor, Error *error) {
     if (!has_magic(bytes)) return FAIL(error, "not a .npy array: it does not start as one");
     int version = bytes.data[MAGIC_SIZE];
-    if (version < 1 || version > 3) return FAIL_UNSUPPORTED(error, ".npy format version %d is not supported; save the array with numpy.save", version);
+    if (version < 1 || version > 3)
+        return FAIL_UNSUPPORTED(error, ".npy format version %d is not supported; save the array with numpy.save",
+                                version);
     size_t length_size = version == 1 ? 2 : 4, start = MAGIC_SIZE + 2 + length_size, length = 0;
     memcpy(&length, bytes.data + MAGIC_SIZE + 2, length_size);
     if (length > bytes.size - start) return FAIL(error, "the .npy header runs past the end; the file may be truncated");
     Storage storage;
-    if (!parse_header(arena_strndup(arena, (const char *)bytes.data + start, length), tensor, &storage, error)) return false;
+    if (!parse_header(arena_strndup(arena, (const char *)bytes.data + start, length), tensor, &storage, error))
+        return false;
     start += length;
     if (tensor_bytes(tensor) > bytes.size - start)
-        return FAIL(error, "%s%s takes %zu bytes, and only %zu follow the header; the file may be truncated", dtype_name(tensor->type), shape_text(&tensor->shape).text, tensor_bytes(tensor), bytes.size - start);
+        return FAIL(error, "%s%s takes %zu bytes, and only %zu follow the header; the file may be truncated",
+                    dtype_name(tensor->type), shape_text(&tensor->shape).text, tensor_bytes(tensor),
+                    bytes.size - start);
     tensor->data = (void *)(bytes.data + start);
     return !(storage.big_endian || storage.fortran_order) || normalise(tensor, storage, arena, error);
 }
@@ -86,8 +96,10 @@ bool npy_format(const Tensor *tensor, Arena *arena, Bytes *bytes, Error *error) 
     enum { PREAMBLE = MAGIC_SIZE + 4, ALIGNMENT = 64 };
     Tensor saved = {tensor->type == TYPE_BF16 ? TYPE_F32 : tensor->type, tensor->shape, NULL};
     const char *dims = "";
-    for (int axis = 0; axis < saved.shape.rank; axis++) dims = arena_printf(arena, "%s%" PRId64 ", ", dims, saved.shape.dims[axis]);
-    const char *header = arena_printf(arena, "{'descr': '<%s', 'fortran_order': False, 'shape': (%s), }", codes[saved.type], dims);
+    for (int axis = 0; axis < saved.shape.rank; axis++)
+        dims = arena_printf(arena, "%s%" PRId64 ", ", dims, saved.shape.dims[axis]);
+    const char *header =
+        arena_printf(arena, "{'descr': '<%s', 'fortran_order': False, 'shape': (%s), }", codes[saved.type], dims);
     int start = (PREAMBLE + (int)strlen(header) + ALIGNMENT) / ALIGNMENT * ALIGNMENT, length = start - PREAMBLE;
     Tensor file = {TYPE_U8, SHAPE(start + (int64_t)tensor_bytes(&saved) + 1), NULL};
     if (!tensor_allocate(&file, arena, error)) return false;
@@ -103,7 +115,8 @@ bool array_read_file(const char *path, Arena *arena, Tensor *tensor, Error *erro
     Bytes bytes;
     if (!file_map(path, &bytes, error)) return false;
     bool protobuf = !has_magic(bytes) && path_has_suffix(path, ".pb");
-    bool ok = (protobuf ? onnx_read_tensor : npy_parse)(bytes, arena, tensor, error) && tensor_clone(tensor, tensor, tensor->type, arena, error);
+    bool ok = (protobuf ? onnx_read_tensor : npy_parse)(bytes, arena, tensor, error) &&
+              tensor_clone(tensor, tensor, tensor->type, arena, error);
     file_unmap(bytes);
     return ok || FAIL_IN(error, "%s", path);
 }

@@ -25,7 +25,10 @@ static bool read_entry(zip_t *archive, const zip_stat_t *entry, Arena *arena, Te
     /* Asking for a byte too many reaches the end, where the checksum is tested. */
     zip_int64_t size = zip_fread(file, contents.data, entry->size + 1);
     bool whole = size == (zip_int64_t)entry->size && zip_fread(file, &(char){0}, 1) == 0;
-    if (!whole) error_set(error, ERROR_INVALID, "corrupt: %s", zip_error_code_zip(zip_file_get_error(file)) ? zip_file_strerror(file) : "its size is not the one recorded");
+    if (!whole)
+        error_set(error, ERROR_INVALID, "corrupt: %s",
+                  zip_error_code_zip(zip_file_get_error(file)) ? zip_file_strerror(file)
+                                                               : "its size is not the one recorded");
     zip_fclose(file);
     return whole && npy_parse((Bytes){contents.data, entry->size}, arena, tensor, error);
 }
@@ -35,11 +38,15 @@ static bool read_entries(zip_t *archive, Arena *arena, Tensors *tensors, Error *
     zip_stat_t entry;
     for (zip_uint64_t i = 0; !zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &entry); i++)
         if (entry.size > MAX_UNPACKED_BYTES || (unpacked += entry.size) > MAX_UNPACKED_BYTES)
-            return FAIL_UNSUPPORTED(error, "unpacks to more than the limit of %d GiB; split it into a folder of samples", (int)(MAX_UNPACKED_BYTES >> 30));
+            return FAIL_UNSUPPORTED(error,
+                                    "unpacks to more than the limit of %d GiB; split it into a folder of samples",
+                                    (int)(MAX_UNPACKED_BYTES >> 30));
     for (zip_uint64_t i = 0; !zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &entry); i++) {
         if (!path_has_suffix(entry.name, ".npy") || !strncmp(entry.name, "__MACOSX/", 9)) continue;
-        NamedTensor array = {.name = replace_component(arena, arena_strndup(arena, entry.name, strlen(entry.name) - 4), "%2E%2E", "..")};
-        if (!read_entry(archive, &entry, arena, &array.tensor, error)) return FAIL_IN(error, "array \"%s\"", array.name);
+        NamedTensor array = {
+            .name = replace_component(arena, arena_strndup(arena, entry.name, strlen(entry.name) - 4), "%2E%2E", "..")};
+        if (!read_entry(archive, &entry, arena, &array.tensor, error))
+            return FAIL_IN(error, "array \"%s\"", array.name);
         PUSH(arena, *tensors, array);
     }
     return true;
@@ -51,15 +58,19 @@ bool npz_read_memory(Bytes bytes, Arena *arena, Tensors *tensors, Error *error) 
     zip_source_t *source = zip_source_buffer_create(bytes.data, bytes.size, 0, &cause);
     zip_t *archive = source && bytes.size ? zip_open_from_source(source, ZIP_RDONLY, &cause) : NULL;
     bool ok = archive ? read_entries(archive, arena, tensors, error)
-                      : FAIL(error, "not a .npz archive, or a truncated one (%s)", bytes.size ? zip_error_strerror(&cause) : "it is empty");
-    if (archive) zip_discard(archive);
-    else zip_source_free(source);
+                      : FAIL(error, "not a .npz archive, or a truncated one (%s)",
+                             bytes.size ? zip_error_strerror(&cause) : "it is empty");
+    if (archive)
+        zip_discard(archive);
+    else
+        zip_source_free(source);
     zip_error_fini(&cause);
     return ok;
 }
 
 bool npz_read_file(const char *path, Arena *arena, Tensors *tensors, Error *error) {
-    if (path_has_suffix(path, ".npy")) return FAIL_USAGE(error, "%s holds one array without a name; pass it with --input NAME=%s", path, path);
+    if (path_has_suffix(path, ".npy"))
+        return FAIL_USAGE(error, "%s holds one array without a name; pass it with --input NAME=%s", path, path);
     Bytes bytes;
     if (!file_map(path, &bytes, error)) return false;
     bool ok = npz_read_memory(bytes, arena, tensors, error);
@@ -71,7 +82,9 @@ static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Ar
     enum { FIXED_TIME = 631152000 + 43200 }; /* noon on 1 January 1990: the same arrays give the same bytes */
     if (tensor->type == TYPE_SEQUENCE) {
         for (int i = 0; i < tensor->shape.dims[0]; i++)
-            if (!add_array(archive, arena_printf(arena, "%s.%d", name, i), (const Tensor *)tensor->data + i, arena, error)) return false;
+            if (!add_array(archive, arena_printf(arena, "%s.%d", name, i), (const Tensor *)tensor->data + i, arena,
+                           error))
+                return false;
         return true;
     }
     Bytes bytes;
@@ -80,7 +93,8 @@ static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Ar
     zip_source_t *source = zip_source_buffer(archive, bytes.data, bytes.size, 0);
     zip_int64_t index = source ? zip_file_add(archive, entry, source, ZIP_FL_OVERWRITE | ZIP_FL_ENC_GUESS) : -1;
     if (index < 0) zip_source_free(source);
-    return (index >= 0 && !zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) && !zip_file_set_mtime(archive, (zip_uint64_t)index, FIXED_TIME, 0)) ||
+    return (index >= 0 && !zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) &&
+            !zip_file_set_mtime(archive, (zip_uint64_t)index, FIXED_TIME, 0)) ||
            FAIL(error, "%s", zip_strerror(archive));
 }
 
@@ -91,7 +105,8 @@ bool npz_write_file(const char *path, const Tensors *tensors, Error *error) {
     zip_t *archive = zip_open(output.temporary, ZIP_TRUNCATE, NULL);
     bool ok = archive || FAIL(error, "cannot create an archive");
     ok = ok && (tensors->count || FAIL(error, "there are no arrays to save"));
-    for (int i = 0; ok && i < tensors->count; i++) ok = add_array(archive, tensors->items[i].name, &tensors->items[i].tensor, &arena, error);
+    for (int i = 0; ok && i < tensors->count; i++)
+        ok = add_array(archive, tensors->items[i].name, &tensors->items[i].tensor, &arena, error);
     ok = ok && (!zip_close(archive) || FAIL(error, "%s", zip_strerror(archive)));
     arena_free(&arena);
     if (ok) return output_commit(&output, error);

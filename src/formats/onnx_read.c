@@ -33,13 +33,15 @@ static bool in_named(const Reader *reader, const char *what, const char *name) {
 static const Bytes *copy_strings(const Reader *reader, const ProtobufCBinaryData *strings, size_t count) {
     Bytes *copies = NEW_ARRAY(reader->arena, Bytes, count);
     for (size_t i = 0; i < count; i++)
-        copies[i] = (Bytes){(uint8_t *)arena_strndup(reader->arena, (char *)strings[i].data, strings[i].len), strings[i].len};
+        copies[i] =
+            (Bytes){(uint8_t *)arena_strndup(reader->arena, (char *)strings[i].data, strings[i].len), strings[i].len};
     return copies;
 }
 
 /* The oldest files do not state the kind. */
 static AttributeKind kind_of(const Pb__Attribute *message) {
-    const bool present[] = {false, message->has_f, message->has_i, message->has_s, message->t, message->g, message->n_floats, message->n_ints, message->n_strings};
+    const bool present[] = {false,      message->has_f,    message->has_i,  message->has_s,    message->t,
+                            message->g, message->n_floats, message->n_ints, message->n_strings};
     for (int kind = 0; !message->kind && kind < COUNT_OF(present); kind++)
         if (present[kind]) return (AttributeKind)kind;
     return (AttributeKind)message->kind;
@@ -68,9 +70,10 @@ static bool read_attribute(Reader *reader, const Pb__Attribute *message, Attribu
         break;
     case ATTRIBUTE_TENSOR: {
         Constant *tensor = NEW(arena, Constant);
-        if (!(message->t ? wire_constant(message->t, reader->model, arena, tensor, reader->error) : FAIL(reader->error, "it holds no tensor")))
+        if (!(message->t ? wire_constant(message->t, reader->model, arena, tensor, reader->error)
+                         : FAIL(reader->error, "it holds no tensor")))
             return FAIL_IN(reader->error, "attribute \"%s\"", attribute.name);
-        if (message->t->name) tensor->name = text(reader, message->t->name);
+        if (message->t->name && *message->t->name) tensor->name = text(reader, message->t->name);
         attribute.tensor = tensor;
         break;
     }
@@ -96,7 +99,8 @@ static void read_metadata(const Reader *reader, const Pb__Node *message, Node *n
 }
 
 static bool define_node(Reader *reader, const Pb__Node *message, Linker *linker) {
-    Node *node = graph_add_node(linker->graph, NULL, text(reader, message->op_type), (int)message->n_inputs, (int)message->n_outputs);
+    Node *node = graph_add_node(linker->graph, NULL, text(reader, message->op_type), (int)message->n_inputs,
+                                (int)message->n_outputs);
     node->name = text(reader, message->name);
     node->domain = domain(reader, message->domain);
     node->overload = text(reader, message->overload);
@@ -104,13 +108,15 @@ static bool define_node(Reader *reader, const Pb__Node *message, Linker *linker)
     read_metadata(reader, message, node);
     bool ok = linker_add_results(linker, node, (const char *const *)message->outputs, reader->error);
     if (ok && !*node->type) ok = FAIL(reader->error, "the node has no op type");
-    for (size_t i = 0; ok && i < message->n_attributes; i++) ok = read_attribute(reader, message->attributes[i], &node->attributes);
+    for (size_t i = 0; ok && i < message->n_attributes; i++)
+        ok = read_attribute(reader, message->attributes[i], &node->attributes);
     return ok || node_blame(node, reader->error);
 }
 
 static bool connect_node(Reader *reader, const Pb__Node *message, Node *node, const Linker *linker) {
     for (int slot = 0; slot < node->input_count; slot++)
-        if (!linker_connect(linker, node, slot, message->inputs[slot], reader->error)) return node_blame(node, reader->error);
+        if (!linker_connect(linker, node, slot, message->inputs[slot], reader->error))
+            return node_blame(node, reader->error);
     for (int i = 0; i < node->attributes.count; i++) {
         Attribute *attribute = &node->attributes.items[i];
         if (attribute->kind != ATTRIBUTE_GRAPH || attribute->reference) continue;
@@ -146,7 +152,8 @@ static bool declare_all(Reader *reader, Pb__ValueInfo *const *messages, size_t c
 
 static bool add_output(Reader *reader, const Linker *linker, const char *name) {
     Node *sink = linker->graph->sink;
-    return linker_connect(linker, sink, sink->input_count, name ? name : "", reader->error) || in_named(reader, "output", name);
+    return linker_connect(linker, sink, sink->input_count, name ? name : "", reader->error) ||
+           in_named(reader, "output", name);
 }
 
 static bool read_initializers(Reader *reader, const Pb__Graph *message, Linker *linker) {
@@ -160,7 +167,9 @@ static bool read_initializers(Reader *reader, const Pb__Graph *message, Linker *
     for (size_t i = 0; i < message->n_sparse_initializers; i++) {
         ProtobufCBinaryData bytes = message->sparse_initializers[i];
         Constant *constant = NEW(reader->arena, Constant);
-        *constant = (Constant){.shape = UNKNOWN_SHAPE, .sparse = true, .extra = {arena_copy(reader->arena, bytes.data, bytes.len), bytes.len}};
+        *constant = (Constant){.shape = UNKNOWN_SHAPE,
+                               .sparse = true,
+                               .extra = {arena_copy(reader->arena, bytes.data, bytes.len), bytes.len}};
         const Pb__SparseTensor *sparse = wire_unpack(&pb__sparse_tensor__descriptor, constant->extra, &reader->scratch);
         const char *name = text(reader, sparse && sparse->values ? sparse->values->name : NULL);
         if (!linker_define(linker, graph_add_initializer(linker->graph, name, constant), reader->error))
@@ -198,7 +207,8 @@ static Opsets read_opsets(const Reader *reader, Pb__Opset *const *messages, size
 
 static bool read_function(Reader *reader, const Pb__Function *message) {
     Function *function = NEW(reader->arena, Function);
-    *function = (Function){text(reader, message->name), domain(reader, message->domain), text(reader, message->overload)};
+    *function =
+        (Function){text(reader, message->name), domain(reader, message->domain), text(reader, message->overload)};
     function->opsets = read_opsets(reader, message->opsets, message->n_opsets);
     function->extra = wire_extra(message, reader->arena);
     function->body = graph_create(reader->model, NULL, function);
@@ -206,12 +216,14 @@ static bool read_function(Reader *reader, const Pb__Function *message) {
     Linker linker = {.graph = function->body, .scratch = &reader->scratch};
     bool ok = true;
     Value *input;
-    for (size_t i = 0; i < message->n_parameters; i++) PUSH(reader->arena, function->parameters, text(reader, message->parameters[i]));
+    for (size_t i = 0; i < message->n_parameters; i++)
+        PUSH(reader->arena, function->parameters, text(reader, message->parameters[i]));
     for (size_t i = 0; ok && i < message->n_defaults; i++)
         ok = kind_of(message->defaults[i]) == ATTRIBUTE_GRAPH
                  ? FAIL_UNSUPPORTED(reader->error, "a graph as an attribute's default is not supported")
                  : read_attribute(reader, message->defaults[i], &function->defaults);
-    for (size_t i = 0; ok && i < message->n_inputs; i++) ok = linker_add_input(&linker, message->inputs[i], &input, reader->error);
+    for (size_t i = 0; ok && i < message->n_inputs; i++)
+        ok = linker_add_input(&linker, message->inputs[i], &input, reader->error);
     if (!ok) return in_named(reader, "function", function->name);
     ok = read_nodes(reader, message->nodes, message->n_nodes, &linker);
     for (size_t i = 0; ok && i < message->n_outputs; i++) ok = add_output(reader, &linker, message->outputs[i]);
@@ -220,10 +232,13 @@ static bool read_function(Reader *reader, const Pb__Function *message) {
 
 static bool read_model(Reader *reader, Bytes bytes) {
     Model *model = reader->model;
-    const Pb__Model *message = wire_unpack_without_weights(&pb__model__descriptor, bytes, model->files.count, &reader->scratch, reader->error);
+    const Pb__Model *message =
+        wire_unpack_without_weights(&pb__model__descriptor, bytes, model->files.count, &reader->scratch, reader->error);
     if (!message) return in_file(reader);
     if (!message->graph || (!message->n_opsets && message->ir_version >= 3))
-        return FAIL(reader->error, "not a whole ONNX model: it has no %s; the file may be truncated", message->graph ? "opset" : "graph") || in_file(reader);
+        return FAIL(reader->error, "not a whole ONNX model: it has no %s; the file may be truncated",
+                    message->graph ? "opset" : "graph") ||
+               in_file(reader);
     model->ir_version = (int)message->ir_version;
     model->opsets = read_opsets(reader, message->opsets, message->n_opsets);
     if (!model->opsets.count) PUSH(reader->arena, model->opsets, (Opset){"", 1});

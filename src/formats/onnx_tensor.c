@@ -39,7 +39,8 @@ static Bytes gather_typed(const Pb__Tensor *tensor, int bits, Arena *arena) {
 }
 
 bool wire_constant(const Pb__Tensor *tensor, Model *model, Arena *arena, Constant *constant, Error *error) {
-    if (tensor->data_type <= 0 || tensor->data_type >= TYPE_SEQUENCE) return FAIL(error, "its element type %d is not valid", tensor->data_type);
+    if (tensor->data_type <= 0 || tensor->data_type >= TYPE_SEQUENCE)
+        return FAIL(error, "its element type %d is not valid", tensor->data_type);
     *constant = (Constant){.type = (DType)tensor->data_type, .extra = wire_extra(tensor, arena)};
     for (size_t i = 0; i < tensor->n_dims; i++)
         if (!shape_append(&constant->shape, tensor->dims[i], error)) return false;
@@ -54,7 +55,8 @@ bool wire_constant(const Pb__Tensor *tensor, Model *model, Arena *arena, Constan
         constant->bytes = gather_typed(tensor, dtype_bits(constant->type), arena);
     }
     if (dtype_bits(constant->type) && constant->bytes.size != size)
-        return FAIL(error, "%s%s takes %zu bytes, and it has %zu", dtype_name(constant->type), shape_text(&constant->shape).text, size, constant->bytes.size);
+        return FAIL(error, "%s%s takes %zu bytes, and it has %zu", dtype_name(constant->type),
+                    shape_text(&constant->shape).text, size, constant->bytes.size);
     return true;
 }
 
@@ -63,7 +65,8 @@ bool onnx_read_tensor(Bytes bytes, Arena *arena, Tensor *tensor, Error *error) {
     const Pb__Tensor *message = wire_unpack_without_weights(&pb__tensor__descriptor, bytes, false, arena, error);
     if (!message || !wire_constant(message, NULL, arena, &constant, error)) return false;
     *tensor = constant_stored(&constant);
-    return dtype_size(tensor->type) || FAIL_UNSUPPORTED(error, "tensors of type %s are not supported", dtype_name(tensor->type));
+    return dtype_size(tensor->type) ||
+           FAIL_UNSUPPORTED(error, "tensors of type %s are not supported", dtype_name(tensor->type));
 }
 
 static DType element_of(const Pb__Type *type) {
@@ -77,7 +80,8 @@ static bool read_shape(const Pb__Shape *shape, Arena *arena, Declaration *declar
     *plain &= !shape->base.n_unknown_fields;
     for (size_t i = 0; i < shape->n_dims; i++) {
         const Pb__Dimension *dim = shape->dims[i];
-        if (!shape_append(&declared->shape, dim->has_value && dim->value >= 0 ? dim->value : UNKNOWN, error)) return false;
+        if (!shape_append(&declared->shape, dim->has_value && dim->value >= 0 ? dim->value : UNKNOWN, error))
+            return false;
         *plain &= !dim->base.n_unknown_fields && dim->value >= 0;
         if (dim->has_value || !dim->symbol || !*dim->symbol) continue;
         if (!declared->symbols) declared->symbols = NEW_ARRAY(arena, const char *, shape->n_dims);
@@ -96,7 +100,8 @@ bool onnx_read_type(Bytes bytes, Arena *arena, Declaration *declared, Error *err
         plain &= strcmp(dtype_name(declared->type), "unknown") != 0;
         if (type->tensor->shape) ok = read_shape(type->tensor->shape, arena, declared, &plain, error);
     } else if (type && type->has_sequence) {
-        const Pb__SequenceType *sequence = wire_unpack(&pb__sequence_type__descriptor, (Bytes){type->sequence.data, type->sequence.len}, &scratch);
+        const Pb__SequenceType *sequence =
+            wire_unpack(&pb__sequence_type__descriptor, (Bytes){type->sequence.data, type->sequence.len}, &scratch);
         declared->element = element_of(sequence ? sequence->element : NULL);
         declared->type = declared->element ? TYPE_SEQUENCE : TYPE_OPAQUE;
     } else if (bytes.size) {

@@ -72,8 +72,10 @@ static bool read_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
     return false;
 }
 
-static bool corrupt(const Scanner *scanner, const uint8_t *at, const ProtobufCMessageDescriptor *type, const char *cause) {
-    return FAIL(scanner->error, "not valid ONNX at byte %td, in a %s: %s", at - scanner->file.data, type->short_name, cause);
+static bool corrupt(const Scanner *scanner, const uint8_t *at, const ProtobufCMessageDescriptor *type,
+                    const char *cause) {
+    return FAIL(scanner->error, "not valid ONNX at byte %td, in a %s: %s", at - scanner->file.data, type->short_name,
+                cause);
 }
 
 static bool wire_type_fits(const ProtobufCFieldDescriptor *field, unsigned wire_type) {
@@ -99,24 +101,32 @@ static bool scan(Scanner *scanner, const ProtobufCMessageDescriptor *type, Bytes
     const uint8_t *at = message.data, *end = at + message.size;
     /* Each level of subgraphs is a Graph, a Node and an Attribute. */
     if (depth > 3 * MAX_NESTING + 5)
-        return FAIL_UNSUPPORTED(scanner->error, "at byte %td: graphs nest deeper than the limit of %d", at - scanner->file.data, MAX_NESTING);
+        return FAIL_UNSUPPORTED(scanner->error, "at byte %td: graphs nest deeper than the limit of %d",
+                                at - scanner->file.data, MAX_NESTING);
     while (at < end) {
         const uint8_t *start = at;
         uint64_t tag, size = 0, ignored;
-        if (!read_varint(&at, end, &tag) || tag < 8 || tag > UINT32_MAX) return corrupt(scanner, start, type, "no field starts here");
+        if (!read_varint(&at, end, &tag) || tag < 8 || tag > UINT32_MAX)
+            return corrupt(scanner, start, type, "no field starts here");
         size_t tag_size = (size_t)(at - start);
         unsigned wire_type = tag & 7;
         const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, (unsigned)(tag >> 3));
         bool whole = wire_type == WIRE_32 || wire_type == WIRE_64;
-        if (whole) size = wire_type == WIRE_32 ? 4 : 8;
-        else if (wire_type == WIRE_VARINT || wire_type == WIRE_BYTES) whole = read_varint(&at, end, wire_type == WIRE_BYTES ? &size : &ignored);
-        else return corrupt(scanner, start, type, "a field has an unknown wire type");
-        if (field && !wire_type_fits(field, wire_type)) return corrupt(scanner, start, type, "a field has the wrong wire type");
-        if (!whole || size > (uint64_t)(end - at)) return corrupt(scanner, start, type, "a field runs past the end; the file may be truncated");
+        if (whole)
+            size = wire_type == WIRE_32 ? 4 : 8;
+        else if (wire_type == WIRE_VARINT || wire_type == WIRE_BYTES)
+            whole = read_varint(&at, end, wire_type == WIRE_BYTES ? &size : &ignored);
+        else
+            return corrupt(scanner, start, type, "a field has an unknown wire type");
+        if (field && !wire_type_fits(field, wire_type))
+            return corrupt(scanner, start, type, "a field has the wrong wire type");
+        if (!whole || size > (uint64_t)(end - at))
+            return corrupt(scanner, start, type, "a field runs past the end; the file may be truncated");
         Bytes payload = {at, size};
         at += size;
         bool is_weight = type == &pb__tensor__descriptor && tag >> 3 == RAW_DATA;
-        if (field && field->type == PROTOBUF_C_TYPE_STRING && memchr(payload.data, 0, size)) return corrupt(scanner, start, type, "a name holds a NUL byte");
+        if (field && field->type == PROTOBUF_C_TYPE_STRING && memchr(payload.data, 0, size))
+            return corrupt(scanner, start, type, "a name holds a NUL byte");
         if (!is_weight && !(field && field->type == PROTOBUF_C_TYPE_MESSAGE)) {
             emit(scanner, start, (size_t)(at - start));
             continue;
@@ -124,8 +134,10 @@ static bool scan(Scanner *scanner, const ProtobufCMessageDescriptor *type, Bytes
         emit(scanner, start, tag_size);
         size_t length_at = scanner->size;
         scanner->size += LENGTH_SIZE;
-        if (is_weight) emit(scanner, &payload, sizeof payload);
-        else if (!scan(scanner, field->descriptor, payload, depth + 1)) return false;
+        if (is_weight)
+            emit(scanner, &payload, sizeof payload);
+        else if (!scan(scanner, field->descriptor, payload, depth + 1))
+            return false;
         patch_length(scanner, length_at);
         release_behind(scanner, at);
     }
@@ -138,7 +150,8 @@ void *wire_unpack_without_weights(const ProtobufCMessageDescriptor *type, Bytes 
     if (!scan(&measurer, type, bytes, 0)) return NULL;
     writer.skeleton = measurer.size <= INT_MAX ? arena_try_alloc(arena, measurer.size) : NULL;
     if (!writer.skeleton) {
-        error_set(error, ERROR_UNSUPPORTED, "the graph, apart from its weights, is too large (%zu bytes)", measurer.size);
+        error_set(error, ERROR_UNSUPPORTED, "the graph, apart from its weights, is too large (%zu bytes)",
+                  measurer.size);
         return NULL;
     }
     scan(&writer, type, bytes, 0);

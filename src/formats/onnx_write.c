@@ -17,7 +17,8 @@ typedef struct {
 } Writer;
 
 #define MESSAGE(writer, type, extra) wire_message(&pb__##type##__descriptor, extra, &(writer)->arena)
-#define RESERVE(writer, message, field, count) ((message)->field = arena_alloc(&(writer)->arena, (size_t)(count) * sizeof *(message)->field))
+#define RESERVE(writer, message, field, count)                                                                         \
+    ((message)->field = arena_alloc(&(writer)->arena, (size_t)(count) * sizeof *(message)->field))
 #define APPEND(message, field, item) ((message)->field[(message)->n_##field] = (item), (message)->n_##field++)
 #define SET(message, field, item) ((message)->has_##field = true, (message)->field = (item))
 
@@ -70,8 +71,10 @@ static Pb__Shape *write_shape(Writer *writer, const Declaration *declared) {
     RESERVE(writer, shape, dims, declared->shape.rank);
     for (int axis = 0; axis < declared->shape.rank; axis++) {
         Pb__Dimension *dim = MESSAGE(writer, dimension, no_extra);
-        if (declared->shape.dims[axis] != UNKNOWN) SET(dim, value, declared->shape.dims[axis]);
-        else if (declared->symbols) dim->symbol = (char *)declared->symbols[axis];
+        if (declared->shape.dims[axis] != UNKNOWN)
+            SET(dim, value, declared->shape.dims[axis]);
+        else if (declared->symbols)
+            dim->symbol = (char *)declared->symbols[axis];
         APPEND(shape, dims, dim);
     }
     return shape;
@@ -135,7 +138,8 @@ static Pb__Node *write_node(Writer *writer, const Node *node) {
     message->inputs = write_names(writer, node->inputs, node->input_count, &message->n_inputs);
     message->outputs = write_names(writer, node->outputs, node->output_count, &message->n_outputs);
     RESERVE(writer, message, attributes, node->attributes.count);
-    for (int i = 0; i < node->attributes.count; i++) APPEND(message, attributes, write_attribute(writer, &node->attributes.items[i]));
+    for (int i = 0; i < node->attributes.count; i++)
+        APPEND(message, attributes, write_attribute(writer, &node->attributes.items[i]));
     RESERVE(writer, message, metadata, node->metadata.count + 2);
     for (int i = 0; i < node->metadata.count; i++)
         APPEND(message, metadata, write_entry(writer, node->metadata.items[i].key, node->metadata.items[i].value));
@@ -144,14 +148,16 @@ static Pb__Node *write_node(Writer *writer, const Node *node) {
         writer->ir_version = MAX(writer->ir_version, IR_WITH_NODE_METADATA);
     }
     if (node->guard_levels)
-        APPEND(message, metadata, write_entry(writer, ONNX_GUARDS_KEY, arena_printf(&writer->arena, "%" PRIx64, node->guard_levels)));
+        APPEND(message, metadata,
+               write_entry(writer, ONNX_GUARDS_KEY, arena_printf(&writer->arena, "%" PRIx64, node->guard_levels)));
     return message;
 }
 
 /* A function has no initializers, so those that a pass gave it become Constant nodes. */
 static Pb__Node *write_constant_node(Writer *writer, Value *value) {
     Attribute attribute = {"value", ATTRIBUTE_TENSOR, 1, .tensor = value->constant};
-    return write_node(writer, &(Node){.type = "Constant", .output_count = 1, .outputs = &value, .attributes = {&attribute, 1, 1}});
+    return write_node(
+        writer, &(Node){.type = "Constant", .output_count = 1, .outputs = &value, .attributes = {&attribute, 1, 1}});
 }
 
 static Pb__Node **write_nodes(Writer *writer, const Graph *graph, size_t *count) {
@@ -175,7 +181,8 @@ static Pb__ValueInfo **write_declarations(Writer *writer, const Graph *graph, si
     Pb__ValueInfo **infos = NEW_ARRAY(&writer->arena, Pb__ValueInfo *, values.count);
     for (int i = 0; i < values.count; i++) {
         const Value *value = values.items[i];
-        if (value->declared && (in_function || !value_is_output(value))) infos[(*count)++] = write_value_info(writer, value->name, value->declared);
+        if (value->declared && (in_function || !value_is_output(value)))
+            infos[(*count)++] = write_value_info(writer, value->name, value->declared);
     }
     return infos;
 }
@@ -190,16 +197,21 @@ static Pb__Graph *write_graph(Writer *writer, const Graph *graph) {
     RESERVE(writer, message, sparse_initializers, graph->initializers.count);
     RESERVE(writer, message, outputs, graph->sink->input_count);
     for (int i = 0; i < graph->inputs.count; i++)
-        APPEND(message, inputs, write_value_info(writer, graph->inputs.items[i]->name, graph->inputs.items[i]->declared));
+        APPEND(message, inputs,
+               write_value_info(writer, graph->inputs.items[i]->name, graph->inputs.items[i]->declared));
     for (int i = 0; i < graph->initializers.count; i++) {
         const Value *value = graph->initializers.items[i];
-        if (value->constant->sparse) APPEND(message, sparse_initializers, binary(value->constant->extra));
-        else APPEND(message, initializers, write_tensor(writer, value->constant, value->name));
+        if (value->constant->sparse)
+            APPEND(message, sparse_initializers, binary(value->constant->extra));
+        else
+            APPEND(message, initializers, write_tensor(writer, value->constant, value->name));
         if (writer->ir_version < 4 && !graph->owner && !value->is_input)
-            APPEND(message, inputs, write_value_info(writer, value->name, &(Declaration){.type = value->type, .shape = value->shape}));
+            APPEND(message, inputs,
+                   write_value_info(writer, value->name, &(Declaration){.type = value->type, .shape = value->shape}));
     }
     for (int slot = 0; slot < graph->sink->input_count; slot++)
-        APPEND(message, outputs, write_value_info(writer, graph->sink->inputs[slot]->name, graph->sink->inputs[slot]->declared));
+        APPEND(message, outputs,
+               write_value_info(writer, graph->sink->inputs[slot]->name, graph->sink->inputs[slot]->declared));
     return message;
 }
 
@@ -228,7 +240,8 @@ static Pb__Function *write_function(Writer *writer, const Function *function) {
     message->nodes = write_nodes(writer, body, &message->n_nodes);
     message->value_info = write_declarations(writer, body, &message->n_value_info);
     RESERVE(writer, message, defaults, function->defaults.count);
-    for (int i = 0; i < function->defaults.count; i++) APPEND(message, defaults, write_attribute(writer, &function->defaults.items[i]));
+    for (int i = 0; i < function->defaults.count; i++)
+        APPEND(message, defaults, write_attribute(writer, &function->defaults.items[i]));
     return message;
 }
 
@@ -238,7 +251,8 @@ static const ProtobufCMessage *write_model(Writer *writer, const Model *model) {
     message->graph = write_graph(writer, model->graph);
     message->opsets = write_opsets(writer, &model->opsets, &message->n_opsets);
     RESERVE(writer, message, functions, model->functions.count);
-    for (int i = 0; i < model->functions.count; i++) APPEND(message, functions, write_function(writer, model->functions.items[i]));
+    for (int i = 0; i < model->functions.count; i++)
+        APPEND(message, functions, write_function(writer, model->functions.items[i]));
     SET(message, ir_version, writer->ir_version);
     return &message->base;
 }

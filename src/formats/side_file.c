@@ -38,7 +38,9 @@ bool side_file_map(Model *model, const char *name, Bytes *bytes, Error *error) {
 
 bool side_file_view(Bytes file, int64_t offset, int64_t size, Constant *constant, Error *error) {
     if (offset < 0 || size < 0 || (size_t)offset > file.size || (size_t)size > file.size - (size_t)offset)
-        return FAIL(error, "%" PRId64 " bytes at offset %" PRId64 " lie outside the side file, which has %zu; it may be truncated",
+        return FAIL(error,
+                    "%" PRId64 " bytes at offset %" PRId64
+                    " lie outside the side file, which has %zu; it may be truncated",
                     size, offset, file.size);
     constant->bytes = (Bytes){file.data + offset, (size_t)size};
     constant->mapped = true;

@@ -22,7 +22,8 @@ typedef struct {
 } Parser;
 
 static void note_failure(Parser *parser, int line, const char *cause) {
-    if (!parser->failed) error_set(parser->error, ERROR_INVALID, "%s:%d: %s", parser->path, line, text_trim(parser->arena, cause));
+    if (!parser->failed)
+        error_set(parser->error, ERROR_INVALID, "%s:%d: %s", parser->path, line, text_trim(parser->arena, cause));
     parser->failed = true;
 }
 
@@ -32,7 +33,8 @@ static void refuse(Parser *parser, const char *cause) {
 }
 
 static void on_error(void *parser, const xmlError *error) {
-    if (error->level >= XML_ERR_ERROR) note_failure(parser, error->line, error->message ? error->message : "not valid XML");
+    if (error->level >= XML_ERR_ERROR)
+        note_failure(parser, error->line, error->message ? error->message : "not valid XML");
 }
 
 static void on_doctype(void *parser, const xmlChar *name, const xmlChar *public_id, const xmlChar *system_id) {
@@ -54,14 +56,18 @@ static void on_start(void *context, const xmlChar *name, const xmlChar *prefix, 
     (void)prefix, (void)uri, (void)namespace_count, (void)namespaces, (void)defaulted;
     Parser *parser = context;
     Element *element = NEW(parser->arena, Element), *parent = parser->open;
-    *element = (Element){arena_strdup(parser->arena, (const char *)name), parser->path, xmlSAX2GetLineNumber(parser->context), .parent = parent};
+    *element = (Element){arena_strdup(parser->arena, (const char *)name), parser->path,
+                         xmlSAX2GetLineNumber(parser->context), .parent = parent};
     /* Each attribute is a name, a prefix, a URI, and the two ends of its value. Prefixed ones are other tools'. */
     for (const xmlChar **at = attributes; count--; at += 5)
         if (!at[1])
-            PUSH(parser->arena, element->attributes, (Property){arena_strdup(parser->arena, (const char *)at[0]), attribute_value(parser->arena, at[3], at[4])});
+            PUSH(parser->arena, element->attributes,
+                 (Property){arena_strdup(parser->arena, (const char *)at[0]),
+                            attribute_value(parser->arena, at[3], at[4])});
     *(parent->last ? &parent->last->next : &parent->first) = element;
     parser->open = parent->last = element;
-    if (++parser->depth > MAX_DEPTH) refuse(parser, arena_printf(parser->arena, "elements nest deeper than the limit of %d", MAX_DEPTH));
+    if (++parser->depth > MAX_DEPTH)
+        refuse(parser, arena_printf(parser->arena, "elements nest deeper than the limit of %d", MAX_DEPTH));
 }
 
 static void on_end(void *context, const xmlChar *name, const xmlChar *prefix, const xmlChar *uri) {
@@ -90,17 +96,28 @@ static bool check_root(const Element *element, const char *root, int newest, Err
     const char *text;
     int64_t version = 0;
     if (element_is(element, "net"))
-        return FAIL(error, "this is an OpenVINO model; give the ONNX file that it was made from") || element_blame(element, error);
-    if (!element_is(element, root)) return FAIL(error, "the root element must be <%s>", root) || element_blame(element, error);
-    if (!element_require(element, "version", &text, error) || !element_int(element, "version", &version, error)) return false;
+        return FAIL(error, "this is an OpenVINO model; give the ONNX file that it was made from") ||
+               element_blame(element, error);
+    if (!element_is(element, root))
+        return FAIL(error, "the root element must be <%s>", root) || element_blame(element, error);
+    if (!element_require(element, "version", &text, error) || !element_int(element, "version", &version, error))
+        return false;
     if (version > newest)
-        return FAIL_UNSUPPORTED(error, "format version %s is newer than %d, the newest that this release reads; upgrade bf16rewrite", text, newest) || element_blame(element, error);
+        return FAIL_UNSUPPORTED(
+                   error, "format version %s is newer than %d, the newest that this release reads; upgrade bf16rewrite",
+                   text, newest) ||
+               element_blame(element, error);
     return version >= 1 || FAIL(error, "there is no format version %s", text) || element_blame(element, error);
 }
 
 const Element *xml_parse(const char *path, Bytes bytes, const char *root, int newest, Arena *arena, Error *error) {
-    xmlSAXHandler handler = {.initialized = XML_SAX2_MAGIC, .startElementNs = on_start, .endElementNs = on_end,
-                             .characters = on_text, .ignorableWhitespace = on_text, .cdataBlock = on_text, .internalSubset = on_doctype,
+    xmlSAXHandler handler = {.initialized = XML_SAX2_MAGIC,
+                             .startElementNs = on_start,
+                             .endElementNs = on_end,
+                             .characters = on_text,
+                             .ignorableWhitespace = on_text,
+                             .cdataBlock = on_text,
+                             .internalSubset = on_doctype,
                              .serror = (xmlStructuredErrorFunc)on_error};
     Parser *parser = NEW(arena, Parser);
     *parser = (Parser){.path = path, .arena = arena, .open = &parser->document, .error = error};
@@ -151,10 +168,14 @@ static bool is_word_of(const char *words, const char *word) {
 bool element_allow(const Element *element, const char *attributes, const char *children, Error *error) {
     for (int i = 0; attributes && i < element->attributes.count; i++)
         if (!is_word_of(attributes, element->attributes.items[i].key))
-            return FAIL(error, "unknown attribute \"%s\"; it takes: %s", element->attributes.items[i].key, *attributes ? attributes : "none") || element_blame(element, error);
+            return FAIL(error, "unknown attribute \"%s\"; it takes: %s", element->attributes.items[i].key,
+                        *attributes ? attributes : "none") ||
+                   element_blame(element, error);
     for (const Element *child = element->first; children && child; child = child->next)
         if (!is_word_of(children, child->name))
-            return FAIL(error, "not allowed in <%s>, which holds: %s", element->name, *children ? children : "no elements") || element_blame(child, error);
+            return FAIL(error, "not allowed in <%s>, which holds: %s", element->name,
+                        *children ? children : "no elements") ||
+                   element_blame(child, error);
     return true;
 }
 
@@ -168,7 +189,8 @@ bool element_require(const Element *element, const char *name, const char **valu
 
 bool element_int(const Element *element, const char *name, int64_t *value, Error *error) {
     const char *text = element_get(element, name);
-    return !text || text_to_int(text, value) || FAIL(error, "%s=\"%s\" is not a whole number", name, text) || element_blame(element, error);
+    return !text || text_to_int(text, value) || FAIL(error, "%s=\"%s\" is not a whole number", name, text) ||
+           element_blame(element, error);
 }
 
 bool element_blame(const Element *element, Error *error) {
@@ -184,7 +206,9 @@ const char *xml_escape(Arena *arena, Bytes bytes, const char *also) {
     for (size_t at = 0, length; at < bytes.size; at += MAX(length, 1)) {
         uint8_t byte = bytes.data[at];
         length = (size_t)text_printable_length((Bytes){bytes.data + at, bytes.size - at});
-        if (strchr(also, byte) || is_escape(bytes.data + at, bytes.size - at) || (byte == ' ' && (!at || at + 1 == bytes.size))) length = 0;
+        if (strchr(also, byte) || is_escape(bytes.data + at, bytes.size - at) ||
+            (byte == ' ' && (!at || at + 1 == bytes.size)))
+            length = 0;
         end = length ? mempcpy(end, bytes.data + at, length) : end + sprintf(end, "%%%02X", byte);
     }
     return text;

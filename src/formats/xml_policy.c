@@ -8,7 +8,8 @@ static bool read_rule(Policy *policy, const Element *element, Arena *arena, Erro
     PolicyRule rule = {.place = arena_printf(arena, "%s:%d", element->path, element->line)};
     if (!policy_option_find(element->name, &rule.option)) {
         Nearest nearest = {.wanted = element->name};
-        for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++) nearest_offer(&nearest, policy_option_name(option));
+        for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++)
+            nearest_offer(&nearest, policy_option_name(option));
         return FAIL(error, "there is no such option%s", nearest_hint(&nearest, arena)) || element_blame(element, error);
     }
     if (!element_allow(element, "reason", "", error)) return false;

@@ -46,8 +46,10 @@ static bool name_of(Reader *reader, const Element *element, const char **name) {
 
 static Strings names_in(Reader *reader, const Element *element, const char *attribute) {
     Strings names = {0};
-    if (element_get(element, attribute)) text_split(&reader->scratch, element_get(element, attribute), XML_SEPARATORS, &names);
-    for (int i = 0; i < names.count; i++) names.items[i] = (const char *)xml_parse_item(names.items[i], &reader->scratch).data;
+    if (element_get(element, attribute))
+        text_split(&reader->scratch, element_get(element, attribute), XML_SEPARATORS, &names);
+    for (int i = 0; i < names.count; i++)
+        names.items[i] = (const char *)xml_parse_item(names.items[i], &reader->scratch).data;
     return names;
 }
 
@@ -56,7 +58,8 @@ static bool read_wire(Reader *reader, const Element *element, const char *name, 
     const Element *child = element_child(element, name);
     return !child ||
            (xml_parse_hex(element_text(child, &reader->scratch), bytes, reader->arena, reader->error) &&
-            (wire_unpack(&pb__extra__descriptor, *bytes, &reader->scratch) || FAIL(reader->error, "these are not protobuf fields"))) ||
+            (wire_unpack(&pb__extra__descriptor, *bytes, &reader->scratch) ||
+             FAIL(reader->error, "these are not protobuf fields"))) ||
            element_blame(child, reader->error);
 }
 
@@ -64,12 +67,17 @@ static bool view_weights(Reader *reader, const Element *element, int64_t offset,
     Bytes file;
     const char *expected = element_get(element, "xxh3");
     if (!reader->weights) return FAIL(reader->error, "it has an offset, but <model> names no weights file");
-    if (!side_file_map(reader->model, reader->weights, &file, reader->error) || !side_file_view(file, offset, size, constant, reader->error)) return false;
+    if (!side_file_map(reader->model, reader->weights, &file, reader->error) ||
+        !side_file_view(file, offset, size, constant, reader->error))
+        return false;
     if (!expected) return true;
     char *end;
     uint64_t actual = side_file_checksum(constant);
     return (strtoull(expected, &end, 16) == actual && !*end) ||
-           FAIL(reader->error, "wrong checksum: its bytes in %s have xxh3 %016" PRIx64 ", not %s; that file is damaged or belongs to another model", reader->weights, actual, expected);
+           FAIL(reader->error,
+                "wrong checksum: its bytes in %s have xxh3 %016" PRIx64
+                ", not %s; that file is damaged or belongs to another model",
+                reader->weights, actual, expected);
 }
 
 static bool read_constant(Reader *reader, const Element *element, Constant *constant) {
@@ -85,14 +93,16 @@ static bool read_constant(Reader *reader, const Element *element, Constant *cons
         !element_int(element, "offset", &offset, error) || !element_int(element, "size", &size, error))
         return false;
     bool ok = xml_parse_type(type, &constant->type, error) &&
-              xml_parse_shape(shape ? shape : "", &constant->shape, NULL, &reader->scratch, error) && shape_check(&constant->shape, error);
+              xml_parse_shape(shape ? shape : "", &constant->shape, NULL, &reader->scratch, error) &&
+              shape_check(&constant->shape, error);
     Tensor tensor = constant_stored(constant);
     if (ok && dtype_bits(tensor.type)) size = (int64_t)tensor_bytes(&tensor);
     if (ok && element_get(element, "offset")) {
         ok = view_weights(reader, element, offset, size, constant);
     } else if (ok && hex) {
         ok = xml_parse_hex(hex, &constant->bytes, reader->arena, error) &&
-             (size == UNKNOWN || (size_t)size == constant->bytes.size || FAIL(error, "it needs %" PRId64 " bytes, and has %zu", size, constant->bytes.size));
+             (size == UNKNOWN || (size_t)size == constant->bytes.size ||
+              FAIL(error, "it needs %" PRId64 " bytes, and has %zu", size, constant->bytes.size));
     } else if (ok) {
         ok = xml_parse_numbers(element_text(element, &reader->scratch), &tensor, reader->arena, error);
         constant->bytes = (Bytes){tensor.data, (size_t)size};
@@ -110,17 +120,20 @@ static bool declare(Reader *reader, const Element *element, Value *value) {
     if (!read_wire(reader, element, "onnx-type", &whole_type)) return false;
     bool ok = onnx_read_type(whole_type, reader->arena, declared, error);
     if (ok && type) ok = xml_parse_type(type, &declared->type, error);
-    if (ok && shape && !whole_type.size) ok = xml_parse_shape(shape, &declared->shape, &declared->symbols, reader->arena, error);
+    if (ok && shape && !whole_type.size)
+        ok = xml_parse_shape(shape, &declared->shape, &declared->symbols, reader->arena, error);
     return ok ? read_wire(reader, element, "extra", &declared->extra) : element_blame(element, error);
 }
 
 /* `node` and `linker` are NULL for the default of a function's parameter. */
-static bool read_attribute(Reader *reader, const Element *element, Node *node, const Linker *linker, Attributes *attributes) {
+static bool read_attribute(Reader *reader, const Element *element, Node *node, const Linker *linker,
+                           Attributes *attributes) {
     Error *error = reader->error;
     Attribute attribute = {0};
     const char *type;
-    if (!element_allow(element, "name type ref", "const graph extra", error) || !name_of(reader, element, &attribute.name) ||
-        !element_require(element, "type", &type, error) || !read_wire(reader, element, "extra", &attribute.extra))
+    if (!element_allow(element, "name type ref", "const graph extra", error) ||
+        !name_of(reader, element, &attribute.name) || !element_require(element, "type", &type, error) ||
+        !read_wire(reader, element, "extra", &attribute.extra))
         return false;
     if (!xml_parse_kind(type, &attribute.kind, error)) return element_blame(element, error);
     const char *holds = attribute.kind == ATTRIBUTE_GRAPH ? "graph" : "const";
@@ -135,7 +148,8 @@ static bool read_attribute(Reader *reader, const Element *element, Node *node, c
         attribute.tensor = tensor;
     } else if (attribute.kind == ATTRIBUTE_GRAPH && child && node) {
         attribute.graph = graph_create(reader->model, node, NULL);
-        if (!element_allow(child, "name", GRAPH_CONTENTS, error) || !read_graph(reader, child, attribute.graph, linker)) return false;
+        if (!element_allow(child, "name", GRAPH_CONTENTS, error) || !read_graph(reader, child, attribute.graph, linker))
+            return false;
     } else if (attribute.kind == ATTRIBUTE_TENSOR || attribute.kind == ATTRIBUTE_GRAPH) {
         return FAIL(error, "it needs a <%s> inside it, in an <op>", holds) || element_blame(element, error);
     } else if (attribute.kind && attribute.kind <= ATTRIBUTE_STRINGS &&
@@ -148,9 +162,12 @@ static bool read_attribute(Reader *reader, const Element *element, Node *node, c
 
 static bool read_short_attribute(Reader *reader, Property property, Node *node) {
     Attribute attribute = {.name = arena_strdup(reader->arena, property.key)};
-    if (!*node->domain && !reader->typer(node->type, graph_opset(node->graph), property.key, &attribute.kind, reader->error)) return false;
+    if (!*node->domain &&
+        !reader->typer(node->type, graph_opset(node->graph), property.key, &attribute.kind, reader->error))
+        return false;
     if (!attribute.kind) attribute.kind = xml_guess_kind(property.value, &reader->scratch);
-    if (!xml_parse_attribute(property.value, &attribute, reader->arena, reader->error)) return FAIL_IN(reader->error, "attribute \"%s\"", property.key);
+    if (!xml_parse_attribute(property.value, &attribute, reader->arena, reader->error))
+        return FAIL_IN(reader->error, "attribute \"%s\"", property.key);
     PUSH(reader->arena, node->attributes, attribute);
     return true;
 }
@@ -158,18 +175,23 @@ static bool read_short_attribute(Reader *reader, Property property, Node *node) 
 static bool define_op(Reader *reader, Item *item, Linker *linker) {
     const Element *element = item->element;
     const char *type;
-    if (!element_require(element, "type", &type, reader->error) || !element_allow(element, NULL, "attribute meta extra", reader->error)) return false;
+    if (!element_require(element, "type", &type, reader->error) ||
+        !element_allow(element, NULL, "attribute meta extra", reader->error))
+        return false;
     Strings outputs = names_in(reader, element, "out");
-    Node *node = item->node = graph_add_node(linker->graph, NULL, xml_unescape_text(reader->arena, type), names_in(reader, element, "in").count, outputs.count);
+    Node *node = item->node = graph_add_node(linker->graph, NULL, xml_unescape_text(reader->arena, type),
+                                             names_in(reader, element, "in").count, outputs.count);
     node->line = element->line;
     node->name = text_of(reader, element, "name");
     node->domain = text_of(reader, element, "domain");
     node->overload = text_of(reader, element, "overload");
     node->scope = item->scope;
     node->guard_levels = item->guard_levels;
-    bool ok = *node->type ? linker_add_results(linker, node, outputs.items, reader->error) : FAIL(reader->error, "the node has no op type");
+    bool ok = *node->type ? linker_add_results(linker, node, outputs.items, reader->error)
+                          : FAIL(reader->error, "the node has no op type");
     for (int i = 0; ok && i < element->attributes.count; i++)
-        if (!xml_is_op_keyword(element->attributes.items[i].key)) ok = read_short_attribute(reader, element->attributes.items[i], node);
+        if (!xml_is_op_keyword(element->attributes.items[i].key))
+            ok = read_short_attribute(reader, element->attributes.items[i], node);
     return ok ? read_wire(reader, element, "extra", &node->extra) : node_blame(node, reader->error);
 }
 
@@ -177,10 +199,14 @@ static bool connect_op(Reader *reader, Item *item, Linker *linker) {
     Node *node = item->node;
     Strings inputs = names_in(reader, item->element, "in");
     for (int slot = 0; slot < inputs.count; slot++)
-        if (!linker_connect(linker, node, slot, inputs.items[slot], reader->error)) return node_blame(node, reader->error);
+        if (!linker_connect(linker, node, slot, inputs.items[slot], reader->error))
+            return node_blame(node, reader->error);
     for (const Element *child = item->element->first; child; child = child->next) {
-        if (element_is(child, "attribute") && !read_attribute(reader, child, node, linker, &node->attributes)) return false;
-        if (element_is(child, "meta")) PUSH(reader->arena, node->metadata, (Property){text_of(reader, child, "key"), text_of(reader, child, "value")});
+        if (element_is(child, "attribute") && !read_attribute(reader, child, node, linker, &node->attributes))
+            return false;
+        if (element_is(child, "meta"))
+            PUSH(reader->arena, node->metadata,
+                 (Property){text_of(reader, child, "key"), text_of(reader, child, "value")});
     }
     return true;
 }
@@ -194,23 +220,29 @@ static bool enter_scope(Reader *reader, Item item, Items *items) {
     text_split(&reader->scratch, text_of(reader, element, "name"), "/", &parts);
     if (!parts.count) PUSH(&reader->scratch, parts, element->name);
     item.depth += parts.count;
-    if (item.depth > MAX_SCOPE_DEPTH) return FAIL_UNSUPPORTED(reader->error, "scopes nest deeper than the limit of %d", MAX_SCOPE_DEPTH) || element_blame(element, reader->error);
-    item.scope = arena_printf(reader->arena, "%s%s%s", item.scope ? item.scope : "", item.scope ? "/" : "", text_join(&reader->scratch, &parts, "/"));
+    if (item.depth > MAX_SCOPE_DEPTH)
+        return FAIL_UNSUPPORTED(reader->error, "scopes nest deeper than the limit of %d", MAX_SCOPE_DEPTH) ||
+               element_blame(element, reader->error);
+    item.scope = arena_printf(reader->arena, "%s%s%s", item.scope ? item.scope : "", item.scope ? "/" : "",
+                              text_join(&reader->scratch, &parts, "/"));
     if (element_is(element, "guard")) item.guard_levels |= (uint64_t)1 << (item.depth - 1);
     int first = items->count;
     if (!flatten(reader, item, items)) return false;
     for (int i = first; i < items->count; i++)
         if (element_is(items->items[i].element, "op")) return true;
     /* Guards travel on their nodes, so an empty one would be forgotten, and the rest of the model lowered. */
-    return !element_is(element, "guard") || FAIL(reader->error, "it holds no <op>") || element_blame(element, reader->error);
+    return !element_is(element, "guard") || FAIL(reader->error, "it holds no <op>") ||
+           element_blame(element, reader->error);
 }
 
 static bool flatten(Reader *reader, Item parent, Items *items) {
     for (const Element *child = parent.element->first; child; child = child->next) {
         Item item = parent;
         item.element = child;
-        if (!element_is(child, "scope") && !element_is(child, "guard")) PUSH(&reader->scratch, *items, item);
-        else if (!enter_scope(reader, item, items)) return false;
+        if (!element_is(child, "scope") && !element_is(child, "guard"))
+            PUSH(&reader->scratch, *items, item);
+        else if (!enter_scope(reader, item, items))
+            return false;
     }
     return true;
 }
@@ -219,23 +251,27 @@ static bool define_const(Reader *reader, Item *item, Linker *linker) {
     const char *name;
     Constant *constant = NEW(reader->arena, Constant);
     return name_of(reader, item->element, &name) && read_constant(reader, item->element, constant) &&
-           (linker_define(linker, graph_add_initializer(linker->graph, name, constant), reader->error) || element_blame(item->element, reader->error));
+           (linker_define(linker, graph_add_initializer(linker->graph, name, constant), reader->error) ||
+            element_blame(item->element, reader->error));
 }
 
 static bool define_input(Reader *reader, Item *item, Linker *linker) {
     const char *name;
     Value *value;
     bool of_model = linker->graph == reader->model->graph;
-    if (of_model && !item->element->first && !element_require(item->element, "type", &name, reader->error)) return false;
+    if (of_model && !item->element->first && !element_require(item->element, "type", &name, reader->error))
+        return false;
     return name_of(reader, item->element, &name) &&
-           (linker_add_input(linker, name, &value, reader->error) ? declare(reader, item->element, value) : element_blame(item->element, reader->error));
+           (linker_add_input(linker, name, &value, reader->error) ? declare(reader, item->element, value)
+                                                                  : element_blame(item->element, reader->error));
 }
 
 static bool connect_output(Reader *reader, Item *item, Linker *linker) {
     const char *name;
     Node *sink = linker->graph->sink;
     if (!name_of(reader, item->element, &name)) return false;
-    if (!linker_connect(linker, sink, sink->input_count, name, reader->error)) return element_blame(item->element, reader->error);
+    if (!linker_connect(linker, sink, sink->input_count, name, reader->error))
+        return element_blame(item->element, reader->error);
     return declare(reader, item->element, sink->inputs[sink->input_count - 1]);
 }
 
@@ -243,7 +279,9 @@ static bool declare_value(Reader *reader, Item *item, Linker *linker) {
     const char *name;
     if (!name_of(reader, item->element, &name)) return false;
     Value *value = linker_local(linker, name);
-    return value ? declare(reader, item->element, value) : FAIL(reader->error, "tensor \"%s\" is not defined in this graph", name) || element_blame(item->element, reader->error);
+    return value ? declare(reader, item->element, value)
+                 : FAIL(reader->error, "tensor \"%s\" is not defined in this graph", name) ||
+                       element_blame(item->element, reader->error);
 }
 
 static bool read_graph(Reader *reader, const Element *element, Graph *graph, const Linker *outer) {
@@ -251,15 +289,19 @@ static bool read_graph(Reader *reader, const Element *element, Graph *graph, con
     static const struct {
         const char *element;
         bool (*read)(Reader *, Item *, Linker *);
-    } stages[] = {{"const", define_const}, {"input", define_input}, {"op", define_op}, {"op", connect_op}, {"output", connect_output}, {"value", declare_value}};
-    if (reader->nesting++ > MAX_NESTING) return FAIL_UNSUPPORTED(reader->error, "graphs nest deeper than the limit of %d", MAX_NESTING) || element_blame(element, reader->error);
+    } stages[] = {{"const", define_const}, {"input", define_input},    {"op", define_op},
+                  {"op", connect_op},      {"output", connect_output}, {"value", declare_value}};
+    if (reader->nesting++ > MAX_NESTING)
+        return FAIL_UNSUPPORTED(reader->error, "graphs nest deeper than the limit of %d", MAX_NESTING) ||
+               element_blame(element, reader->error);
     Linker linker = {.graph = graph, .outer = outer, .scratch = &reader->scratch};
     Items items = {0};
     graph->name = text_of(reader, element, "name");
     bool ok = read_wire(reader, element, "extra", &graph->extra) && flatten(reader, (Item){.element = element}, &items);
     for (int stage = 0; stage < COUNT_OF(stages); stage++)
         for (int i = 0; ok && i < items.count; i++)
-            if (element_is(items.items[i].element, stages[stage].element)) ok = stages[stage].read(reader, &items.items[i], &linker);
+            if (element_is(items.items[i].element, stages[stage].element))
+                ok = stages[stage].read(reader, &items.items[i], &linker);
     reader->nesting--;
     return ok;
 }
@@ -271,7 +313,9 @@ static bool read_opsets(Reader *reader, const Element *element, Opsets *opsets) 
     for (const Element *child = element->first; child; child = child->next) {
         if (!element_is(child, "import")) continue;
         version = 1;
-        if (!element_allow(child, "domain version", "", reader->error) || !element_int(child, "version", &version, reader->error)) return false;
+        if (!element_allow(child, "domain version", "", reader->error) ||
+            !element_int(child, "version", &version, reader->error))
+            return false;
         PUSH(reader->arena, *opsets, (Opset){text_of(reader, child, "domain"), (int)version});
     }
     return true;
@@ -279,15 +323,18 @@ static bool read_opsets(Reader *reader, const Element *element, Opsets *opsets) 
 
 static bool read_function(Reader *reader, const Element *element) {
     Function *function = NEW(reader->arena, Function);
-    if (!element_allow(element, "name domain overload opset parameters", GRAPH_CONTENTS " import attribute", reader->error) ||
+    if (!element_allow(element, "name domain overload opset parameters", GRAPH_CONTENTS " import attribute",
+                       reader->error) ||
         !name_of(reader, element, &function->name) || !read_opsets(reader, element, &function->opsets))
         return false;
     function->domain = text_of(reader, element, "domain");
     function->overload = text_of(reader, element, "overload");
     Strings parameters = names_in(reader, element, "parameters");
-    for (int i = 0; i < parameters.count; i++) PUSH(reader->arena, function->parameters, arena_strdup(reader->arena, parameters.items[i]));
+    for (int i = 0; i < parameters.count; i++)
+        PUSH(reader->arena, function->parameters, arena_strdup(reader->arena, parameters.items[i]));
     for (const Element *child = element->first; child; child = child->next)
-        if (element_is(child, "attribute") && !read_attribute(reader, child, NULL, NULL, &function->defaults)) return false;
+        if (element_is(child, "attribute") && !read_attribute(reader, child, NULL, NULL, &function->defaults))
+            return false;
     function->body = graph_create(reader->model, NULL, function);
     PUSH(reader->arena, reader->model->functions, function);
     return read_wire(reader, element, "extra", &function->extra) && read_graph(reader, element, function->body, NULL);
@@ -297,7 +344,8 @@ static bool read_model(Reader *reader, const Element *root) {
     enum { IR_WITH_FUNCTIONS = 8 };
     Model *model = reader->model;
     int64_t ir_version = element_child(root, "function") ? IR_WITH_FUNCTIONS : 0;
-    if (!element_allow(root, "version opset ir name weights", GRAPH_CONTENTS " import function model-extra", reader->error) ||
+    if (!element_allow(root, "version opset ir name weights", GRAPH_CONTENTS " import function model-extra",
+                       reader->error) ||
         !read_opsets(reader, root, &model->opsets) || !element_int(root, "ir", &ir_version, reader->error) ||
         !read_wire(reader, root, "model-extra", &model->extra))
         return false;

@@ -22,7 +22,9 @@ bool xml_parse_kind(const char *text, AttributeKind *kind, Error *error) {
     int64_t number;
     for (*kind = 0; *kind < COUNT_OF(kind_names); ++*kind)
         if (!strcasecmp(text, kind_names[*kind])) return true;
-    if (!text_to_int(text, &number)) return FAIL(error, "\"%s\" is no type of attribute; use int, float, string, their plurals, tensor or graph", text);
+    if (!text_to_int(text, &number))
+        return FAIL(error, "\"%s\" is no type of attribute; use int, float, string, their plurals, tensor or graph",
+                    text);
     *kind = (AttributeKind)number;
     return true;
 }
@@ -53,7 +55,8 @@ const char *xml_format_attribute(const Attribute *attribute, Arena *arena) {
     Strings items = {0};
     for (int i = 0; i < attribute->count; i++) {
         if (attribute->ints) PUSH(arena, items, arena_printf(arena, "%" PRId64, attribute->ints[i]));
-        if (attribute->floats) PUSH(arena, items, arena_strdup(arena, text_from_double(attribute->floats[i], true).text));
+        if (attribute->floats)
+            PUSH(arena, items, arena_strdup(arena, text_from_double(attribute->floats[i], true).text));
         if (attribute->strings) PUSH(arena, items, xml_format_item(attribute->strings[i], arena));
     }
     return text_join(arena, &items, ",");
@@ -67,17 +70,22 @@ static bool parse_number(const char *text, const Tensor *tensor, int64_t at, Err
         tensor_set(tensor, at, real);
         return true;
     }
-    if (!strcasecmp(text, "true") || !strcasecmp(text, "false")) whole = tolower(*text) == 't';
-    else if (!text_to_int(text, &whole)) return FAIL(error, "\"%s\" is not a whole number", text);
+    if (!strcasecmp(text, "true") || !strcasecmp(text, "false"))
+        whole = tolower(*text) == 't';
+    else if (!text_to_int(text, &whole))
+        return FAIL(error, "\"%s\" is not a whole number", text);
     tensor_set_int(tensor, at, whole);
-    return tensor_get(tensor, at) == (double)whole || FAIL(error, "%s does not fit in %s", text, dtype_name(tensor->type));
+    return tensor_get(tensor, at) == (double)whole ||
+           FAIL(error, "%s does not fit in %s", text, dtype_name(tensor->type));
 }
 
 bool xml_parse_attribute(const char *text, Attribute *attribute, Arena *arena, Error *error) {
     Strings items = {0};
     AttributeKind kind = attribute->kind;
-    if (kind == ATTRIBUTE_STRING) PUSH(arena, items, text);
-    else text_split(arena, text, XML_SEPARATORS, &items);
+    if (kind == ATTRIBUTE_STRING)
+        PUSH(arena, items, text);
+    else
+        text_split(arena, text, XML_SEPARATORS, &items);
     attribute->count = items.count;
     if (kind == ATTRIBUTE_STRING || kind == ATTRIBUTE_STRINGS) {
         Bytes *strings = NEW_ARRAY(arena, Bytes, items.count);
@@ -102,9 +110,12 @@ const char *xml_format_shape(const Shape *shape, const char *const *symbols, Are
     Strings dims = {0};
     for (int axis = 0; axis < shape->rank; axis++) {
         const char *symbol = symbols ? symbols[axis] : NULL, *dim = "?";
-        if (shape->dims[axis] != UNKNOWN) dim = arena_printf(arena, "%" PRId64, shape->dims[axis]);
-        else if (symbol && strchr("?" NUMBER_STARTS, *symbol)) dim = arena_printf(arena, "%%%02X%s", *symbol, xml_escape_text(arena, symbol + 1, XML_SEPARATORS));
-        else if (symbol) dim = xml_escape_text(arena, symbol, XML_SEPARATORS);
+        if (shape->dims[axis] != UNKNOWN)
+            dim = arena_printf(arena, "%" PRId64, shape->dims[axis]);
+        else if (symbol && strchr("?" NUMBER_STARTS, *symbol))
+            dim = arena_printf(arena, "%%%02X%s", *symbol, xml_escape_text(arena, symbol + 1, XML_SEPARATORS));
+        else if (symbol)
+            dim = xml_escape_text(arena, symbol, XML_SEPARATORS);
         PUSH(arena, dims, dim);
     }
     return text_join(arena, &dims, ",");
@@ -136,19 +147,24 @@ const char *xml_format_type(DType type, Arena *arena) {
 bool xml_parse_type(const char *text, DType *type, Error *error) {
     int64_t number;
     *type = text_to_int(text, &number) && number > 0 && number < TYPE_SEQUENCE ? (DType)number : dtype_parse(text);
-    return *type || FAIL(error, "\"%s\" is no element type; use f32, bf16, f16, f64, i64, i32, i8, u8, bool and so on", text);
+    return *type ||
+           FAIL(error, "\"%s\" is no element type; use f32, bf16, f16, f64, i64, i32, i8, u8, bool and so on", text);
 }
 
 const char *xml_format_numbers(const Tensor *tensor, Arena *arena) {
     if (!dtype_size(tensor->type)) return NULL;
     Strings items = {0};
     for (int64_t i = 0; i < shape_count(&tensor->shape); i++)
-        PUSH(arena, items, dtype_is_float(tensor->type)
+        PUSH(arena, items,
+             dtype_is_float(tensor->type)
                  ? arena_strdup(arena, text_from_double(tensor_get(tensor, i), tensor->type != TYPE_F64).text)
                  : arena_printf(arena, "%" PRId64, tensor_get_int(tensor, i)));
     const char *text = text_join(arena, &items, " ");
     Tensor again = *tensor;
-    return xml_parse_numbers(text, &again, arena, &(Error){0}) && !memcmp(again.data, tensor->data, tensor_bytes(tensor)) ? text : NULL;
+    return xml_parse_numbers(text, &again, arena, &(Error){0}) &&
+                   !memcmp(again.data, tensor->data, tensor_bytes(tensor))
+               ? text
+               : NULL;
 }
 
 bool xml_parse_numbers(const char *text, Tensor *tensor, Arena *arena, Error *error) {
@@ -159,10 +175,13 @@ bool xml_parse_numbers(const char *text, Tensor *tensor, Arena *arena, Error *er
     text_split(&scratch, text, XML_SEPARATORS, &items);
     int64_t count = shape_count(&tensor->shape);
     bool fill = items.count == 1 && count > 1 && count <= LARGEST_FILL;
-    bool ok = fill || items.count == count || FAIL(error, "shape %s needs %" PRId64 " numbers, and there are %d", shape_text(&tensor->shape).text, count, items.count);
+    bool ok = fill || items.count == count ||
+              FAIL(error, "shape %s needs %" PRId64 " numbers, and there are %d", shape_text(&tensor->shape).text,
+                   count, items.count);
     ok = ok && tensor_allocate(tensor, arena, error);
     for (int i = 0; ok && i < items.count; i++) ok = parse_number(items.items[i], tensor, i, error);
-    for (int64_t done = 1; ok && fill && done < count; done *= 2) tensor_copy(tensor, done, tensor, 0, MIN(done, count - done));
+    for (int64_t done = 1; ok && fill && done < count; done *= 2)
+        tensor_copy(tensor, done, tensor, 0, MIN(done, count - done));
     arena_free(&scratch);
     return ok;
 }
@@ -177,7 +196,8 @@ bool xml_parse_hex(const char *text, Bytes *bytes, Arena *arena, Error *error) {
     uint8_t *data = arena_alloc(arena, strlen(text) / 2);
     *bytes = (Bytes){data, 0};
     for (; *(text += strspn(text, " \t\r\n")); text += 2) {
-        if (!isxdigit((uint8_t)text[0]) || !isxdigit((uint8_t)text[1])) return FAIL(error, "\"%.2s\" is not a byte in hexadecimal", text);
+        if (!isxdigit((uint8_t)text[0]) || !isxdigit((uint8_t)text[1]))
+            return FAIL(error, "\"%.2s\" is not a byte in hexadecimal", text);
         data[bytes->size++] = (uint8_t)strtol((char[]){text[0], text[1], 0}, NULL, 16);
     }
     return true;

@@ -31,7 +31,8 @@ static void put_int(Writer *writer, const char *attribute, int64_t number) {
 static void put_names(Writer *writer, const char *attribute, const Strings *names) {
     Strings items = {0};
     for (int i = 0; i < names->count; i++)
-        PUSH(&writer->arena, items, xml_format_item((Bytes){(const uint8_t *)names->items[i], strlen(names->items[i])}, &writer->arena));
+        PUSH(&writer->arena, items,
+             xml_format_item((Bytes){(const uint8_t *)names->items[i], strlen(names->items[i])}, &writer->arena));
     if (items.count) xml_attribute(writer->xml, attribute, text_join(&writer->arena, &items, " "));
 }
 
@@ -63,8 +64,10 @@ static void write_data(Writer *writer, const Constant *constant) {
     Tensor tensor = {constant->type, constant->shape, arena_alloc(arena, size)};
     constant_read(constant, tensor.data);
     const char *numbers = xml_format_numbers(&tensor, arena);
-    if (numbers) xml_content(writer->xml, numbers);
-    else xml_attribute(writer->xml, "hex", xml_format_hex((Bytes){tensor.data, size}, arena));
+    if (numbers)
+        xml_content(writer->xml, numbers);
+    else
+        xml_attribute(writer->xml, "hex", xml_format_hex((Bytes){tensor.data, size}, arena));
 }
 
 static void write_constant(Writer *writer, const char *name, const Constant *constant) {
@@ -80,8 +83,10 @@ static void write_declaration(Writer *writer, const char *element, const Value *
     xml_open(writer->xml, element);
     put_text(writer, "name", value->name);
     if (declared) {
-        if (declared->type && declared->type < TYPE_SEQUENCE) xml_attribute(writer->xml, "type", xml_format_type(declared->type, &writer->arena));
-        if (declared->shape.rank != UNKNOWN) xml_attribute(writer->xml, "shape", xml_format_shape(&declared->shape, declared->symbols, &writer->arena));
+        if (declared->type && declared->type < TYPE_SEQUENCE)
+            xml_attribute(writer->xml, "type", xml_format_type(declared->type, &writer->arena));
+        if (declared->shape.rank != UNKNOWN)
+            xml_attribute(writer->xml, "shape", xml_format_shape(&declared->shape, declared->symbols, &writer->arena));
         put_wire(writer, "onnx-type", declared->whole_type);
         put_wire(writer, "extra", declared->extra);
     }
@@ -114,7 +119,8 @@ static bool fits_short_form(const Writer *writer, const Node *node, const Attrib
     AttributeKind kind = ATTRIBUTE_NONE;
     return !*node->domain && (attribute->ints || attribute->floats || attribute->strings) && !attribute->extra.size &&
            attribute->count <= LONGEST_SHORT && !xml_is_op_keyword(attribute->name) &&
-           writer->typer(node->type, graph_opset(node->graph), attribute->name, &kind, &(Error){0}) && kind == attribute->kind;
+           writer->typer(node->type, graph_opset(node->graph), attribute->name, &kind, &(Error){0}) &&
+           kind == attribute->kind;
 }
 
 static void write_op(Writer *writer, const Node *node) {
@@ -129,7 +135,8 @@ static void write_op(Writer *writer, const Node *node) {
     /* Attributes keep their order, so the short form ends at the first that does not fit it. */
     int i = 0;
     for (; i < attributes->count && fits_short_form(writer, node, &attributes->items[i]); i++)
-        xml_attribute(writer->xml, attributes->items[i].name, xml_format_attribute(&attributes->items[i], &writer->arena));
+        xml_attribute(writer->xml, attributes->items[i].name,
+                      xml_format_attribute(&attributes->items[i], &writer->arena));
     for (; i < attributes->count; i++) write_attribute(writer, &attributes->items[i]);
     for (i = 0; i < node->metadata.count; i++) {
         xml_open(writer->xml, "meta");
@@ -158,7 +165,8 @@ static void change_scope(Writer *writer, OpenScopes *open, const char *scope, ui
 }
 
 static void write_value(Writer *writer, const Value *value) {
-    if (value && value->declared && !value->is_input && !value_is_output(value)) write_declaration(writer, "value", value);
+    if (value && value->declared && !value->is_input && !value_is_output(value))
+        write_declaration(writer, "value", value);
 }
 
 static void write_graph(Writer *writer, const Graph *graph) {
@@ -174,7 +182,8 @@ static void write_graph(Writer *writer, const Graph *graph) {
         for (int slot = 0; slot < node->output_count; slot++) write_value(writer, node->outputs[slot]);
     }
     change_scope(writer, &open, NULL, 0);
-    for (int slot = 0; slot < graph->sink->input_count; slot++) write_declaration(writer, "output", graph->sink->inputs[slot]);
+    for (int slot = 0; slot < graph->sink->input_count; slot++)
+        write_declaration(writer, "output", graph->sink->inputs[slot]);
     put_wire(writer, "extra", graph->function && !graph->owner ? graph->function->extra : graph->extra);
 }
 

@@ -56,7 +56,8 @@ void attribute_set(Node *node, Attribute attribute) {
 }
 
 void attribute_set_int(Node *node, const char *name, int64_t value) {
-    attribute_set(node, (Attribute){name, ATTRIBUTE_INT, 1, .ints = arena_copy(node_arena(node), &value, sizeof value)});
+    attribute_set(node,
+                  (Attribute){name, ATTRIBUTE_INT, 1, .ints = arena_copy(node_arena(node), &value, sizeof value)});
 }
 
 void attribute_set_float(Node *node, const char *name, float value) {

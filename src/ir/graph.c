@@ -146,7 +146,8 @@ void value_replace_uses(Value *value, Value *replacement) {
 void graph_prune(Graph *graph) {
     EACH_NODE_REVERSED (node, graph) {
         bool needed = false;
-        for (int slot = 0; slot < node->output_count; slot++) needed |= node->outputs[slot] && node->outputs[slot]->uses;
+        for (int slot = 0; slot < node->output_count; slot++)
+            needed |= node->outputs[slot] && node->outputs[slot]->uses;
         if (!needed) node_remove(node);
     }
     int kept = 0;

@@ -139,21 +139,21 @@ struct Model {
     Graph *graph;
     LIST(Function *) functions;
     Bytes extra;
-    LIST(SourceFile) files; /* mapped for as long as the model lives */
-    bool external_weights;  /* the source was ONNX with a side file */
+    LIST(SourceFile) files;      /* mapped for as long as the model lives */
+    bool external_weights;       /* the source was ONNX with a side file */
     int node_count, value_count; /* ids given out so far */
     Table names;                 /* of values and nodes, filled when the first fresh name is asked for */
 };
 
 /* The current node may be removed, and nodes put right after it are not visited. */
-#define EACH_NODE(node, graph) \
+#define EACH_NODE(node, graph)                                                                                         \
     for (Node * (node) = (graph)->first, *following; (node) && (following = (node)->next, true); (node) = following)
-#define EACH_NODE_REVERSED(node, graph) \
+#define EACH_NODE_REVERSED(node, graph)                                                                                \
     for (Node * (node) = (graph)->last, *preceding; (node) && (preceding = (node)->previous, true); (node) = preceding)
 /* The current use may be redirected. */
-#define EACH_USE(use, value) \
+#define EACH_USE(use, value)                                                                                           \
     for (Use * (use) = (value)->uses, *next_use; (use) && (next_use = (use)->next, true); (use) = next_use)
-#define EACH_BODY(body, node) \
+#define EACH_BODY(body, node)                                                                                          \
     for (Graph * (body) = node_next_body(node, NULL); (body); (body) = node_next_body(node, body))
 
 Model *model_create(const char *path);

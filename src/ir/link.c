@@ -81,7 +81,8 @@ static bool sort_graph(Graph *graph, Mark *marks, Arena *scratch, Error *error) 
             if (operand->graph != graph || !operand->producer || marks[operand->producer->id] == PLACED) continue;
             node = operand->producer;
             if (marks[node->id] == OPEN)
-                return FAIL(error, "the graph has a cycle through tensor \"%s\"", operand->name) || node_blame(node, error);
+                return FAIL(error, "the graph has a cycle through tensor \"%s\"", operand->name) ||
+                       node_blame(node, error);
         }
     }
     for (int i = 0; i < order.count; i++) node_move(order.items[i], NULL);

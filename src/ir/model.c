@@ -58,7 +58,8 @@ double model_weight_bytes(const Model *model) {
     Arena scratch = {0};
     Values values = model_values(model, &scratch);
     double bytes = 0;
-    for (int i = 0; i < values.count; i++) bytes += values.items[i]->constant ? (double)constant_size(values.items[i]->constant) : 0;
+    for (int i = 0; i < values.count; i++)
+        bytes += values.items[i]->constant ? (double)constant_size(values.items[i]->constant) : 0;
     arena_free(&scratch);
     return bytes;
 }
@@ -83,7 +84,8 @@ const char *model_fresh_name(Model *model, const char *wish) {
     if (!model->names.count) collect_names(model);
     int *times = times_wished(model, wish);
     const char *name = wish;
-    while ((*times_wished(model, name))++) name = arena_printf(&model->arena, "%s_%d", wish, name == wish ? *times : ++*times);
+    while ((*times_wished(model, name))++)
+        name = arena_printf(&model->arena, "%s_%d", wish, name == wish ? *times : ++*times);
     return name;
 }
 
@@ -94,7 +96,8 @@ Opset *opsets_standard(const Opsets *opsets) {
 }
 
 void model_require_ir_for(Model *model, int opset) {
-    static const int first_opset[] = {[5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25};
+    static const int first_opset[] = {
+        [5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25};
     int version = 4;
     while (version + 1 < COUNT_OF(first_opset) && first_opset[version + 1] <= opset) version++;
     model->ir_version = MAX(model->ir_version, version);

@@ -19,33 +19,45 @@ static char *head_of(const Layout *layout, void *memory, int64_t head, int64_t r
     return element_at(memory, layout->type, layout_locate(layout, 2, head) + row * layout->strides[2]);
 }
 
-static void weigh_rows(const Kernel *kernel, void *const *operands, int64_t head, int64_t first, int64_t rows, char *scratch) {
+static void weigh_rows(const Kernel *kernel, void *const *operands, int64_t head, int64_t first, int64_t rows,
+                       char *scratch) {
     const Attention *state = kernel->state;
     const Layout *mask = &kernel->operands[MASK].layout;
     float *mask_row = mask->type ? (float *)(scratch + state->mask_at) : NULL;
     for (int64_t row = 0; row < rows; row++) {
         float *scores = (float *)scratch + row * state->stride;
-        if (mask_row && (!row || mask->strides[2])) state->routines->load(mask_row, 1, head_of(mask, operands[MASK], head, first + row), mask->type, mask->strides[3], state->keys);
-        if (!state->routines->softmax(scores, state->keys, kernel->spec.scale, mask_row, false) && kernel->spec.nan_rows_to_zero)
+        if (mask_row && (!row || mask->strides[2]))
+            state->routines->load(mask_row, 1, head_of(mask, operands[MASK], head, first + row), mask->type,
+                                  mask->strides[3], state->keys);
+        if (!state->routines->softmax(scores, state->keys, kernel->spec.scale, mask_row, false) &&
+            kernel->spec.nan_rows_to_zero)
             memset(scores, 0, (size_t)state->keys * sizeof *scores);
-        if (state->weight_type == TYPE_BF16) state->routines->store(scores, 1, element_at(scratch + state->weights_at, TYPE_BF16, row * state->stride), TYPE_BF16, 1, state->keys);
+        if (state->weight_type == TYPE_BF16)
+            state->routines->store(scores, 1, element_at(scratch + state->weights_at, TYPE_BF16, row * state->stride),
+                                   TYPE_BF16, 1, state->keys);
     }
 }
 
-static bool attend(const Kernel *kernel, void *const *operands, void *result, int64_t task, char *scratch, Error *error) {
+static bool attend(const Kernel *kernel, void *const *operands, void *result, int64_t task, char *scratch,
+                   Error *error) {
     const Attention *state = kernel->state;
     const Operand *given = kernel->operands;
-    int64_t head = task / state->blocks, first = task % state->blocks * state->rows, rows = MIN(state->rows, given[QUERY].layout.shape.dims[2] - first);
+    int64_t head = task / state->blocks, first = task % state->blocks * state->rows,
+            rows = MIN(state->rows, given[QUERY].layout.shape.dims[2] - first);
     const struct Products *products = &state->products[omp_get_thread_num()][rows < state->rows];
-    void *factors[] = {head_of(&given[QUERY].layout, operands[QUERY], head, first), head_of(&given[KEY].layout, operands[KEY], head, 0)};
-    if (!primitive_run(products->scores, factors, (void *[]){scratch}, scratch + state->scratchpad_at, error)) return false;
+    void *factors[] = {head_of(&given[QUERY].layout, operands[QUERY], head, first),
+                       head_of(&given[KEY].layout, operands[KEY], head, 0)};
+    if (!primitive_run(products->scores, factors, (void *[]){scratch}, scratch + state->scratchpad_at, error))
+        return false;
     weigh_rows(kernel, operands, head, first, rows, scratch);
     factors[0] = scratch + state->weights_at;
     factors[1] = head_of(&given[VALUE].layout, operands[VALUE], head, 0);
-    return primitive_run(products->values, factors, (void *[]){head_of(&kernel->results[0], result, head, first)}, scratch + state->scratchpad_at, error);
+    return primitive_run(products->values, factors, (void *[]){head_of(&kernel->results[0], result, head, first)},
+                         scratch + state->scratchpad_at, error);
 }
 
-static bool attention_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool attention_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
+                          Error *error) {
     const Attention *state = kernel->state;
     int64_t tasks = shape_span(&kernel->results[0].shape, 0, 2) * state->blocks;
     bool ok = true;
@@ -54,7 +66,8 @@ static bool attention_run(const Kernel *kernel, void *const *operands, void *con
         Error own;
         omp_set_num_threads(1);
 #pragma omp for schedule(static) nowait
-        for (int64_t task = 0; task < tasks; task++) ok = attend(kernel, operands, results[0], task, own_scratch(kernel, scratch), &own) && ok;
+        for (int64_t task = 0; task < tasks; task++)
+            ok = attend(kernel, operands, results[0], task, own_scratch(kernel, scratch), &own) && ok;
     }
     return ok || FAIL(error, "a product inside the attention failed");
 }
@@ -65,8 +78,10 @@ static Layout matrix_of(const Layout *heads, int64_t rows) {
 
 static void settle(Layout *heads, DType type, bool as_it_lies) {
     Layout matrix = matrix_of(heads, heads->shape.dims[2]);
-    if (!as_it_lies || !matrix_is_plain(&matrix)) *heads = layout_dense(type, &heads->shape);
-    else if (type != heads->type) *heads = layout_following(type, &heads->shape, heads);
+    if (!as_it_lies || !matrix_is_plain(&matrix))
+        *heads = layout_dense(type, &heads->shape);
+    else if (type != heads->type)
+        *heads = layout_following(type, &heads->shape, heads);
     matrix = matrix_of(heads, heads->shape.dims[2]);
     if (!matrix_is_plain(&matrix)) *heads = layout_dense(type, &heads->shape);
 }
@@ -74,15 +89,22 @@ static void settle(Layout *heads, DType type, bool as_it_lies) {
 static Primitive *product(Kernel *kernel, Layout a, Layout b, Layout c, bool tolerate_slow) {
     Primitive *primitive = primitive_open(kernel);
     return matrix_is_plain(&a) && matrix_is_plain(&b) && matrix_is_plain(&c) &&
-           matmul_build(primitive, describe_layout(primitive, &a), describe_layout(primitive, &b), NULL, &c, tolerate_slow) ? primitive : NULL;
+                   matmul_build(primitive, describe_layout(primitive, &a), describe_layout(primitive, &b), NULL, &c,
+                                tolerate_slow)
+               ? primitive
+               : NULL;
 }
 
-/* Blocks are as tall as the cache allows, since oneDNN repacks the keys and values for each, yet enough for all threads. */
+/* Blocks are as tall as the cache allows, since oneDNN repacks the keys and values for each, yet enough for all
+ * threads. */
 static void choose_blocks(const Kernel *kernel, Attention *state) {
     const Shape *shape = &kernel->results[0].shape;
-    int64_t queries = shape->dims[2], heads = shape_span(shape, 0, 2), most = MAX(SCORES_IN_CACHE / state->stride, FEWEST_ROWS);
+    int64_t queries = shape->dims[2], heads = shape_span(shape, 0, 2),
+            most = MAX(SCORES_IN_CACHE / state->stride, FEWEST_ROWS);
     int64_t blocks = (queries + most - 1) / most;
-    while (heads * blocks % kernel->threads && heads * blocks < (int64_t)4 * kernel->threads && queries / (blocks + 1) >= FEWEST_ROWS) blocks++;
+    while (heads * blocks % kernel->threads && heads * blocks < (int64_t)4 * kernel->threads &&
+           queries / (blocks + 1) >= FEWEST_ROWS)
+        blocks++;
     state->rows = (queries + blocks - 1) / blocks;
     state->blocks = (queries + state->rows - 1) / state->rows;
     size_t scores = (size_t)(state->rows * state->stride) * sizeof(float);
@@ -92,9 +114,11 @@ static void choose_blocks(const Kernel *kernel, Attention *state) {
 }
 
 static Primitive *build(Kernel *kernel, Attempt attempt) {
-    Layout *q = &kernel->operands[QUERY].layout, *k = &kernel->operands[KEY].layout, *v = &kernel->operands[VALUE].layout, *result = &kernel->results[0];
+    Layout *q = &kernel->operands[QUERY].layout, *k = &kernel->operands[KEY].layout,
+           *v = &kernel->operands[VALUE].layout, *result = &kernel->results[0];
     Attention *state = kernel->state = NEW(kernel->arena, Attention);
-    *state = (Attention){routines_for_cpu(), k->shape.dims[3], padded(k->shape.dims[3]), .weight_type = result_type(v, attempt)};
+    *state = (Attention){routines_for_cpu(), k->shape.dims[3], padded(k->shape.dims[3]),
+                         .weight_type = result_type(v, attempt)};
     /* With heads inside tokens, as the queries usually lie, the transpose that follows is free. */
     *result = layout_following(result_type(result, (Attempt){state->weight_type}), &result->shape, q);
     if (!attempt.as_they_lie || result->strides[3] != 1) *result = layout_dense(result->type, &result->shape);
@@ -110,8 +134,10 @@ static Primitive *build(Kernel *kernel, Attempt attempt) {
         Layout scores = {TYPE_F32, SHAPE(rows, state->keys), {state->stride, 1}}, weights = scores;
         weights.type = state->weight_type;
         struct Products *products = &state->products[i / 2][i % 2];
-        products->scores = product(kernel, matrix_of(q, rows), matrix_of(k, k->shape.dims[2]), scores, attempt.tolerate_slow);
-        products->values = product(kernel, weights, matrix_of(v, state->keys), matrix_of(result, rows), attempt.tolerate_slow);
+        products->scores =
+            product(kernel, matrix_of(q, rows), matrix_of(k, k->shape.dims[2]), scores, attempt.tolerate_slow);
+        products->values =
+            product(kernel, weights, matrix_of(v, state->keys), matrix_of(result, rows), attempt.tolerate_slow);
         if (!products->scores || !products->values) return NULL;
         scratchpad = MAX(scratchpad, MAX(products->scores->scratch_size, products->values->scratch_size));
     }

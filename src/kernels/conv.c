@@ -13,18 +13,21 @@ typedef struct {
     Layout plain_weights;
 } Problem;
 
-#define GEOMETRY(problem) (problem).window->strides, (problem).dilations, (problem).window->pad_begin, (problem).window->pad_end
+#define GEOMETRY(problem)                                                                                              \
+    (problem).window->strides, (problem).dilations, (problem).window->pad_begin, (problem).window->pad_end
 
 static dnnl_memory_desc_t activation(Primitive *primitive, Layout *layout, DType type) {
     *layout = layout_channels_last(type, &layout->shape);
     return describe_layout(primitive, layout);
 }
 
-static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_type, Layout *weights, DType weight_type) {
+static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_type, Layout *weights,
+                    DType weight_type) {
     Problem problem = {primitive_open(kernel), .window = &kernel->spec.window};
     problem.x = activation(problem.primitive, x, x_type);
     problem.y = activation(problem.primitive, y, y_type);
-    for (int axis = 0; axis < problem.window->rank; axis++) problem.dilations[axis] = problem.window->dilations[axis] - 1;
+    for (int axis = 0; axis < problem.window->rank; axis++)
+        problem.dilations[axis] = problem.window->dilations[axis] - 1;
     /* Groups are an axis of their own, in front. */
     Shape seen = weights->shape;
     if (problem.window->groups > 1) {
@@ -45,14 +48,17 @@ static void describe_bias(Problem *problem, const Layout *y) {
 
 static Primitive *build_forward(Kernel *kernel, Attempt attempt) {
     Layout *y = &kernel->results[0];
-    Problem problem = pose(kernel, &kernel->operands[X].layout, attempt.type, y, result_type(y, attempt), &kernel->operands[WEIGHTS].layout, attempt.type);
+    Problem problem = pose(kernel, &kernel->operands[X].layout, attempt.type, y, result_type(y, attempt),
+                           &kernel->operands[WEIGHTS].layout, attempt.type);
     Primitive *primitive = problem.primitive;
     int bias = NO_OPERAND;
-    if (kernel->operands[BIAS].layout.type) kernel->operands[bias = BIAS].layout = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
+    if (kernel->operands[BIAS].layout.type)
+        kernel->operands[bias = BIAS].layout = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
     if (!add_post_ops(kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
     if (bias != NO_OPERAND) describe_bias(&problem, y);
-    dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(&primitive->description, primitive->engine, dnnl_forward_inference, dnnl_convolution_direct,
-                                                                          problem.x, problem.weights, problem.bias, problem.y, GEOMETRY(problem), primitive->attributes);
+    dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
+        &primitive->description, primitive->engine, dnnl_forward_inference, dnnl_convolution_direct, problem.x,
+        problem.weights, problem.bias, problem.y, GEOMETRY(problem), primitive->attributes);
     if (!primitive_build(primitive, status, attempt.tolerate_slow)) return NULL;
     primitive_bind(primitive, DNNL_ARG_SRC, X, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, WEIGHTS, NULL);
@@ -62,19 +68,24 @@ static Primitive *build_forward(Kernel *kernel, Attempt attempt) {
 }
 
 /* A backward description needs a forward one as a hint. */
-static const_dnnl_primitive_desc_t forward_hint(Kernel *kernel, const Problem *problem, const Layout *x, const Layout *y, DType type) {
+static const_dnnl_primitive_desc_t forward_hint(Kernel *kernel, const Problem *problem, const Layout *x,
+                                                const Layout *y, DType type) {
     Primitive *hint = primitive_open(kernel);
-    dnnl_convolution_forward_primitive_desc_create(&hint->description, hint->engine, dnnl_forward_training, dnnl_convolution_direct, describe_any(hint, type, &x->shape),
-                                                   describe_any(hint, type, &problem->plain_weights.shape), NULL, describe_any(hint, type, &y->shape), GEOMETRY(*problem), NULL);
+    dnnl_convolution_forward_primitive_desc_create(&hint->description, hint->engine, dnnl_forward_training,
+                                                   dnnl_convolution_direct, describe_any(hint, type, &x->shape),
+                                                   describe_any(hint, type, &problem->plain_weights.shape), NULL,
+                                                   describe_any(hint, type, &y->shape), GEOMETRY(*problem), NULL);
     return hint->description;
 }
 
 static Primitive *build_data_grad(Kernel *kernel, Attempt attempt) {
     Layout *dx = &kernel->results[0], *dy = &kernel->operands[0].layout;
-    Problem problem = pose(kernel, dx, result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS].layout, attempt.type);
+    Problem problem =
+        pose(kernel, dx, result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS].layout, attempt.type);
     Primitive *primitive = problem.primitive;
-    dnnl_status_t status = dnnl_convolution_backward_data_primitive_desc_create(&primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights,
-                                                                                problem.y, GEOMETRY(problem), forward_hint(kernel, &problem, dx, dy, attempt.type), primitive->attributes);
+    dnnl_status_t status = dnnl_convolution_backward_data_primitive_desc_create(
+        &primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.y,
+        GEOMETRY(problem), forward_hint(kernel, &problem, dx, dy, attempt.type), primitive->attributes);
     if (!primitive_build(primitive, status, attempt.tolerate_slow)) return NULL;
     primitive_bind(primitive, DNNL_ARG_DIFF_DST, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, WEIGHTS, NULL);
@@ -83,10 +94,12 @@ static Primitive *build_data_grad(Kernel *kernel, Attempt attempt) {
 }
 
 /* The gradient comes out in oneDNN's own layout, in the scratch after its scratchpad, and is then made plain. */
-static bool weight_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool weight_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
+                            Error *error) {
     const Primitive *primitive = kernel->primitives.items[0];
     void *packed = (char *)scratch + align_up(primitive->scratch_size, CACHE_LINE);
-    return primitive_run(primitive, operands, (void *[]){packed, results[1]}, scratch, error) && primitive_run(kernel->state, &packed, results, NULL, error);
+    return primitive_run(primitive, operands, (void *[]){packed, results[1]}, scratch, error) &&
+           primitive_run(kernel->state, &packed, results, NULL, error);
 }
 
 static Primitive *build_weight_grad(Kernel *kernel, Attempt attempt) {
@@ -98,14 +111,16 @@ static Primitive *build_weight_grad(Kernel *kernel, Attempt attempt) {
         *bias = layout_dense(TYPE_F32, &bias->shape);
         describe_bias(&problem, dy);
     }
-    dnnl_status_t status = dnnl_convolution_backward_weights_primitive_desc_create(&primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.bias,
-                                                                                   problem.y, GEOMETRY(problem), forward_hint(kernel, &problem, x, dy, attempt.type), primitive->attributes);
+    dnnl_status_t status = dnnl_convolution_backward_weights_primitive_desc_create(
+        &primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.bias,
+        problem.y, GEOMETRY(problem), forward_hint(kernel, &problem, x, dy, attempt.type), primitive->attributes);
     if (!primitive_build(primitive, status, attempt.tolerate_slow)) return NULL;
     primitive_bind(primitive, DNNL_ARG_SRC, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_DIFF_DST, 1, NULL);
     primitive_bind(primitive, DNNL_ARG_DIFF_WEIGHTS, FROM_RESULT, NULL);
     if (bias->type) primitive_bind(primitive, DNNL_ARG_DIFF_BIAS, FROM_RESULT + 1, NULL);
-    const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_diff_weights_md, 0);
+    const_dnnl_memory_desc_t packed =
+        dnnl_primitive_desc_query_md(primitive->description, dnnl_query_diff_weights_md, 0);
     kernel->scratch_size = align_up(primitive->scratch_size, CACHE_LINE) + dnnl_memory_desc_get_size(packed);
     kernel->state = reorder_create(kernel, &problem.plain_weights, packed, true);
     kernel->run = weight_grad_run;

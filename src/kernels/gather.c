@@ -10,9 +10,12 @@ typedef struct {
 } Gatherer;
 
 static void copy_row(char *to, const char *from, size_t size) {
-    if (size == 4) memcpy(to, from, 4);
-    else if (size == 2) memcpy(to, from, 2);
-    else memcpy(to, from, size);
+    if (size == 4)
+        memcpy(to, from, 4);
+    else if (size == 2)
+        memcpy(to, from, 2);
+    else
+        memcpy(to, from, size);
 }
 
 static bool gather_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
@@ -21,14 +24,17 @@ static bool gather_run(const Kernel *kernel, void *const *operands, void *const 
     int64_t *indices = scratch;
     for (int64_t i = 0; i < state->count; i++) {
         int64_t index = tensor_get_int(&given, i);
-        if (index < -state->length || index >= state->length) return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, index, state->length);
+        if (index < -state->length || index >= state->length)
+            return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, index, state->length);
         indices[i] = index < 0 ? index + state->length : index;
     }
-#pragma omp parallel for collapse(2) schedule(static) num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)
+#pragma omp parallel for collapse(2) schedule(static)                                                                  \
+    num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)
     for (int64_t outer = 0; outer < state->outer; outer++)
         for (int64_t i = 0; i < state->count; i++)
             copy_row((char *)results[0] + (size_t)(outer * state->count + i) * state->row_size,
-                     (const char *)operands[0] + (size_t)(outer * state->length + indices[i]) * state->row_size, state->row_size);
+                     (const char *)operands[0] + (size_t)(outer * state->length + indices[i]) * state->row_size,
+                     state->row_size);
     return true;
 }
 
@@ -41,9 +47,11 @@ bool gather_create(Kernel *kernel) {
     *data = keeps_order ? *data : layout_dense(result->type, &data->shape);
     data->type = result->type;
     *indices = layout_dense(indices->type, &indices->shape);
-    *result = keeps_order ? layout_following(result->type, &result->shape, data) : layout_dense(result->type, &result->shape);
+    *result =
+        keeps_order ? layout_following(result->type, &result->shape, data) : layout_dense(result->type, &result->shape);
     int64_t inner = data->strides[axis];
-    Gatherer state = {shape_count(&data->shape) / length / inner, length, shape_count(&indices->shape), (size_t)inner * dtype_size(result->type)};
+    Gatherer state = {shape_count(&data->shape) / length / inner, length, shape_count(&indices->shape),
+                      (size_t)inner * dtype_size(result->type)};
     kernel->state = arena_copy(kernel->arena, &state, sizeof state);
     kernel->scratch_size = (size_t)state.count * sizeof(int64_t);
     kernel->name = "gather";

@@ -30,7 +30,8 @@ bool kernel_create(Kernel *kernel) {
     /* An epilogue that only casts is a choice of result type, which every kernel that computes offers. */
     if (floats && kernel->epilogue.program && map_is_copy(kernel->epilogue.program)) kernel->epilogue.program = NULL;
     bool fits = !kernel->epilogue.program || kinds[kernel->spec.kind].takes_epilogue;
-    for (int i = 0; i < floats; i++) fits &= is_vector_type(kernel->operands[i].layout.type) && is_vector_type(kernel->results[0].type);
+    for (int i = 0; i < floats; i++)
+        fits &= is_vector_type(kernel->operands[i].layout.type) && is_vector_type(kernel->results[0].type);
     if (fits && kinds[kernel->spec.kind].create(kernel)) return true;
     kernel_destroy(kernel);
     return false;
@@ -42,7 +43,9 @@ void kernel_destroy(Kernel *kernel) {
 
 void offer_in_place(Kernel *kernel, int operand) {
     const Operand *given = &kernel->operands[operand];
-    if (given->expendable && given->layout.type == kernel->results[0].type && layout_same_strides(&given->layout, &kernel->results[0])) kernel->in_place = operand;
+    if (given->expendable && given->layout.type == kernel->results[0].type &&
+        layout_same_strides(&given->layout, &kernel->results[0]))
+        kernel->in_place = operand;
 }
 
 void name_own_kernel(Kernel *kernel, const char *what) {

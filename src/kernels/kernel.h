@@ -20,7 +20,7 @@ enum { MAX_KERNEL_RESULTS = 2, NO_OPERAND = -1 };
 
 /* An elementwise program that a kernel applies to its result before storing it. */
 typedef struct {
-    const MapProgram *program;     /* NULL if there is none */
+    const MapProgram *program;      /* NULL if there is none */
     int operands[MAP_MAX_OPERANDS]; /* of the kernel, for each of the program's; NO_OPERAND for the result itself */
 } Epilogue;
 

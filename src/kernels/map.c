@@ -25,29 +25,39 @@ static bool reads(const MapProgram *program, int operand) {
     return false;
 }
 
-static Mapper mapper_create(const MapProgram *program, const Operand *operands, int count, const Layout *result, Arena *arena) {
+static Mapper mapper_create(const MapProgram *program, const Operand *operands, int count, const Layout *result,
+                            Arena *arena) {
     Layout order = layout_following(result->type, &result->shape, result);
-    Mapper mapper = {routines_for_cpu(), program, shape_count(&result->shape), count, walk_of(&order, result), NEW_ARRAY(arena, Layout, count)};
+    Mapper mapper = {routines_for_cpu(),          program,
+                     shape_count(&result->shape), count,
+                     walk_of(&order, result),     NEW_ARRAY(arena, Layout, count)};
     for (int i = 0; i < count; i++)
         if (reads(program, i)) mapper.operands[i] = walk_of(&order, &operands[i].layout);
     return mapper;
 }
 
 /* Moves elements [start, start + count) of a walk between memory and a block. */
-static void transfer(const Routines *routines, bool storing, float *block, const Layout *walk, void *memory, int64_t start, int64_t count) {
+static void transfer(const Routines *routines, bool storing, float *block, const Layout *walk, void *memory,
+                     int64_t start, int64_t count) {
     int last = walk->shape.rank - 1;
-    int64_t length = walk->shape.dims[last], stride = walk->strides[last], row_stride = last ? walk->strides[last - 1] : 0;
+    int64_t length = walk->shape.dims[last], stride = walk->strides[last],
+            row_stride = last ? walk->strides[last - 1] : 0;
     while (count) {
         int64_t row = start / length, column = start % length, width = MIN(length - column, count), rows = 1;
-        if (last && width == length) rows = MIN(count / length, walk->shape.dims[last - 1] - row % walk->shape.dims[last - 1]);
+        if (last && width == length)
+            rows = MIN(count / length, walk->shape.dims[last - 1] - row % walk->shape.dims[last - 1]);
         char *corner = element_at(memory, walk->type, layout_locate(walk, last, row) + column * stride);
         /* A tile of short rows goes column by column, in fewer and longer calls. */
         bool by_column = width < SHORT_ROW && rows > width;
         for (int64_t i = 0; i < (by_column ? width : rows); i++) {
             float *line = block + (by_column ? i : i * width);
             char *place = element_at(corner, walk->type, i * (by_column ? stride : row_stride));
-            if (storing) routines->store(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride, by_column ? rows : width);
-            else routines->load(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride, by_column ? rows : width);
+            if (storing)
+                routines->store(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride,
+                                by_column ? rows : width);
+            else
+                routines->load(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride,
+                               by_column ? rows : width);
         }
         block += rows * width;
         start += rows * width;
@@ -57,16 +67,20 @@ static void transfer(const Routines *routines, bool storing, float *block, const
 
 /* Where a whole number of vectors lies in memory as it would in a register, the memory is the register. */
 static float *direct(const Layout *walk, void *memory, int64_t start, int64_t count) {
-    bool usable = walk->type == TYPE_F32 && walk->shape.rank == 1 && walk->strides[0] == 1 && count == padded(count) && (uintptr_t)memory % sizeof(float) == 0;
+    bool usable = walk->type == TYPE_F32 && walk->shape.rank == 1 && walk->strides[0] == 1 && count == padded(count) &&
+                  (uintptr_t)memory % sizeof(float) == 0;
     return usable ? (float *)memory + walk->offset + start : NULL;
 }
 
-static void run_block(const Mapper *mapper, void *const *operands, void *result, int64_t start, float (*blocks)[BLOCK]) {
+static void run_block(const Mapper *mapper, void *const *operands, void *result, int64_t start,
+                      float (*blocks)[BLOCK]) {
     const MapProgram *program = mapper->program;
     int64_t count = MIN(BLOCK, mapper->count - start);
-    float *registers[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0}, *in_memory = direct(&mapper->result, result, start, count), *last = NULL;
+    float *registers[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0},
+                                        *in_memory = direct(&mapper->result, result, start, count), *last = NULL;
     for (int i = 0; i < mapper->operand_count; i++) {
-        if (!mapper->operands[i].type || (registers[i] = direct(&mapper->operands[i], operands[i], start, count))) continue;
+        if (!mapper->operands[i].type || (registers[i] = direct(&mapper->operands[i], operands[i], start, count)))
+            continue;
         registers[i] = blocks[i];
         transfer(mapper->routines, false, blocks[i], &mapper->operands[i], operands[i], start, count);
         memset(blocks[i] + count, 0, (size_t)(padded(count) - count) * sizeof(float));
@@ -74,10 +88,13 @@ static void run_block(const Mapper *mapper, void *const *operands, void *result,
     for (int i = 0; i < program->count; i++) {
         const MapInstruction *instruction = &program->code[i];
         bool final = i + 1 == program->count;
-        const float *arguments[] = {registers[instruction->in[0]], registers[instruction->in[1]], registers[instruction->in[2]]};
+        const float *arguments[] = {registers[instruction->in[0]], registers[instruction->in[1]],
+                                    registers[instruction->in[2]]};
         last = registers[MAP_MAX_OPERANDS + i] = final && in_memory ? in_memory : blocks[MAP_MAX_OPERANDS + i];
-        if (instruction->op == MAP_COPY && final && !in_memory) last = registers[instruction->in[0]];
-        else mapper->routines->apply(instruction, last, arguments, count);
+        if (instruction->op == MAP_COPY && final && !in_memory)
+            last = registers[instruction->in[0]];
+        else
+            mapper->routines->apply(instruction, last, arguments, count);
     }
     if (!in_memory) transfer(mapper->routines, true, last, &mapper->result, result, start, count);
 }
@@ -94,7 +111,8 @@ static void reserve_registers(Kernel *kernel, const MapProgram *program) {
 static bool map_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     (void)error;
     const Mapper *mapper = kernel->state;
-#pragma omp parallel num_threads(kernel->threads) if (mapper->count * (1 + mapper->program->count / 4) >= SMALLEST_PARALLEL)
+#pragma omp parallel num_threads(kernel->threads) if (mapper->count * (1 + mapper->program->count / 4) >=              \
+                                                      SMALLEST_PARALLEL)
     run_share(mapper, operands, results[0], own_scratch(kernel, scratch));
     return true;
 }
@@ -112,9 +130,11 @@ static Layout follow_operands(const Kernel *kernel, bool broadcasts) {
     int64_t most = 0;
     for (int i = 0; i < kernel->operand_count; i++) {
         if (!kernel->operands[i].layout.type || kernel->operands[i].fixed) continue;
-        Layout spread = broadcasts ? layout_broadcast(&kernel->operands[i].layout, &result->shape) : kernel->operands[i].layout;
+        Layout spread =
+            broadcasts ? layout_broadcast(&kernel->operands[i].layout, &result->shape) : kernel->operands[i].layout;
         int64_t elements = 1;
-        for (int axis = 0; axis < spread.shape.rank; axis++) elements *= spread.strides[axis] ? spread.shape.dims[axis] : 1;
+        for (int axis = 0; axis < spread.shape.rank; axis++)
+            elements *= spread.strides[axis] ? spread.shape.dims[axis] : 1;
         if (elements > most) best = spread;
         most = MAX(most, elements);
     }
@@ -127,7 +147,8 @@ bool map_create(Kernel *kernel) {
     Layout *result = &kernel->results[0];
     if (!result->shape.rank || !result->strides[0]) *result = follow_operands(kernel, true);
     bool vectors = is_vector_type(result->type);
-    for (int i = 0; i < kernel->operand_count; i++) vectors &= !reads(program, i) || is_vector_type(kernel->operands[i].layout.type);
+    for (int i = 0; i < kernel->operand_count; i++)
+        vectors &= !reads(program, i) || is_vector_type(kernel->operands[i].layout.type);
     if (!vectors) {
         kernel->name = "copy";
         kernel->run = bytes_run;
@@ -146,7 +167,8 @@ static bool concat_run(const Kernel *kernel, void *const *operands, void *const 
     (void)error;
     const Mapper *mappers = kernel->state;
 #pragma omp parallel num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)
-    for (int i = 0; i < kernel->operand_count; i++) run_share(&mappers[i], &operands[i], results[0], own_scratch(kernel, scratch));
+    for (int i = 0; i < kernel->operand_count; i++)
+        run_share(&mappers[i], &operands[i], results[0], own_scratch(kernel, scratch));
     return true;
 }
 

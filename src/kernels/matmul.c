@@ -20,9 +20,14 @@ bool matrix_is_plain(Layout *layout) {
     return plain;
 }
 
-bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_memory_desc_t b, const_dnnl_memory_desc_t bias, const Layout *result, bool tolerate_slow) {
+bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_memory_desc_t b,
+                  const_dnnl_memory_desc_t bias, const Layout *result, bool tolerate_slow) {
     const_dnnl_memory_desc_t c = describe_layout(primitive, result);
-    if (!a || !b || !c || !primitive_build(primitive, dnnl_matmul_primitive_desc_create(&primitive->description, primitive->engine, a, b, bias, c, primitive->attributes), tolerate_slow))
+    if (!a || !b || !c ||
+        !primitive_build(primitive,
+                         dnnl_matmul_primitive_desc_create(&primitive->description, primitive->engine, a, b, bias, c,
+                                                           primitive->attributes),
+                         tolerate_slow))
         return false;
     primitive_bind(primitive, DNNL_ARG_SRC, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, 1, NULL);
@@ -44,7 +49,8 @@ static Layout settle(Operand *operand, DType type, const Shape *shape, bool as_i
 
 static Shape with_rank(const Shape *shape, int rank) {
     Shape wide = {.rank = rank};
-    for (int axis = 0, own = shape->rank - rank; axis < rank; axis++, own++) wide.dims[axis] = own < 0 ? 1 : shape->dims[own];
+    for (int axis = 0, own = shape->rank - rank; axis < rank; axis++, own++)
+        wide.dims[axis] = own < 0 ? 1 : shape->dims[own];
     return wide;
 }
 
@@ -62,15 +68,19 @@ static Primitive *build(Kernel *kernel, Attempt attempt) {
     Shape b_shape = flat ? as_one_matrix(&b->layout.shape) : with_rank(&b->layout.shape, rank);
     Shape c_shape = flat ? as_one_matrix(&result->shape) : result->shape;
     *result = layout_dense(result_type(result, attempt), &result->shape);
-    Layout a_seen = settle(a, attempt.type, &a_shape, attempt.as_they_lie), c_seen = layout_dense(result->type, &c_shape);
-    Layout b_seen = settle(b, packs && dtype_is_fast(b->layout.type) ? b->layout.type : attempt.type, &b_shape, attempt.as_they_lie || packs);
+    Layout a_seen = settle(a, attempt.type, &a_shape, attempt.as_they_lie),
+           c_seen = layout_dense(result->type, &c_shape);
+    Layout b_seen = settle(b, packs && dtype_is_fast(b->layout.type) ? b->layout.type : attempt.type, &b_shape,
+                           attempt.as_they_lie || packs);
 
     Primitive *primitive = primitive_open(kernel);
     if (!add_post_ops(kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;
     Shape row = with_rank(&SHAPE(c_shape.dims[c_shape.rank - 1]), c_shape.rank);
     Layout bias_seen = layout_dense(TYPE_F32, &row);
-    if (!matmul_build(primitive, describe_layout(primitive, &a_seen), packs ? describe_any(primitive, attempt.type, &b_shape) : describe_layout(primitive, &b_seen),
-                      bias == NO_OPERAND ? NULL : describe_layout(primitive, &bias_seen), &c_seen, attempt.tolerate_slow))
+    if (!matmul_build(primitive, describe_layout(primitive, &a_seen),
+                      packs ? describe_any(primitive, attempt.type, &b_shape) : describe_layout(primitive, &b_seen),
+                      bias == NO_OPERAND ? NULL : describe_layout(primitive, &bias_seen), &c_seen,
+                      attempt.tolerate_slow))
         return NULL;
     if (bias != NO_OPERAND) primitive_bind(primitive, DNNL_ARG_BIAS, bias, NULL);
     return !packs || request_packing(kernel, primitive, 1, &b_seen) ? primitive : NULL;

@@ -31,7 +31,8 @@ static dnnl_data_type_t onednn_type(DType type) {
 
 dnnl_memory_desc_t describe_layout(Primitive *primitive, const Layout *layout) {
     dnnl_memory_desc_t *descriptor = &primitive->descriptors[primitive->descriptor_count++];
-    dnnl_memory_desc_create_with_strides(descriptor, layout->shape.rank, layout->shape.dims, onednn_type(layout->type), layout->strides);
+    dnnl_memory_desc_create_with_strides(descriptor, layout->shape.rank, layout->shape.dims, onednn_type(layout->type),
+                                         layout->strides);
     return *descriptor;
 }
 
@@ -43,7 +44,8 @@ dnnl_memory_desc_t describe_any(Primitive *primitive, DType type, const Shape *s
 
 void primitive_bind(Primitive *primitive, int argument, int source, const_dnnl_memory_desc_t descriptor) {
     dnnl_exec_arg_t *bound = &primitive->arguments[primitive->argument_count];
-    if (!descriptor) descriptor = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_exec_arg_md, argument);
+    if (!descriptor)
+        descriptor = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_exec_arg_md, argument);
     bound->arg = argument;
     dnnl_memory_create(&bound->memory, descriptor, primitive->engine, DNNL_MEMORY_NONE);
     primitive->sources[primitive->argument_count++] = source;
@@ -56,27 +58,37 @@ static bool is_slow(const char *name) {
 bool primitive_build(Primitive *primitive, dnnl_status_t status, bool tolerate_slow) {
     if (status != dnnl_success) return false;
     dnnl_primitive_desc_query(primitive->description, dnnl_query_impl_info_str, 0, (void *)&primitive->name);
-    if ((is_slow(primitive->name) && !tolerate_slow) || dnnl_primitive_create(&primitive->handle, primitive->description) != dnnl_success) return false;
-    const_dnnl_memory_desc_t scratchpad = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_scratchpad_md, 0);
+    if ((is_slow(primitive->name) && !tolerate_slow) ||
+        dnnl_primitive_create(&primitive->handle, primitive->description) != dnnl_success)
+        return false;
+    const_dnnl_memory_desc_t scratchpad =
+        dnnl_primitive_desc_query_md(primitive->description, dnnl_query_scratchpad_md, 0);
     primitive->scratch_size = dnnl_memory_desc_get_size(scratchpad);
     if (primitive->scratch_size) primitive_bind(primitive, DNNL_ARG_SCRATCHPAD, FROM_SCRATCH, scratchpad);
     return true;
 }
 
-bool primitive_run(const Primitive *primitive, void *const *operands, void *const *results, void *scratch, Error *error) {
+bool primitive_run(const Primitive *primitive, void *const *operands, void *const *results, void *scratch,
+                   Error *error) {
     for (int i = 0; i < primitive->argument_count; i++) {
         int source = primitive->sources[i];
-        dnnl_memory_set_data_handle(primitive->arguments[i].memory, source >= 0 ? operands[source] : source == FROM_SCRATCH ? scratch : results[source - FROM_RESULT]);
+        dnnl_memory_set_data_handle(primitive->arguments[i].memory, source >= 0 ? operands[source]
+                                                                    : source == FROM_SCRATCH
+                                                                        ? scratch
+                                                                        : results[source - FROM_RESULT]);
     }
-    dnnl_status_t status = dnnl_primitive_execute(primitive->handle, primitive->stream, primitive->argument_count, primitive->arguments);
+    dnnl_status_t status =
+        dnnl_primitive_execute(primitive->handle, primitive->stream, primitive->argument_count, primitive->arguments);
     return status == dnnl_success || FAIL(error, "oneDNN's %s failed with status %d", primitive->name, status);
 }
 
 Primitive *reorder_create(Kernel *kernel, const Layout *plain, const_dnnl_memory_desc_t other, bool to_plain) {
     Primitive *primitive = primitive_open(kernel);
-    const_dnnl_memory_desc_t own = describe_layout(primitive, plain), from = to_plain ? other : own, to = to_plain ? own : other;
+    const_dnnl_memory_desc_t own = describe_layout(primitive, plain), from = to_plain ? other : own,
+                             to = to_plain ? own : other;
     /* Packing runs outside any step, so there is no scratch for it; plain reorders need none. */
-    dnnl_status_t status = dnnl_reorder_primitive_desc_create(&primitive->description, from, primitive->engine, to, primitive->engine, NULL);
+    dnnl_status_t status = dnnl_reorder_primitive_desc_create(&primitive->description, from, primitive->engine, to,
+                                                              primitive->engine, NULL);
     if (!primitive_build(primitive, status, true)) return NULL;
     primitive_bind(primitive, DNNL_ARG_FROM, 0, from);
     primitive_bind(primitive, DNNL_ARG_TO, FROM_RESULT, to);
@@ -89,7 +101,8 @@ static uint64_t hash_descriptor(const_dnnl_memory_desc_t descriptor) {
     dnnl_memory_desc_query(descriptor, dnnl_query_ndims_s32, &rank);
     dnnl_memory_desc_query(descriptor, dnnl_query_inner_nblks_s32, &blocks);
     dnnl_memory_desc_query(descriptor, dnnl_query_data_type, &type);
-    const dnnl_query_t lists[] = {dnnl_query_padded_dims, dnnl_query_strides, dnnl_query_inner_blks, dnnl_query_inner_idxs};
+    const dnnl_query_t lists[] = {dnnl_query_padded_dims, dnnl_query_strides, dnnl_query_inner_blks,
+                                  dnnl_query_inner_idxs};
     uint64_t hash = type;
     for (int i = 0; i < COUNT_OF(lists); i++) {
         const dnnl_dims_t *list = NULL;
@@ -111,7 +124,8 @@ bool kernel_pack(const Kernel *kernel, const void *from, void *to, Error *error)
     return primitive_run(kernel->packer, (void *[]){(void *)from}, (void *[]){to}, NULL, error);
 }
 
-static bool run_main_primitive(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool run_main_primitive(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
+                               Error *error) {
     return primitive_run(kernel->primitives.items[0], operands, results, scratch, error);
 }
 
@@ -120,14 +134,17 @@ DType result_type(const Layout *result, Attempt attempt) {
 }
 
 bool attempt_in_turn(Kernel *kernel, Primitive *(*build)(Kernel *kernel, Attempt attempt)) {
-    static const Attempt attempts[] = {{TYPE_BF16, true}, {TYPE_BF16, false}, {TYPE_F32, true}, {TYPE_F32, false}, {TYPE_F32, false, true}};
+    static const Attempt attempts[] = {
+        {TYPE_BF16, true}, {TYPE_BF16, false}, {TYPE_F32, true}, {TYPE_F32, false}, {TYPE_F32, false, true}};
     size_t size = (size_t)kernel->operand_count * sizeof(Operand);
     const Operand *given = arena_copy(kernel->arena, kernel->operands, size);
     const Kernel before = *kernel;
-    bool in_bf16 = given[0].layout.type == TYPE_BF16 && given[1].layout.type == TYPE_BF16, native = in_bf16 && cpu_has_bf16();
+    bool in_bf16 = given[0].layout.type == TYPE_BF16 && given[1].layout.type == TYPE_BF16,
+         native = in_bf16 && cpu_has_bf16();
     for (int i = 0; i < COUNT_OF(attempts); i++) {
         /* An epilogue is given up before bf16 is, and before a fast implementation is. */
-        if (attempts[i].type == TYPE_BF16 ? !native : before.epilogue.program && (native || attempts[i].tolerate_slow)) continue;
+        if (attempts[i].type == TYPE_BF16 ? !native : before.epilogue.program && (native || attempts[i].tolerate_slow))
+            continue;
         const Primitive *primitive = build(kernel, attempts[i]);
         if (primitive) {
             kernel->name = primitive->name;

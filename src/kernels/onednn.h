@@ -37,7 +37,8 @@ dnnl_memory_desc_t describe_any(Primitive *primitive, DType type, const Shape *s
 void primitive_bind(Primitive *primitive, int argument, int source, const_dnnl_memory_desc_t descriptor);
 /* Takes the status of creating the description. Fails on a reference implementation, unless `tolerate_slow`. */
 bool primitive_build(Primitive *primitive, dnnl_status_t status, bool tolerate_slow);
-bool primitive_run(const Primitive *primitive, void *const *operands, void *const *results, void *scratch, Error *error);
+bool primitive_run(const Primitive *primitive, void *const *operands, void *const *results, void *scratch,
+                   Error *error);
 
 /* A primitive that copies operand 0 to result 0. */
 Primitive *reorder_create(Kernel *kernel, const Layout *plain, const_dnnl_memory_desc_t other, bool to_plain);
@@ -46,8 +47,8 @@ bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, co
 
 /* One way of asking oneDNN for a kernel. */
 typedef struct {
-    DType type;        /* of the operands of the products */
-    bool as_they_lie;  /* keep the operands' strides where oneDNN may take them */
+    DType type;       /* of the operands of the products */
+    bool as_they_lie; /* keep the operands' strides where oneDNN may take them */
     bool tolerate_slow;
 } Attempt;
 
@@ -59,4 +60,5 @@ DType result_type(const Layout *result, Attempt attempt);
 
 /* Turns the kernel's epilogue into post-ops on a result that oneDNN sees as `seen`, with channels along `axis` there
  * and along `own_axis` in the kernel's result. If *bias is NO_OPERAND, a leading per-channel sum becomes the bias. */
-bool add_post_ops(Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis, int *bias);
+bool add_post_ops(Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
+                  int *bias);

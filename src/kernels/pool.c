@@ -29,27 +29,35 @@ static Reach reach_of(const Kernel *kernel, int64_t image, const int64_t *positi
     Reach reach = {.divisor = 1};
     int64_t pixels = 1;
     for (int axis = DEPTH - 1; axis >= 0; pixels *= state->in[axis--]) {
-        int64_t start = position[axis] * window->strides[axis] - window->pad_begin[axis], dilation = window->dilations[axis], size = window->size[axis];
+        int64_t start = position[axis] * window->strides[axis] - window->pad_begin[axis],
+                dilation = window->dilations[axis], size = window->size[axis];
         int64_t skipped = taps_below(start, 0, dilation, size);
         reach.counts[axis] = taps_below(start, state->in[axis], dilation, size) - skipped;
         reach.steps[axis] = dilation * pixels;
         reach.first_pixel += (start + skipped * dilation) * pixels;
-        reach.divisor *= (float)MAX(kernel->spec.count_padding ? taps_below(start, state->in[axis] + window->pad_end[axis], dilation, size) : reach.counts[axis], 1);
+        reach.divisor *= (float)MAX(kernel->spec.count_padding
+                                        ? taps_below(start, state->in[axis] + window->pad_end[axis], dilation, size)
+                                        : reach.counts[axis],
+                                    1);
     }
     reach.first_pixel += image * pixels;
     return reach;
 }
 
-#define EACH_TAP(pixel, reach) \
-    for (int64_t d = 0; d < (reach).counts[0]; d++) \
-        for (int64_t h = 0; h < (reach).counts[1]; h++) \
-            for (int64_t w = 0, (pixel) = (reach).first_pixel + d * (reach).steps[0] + h * (reach).steps[1]; w < (reach).counts[2]; w++, (pixel) += (reach).steps[2])
+#define EACH_TAP(pixel, reach)                                                                                         \
+    for (int64_t d = 0; d < (reach).counts[0]; d++)                                                                    \
+        for (int64_t h = 0; h < (reach).counts[1]; h++)                                                                \
+            for (int64_t w = 0, (pixel) = (reach).first_pixel + d * (reach).steps[0] + h * (reach).steps[1];           \
+                 w < (reach).counts[2]; w++, (pixel) += (reach).steps[2])
 
-static void pool_channels(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *totals) {
+static void pool_channels(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width,
+                          float *totals) {
     const Pooler *state = kernel->state;
     DType type = kernel->operands[0].layout.type;
     state->routines->load(totals, 1, &(float){reduction_start(kernel->spec.reduction)}, TYPE_F32, 0, width);
-    EACH_TAP(pixel, *reach) state->routines->accumulate(kernel->spec.reduction, totals, element_at(x, type, pixel * state->channels + channel), type, width);
+    EACH_TAP(pixel, *reach)
+    state->routines->accumulate(kernel->spec.reduction, totals, element_at(x, type, pixel * state->channels + channel),
+                                type, width);
     for (int64_t i = 0; kernel->spec.reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
 }
 
@@ -58,15 +66,19 @@ static bool pool_run(const Kernel *kernel, void *const *operands, void *const *r
     const Pooler *state = kernel->state;
     const int64_t *out = state->out;
     DType type = kernel->results[0].type;
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (shape_count(&kernel->operands[0].layout.shape) >= SMALLEST_PARALLEL)
+#pragma omp parallel for schedule(static)                                                                              \
+    num_threads(kernel->threads) if (shape_count(&kernel->operands[0].layout.shape) >= SMALLEST_PARALLEL)
     for (int64_t row = 0; row < state->batch * out[0] * out[1]; row++) {
         float totals[CHANNELS];
-        for (int64_t position[] = {row / out[1] % out[0], row % out[1], 0}, image = row / out[1] / out[0]; position[2] < out[2]; position[2]++) {
+        for (int64_t position[] = {row / out[1] % out[0], row % out[1], 0}, image = row / out[1] / out[0];
+             position[2] < out[2]; position[2]++) {
             Reach reach = reach_of(kernel, image, position);
             for (int64_t channel = 0; channel < state->channels; channel += CHANNELS) {
                 int64_t width = MIN(CHANNELS, state->channels - channel);
                 pool_channels(kernel, operands[0], &reach, channel, width, totals);
-                state->routines->store(totals, 1, element_at(results[0], type, (row * out[2] + position[2]) * state->channels + channel), type, 1, width);
+                state->routines->store(
+                    totals, 1, element_at(results[0], type, (row * out[2] + position[2]) * state->channels + channel),
+                    type, 1, width);
             }
         }
     }
@@ -74,13 +86,16 @@ static bool pool_run(const Kernel *kernel, void *const *operands, void *const *r
 }
 
 /* Adds one window's gradient to dx: all of it to the first largest tap, or an equal share to each. */
-static void spread(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *dy, float *dx) {
+static void spread(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *dy,
+                   float *dx) {
     const Pooler *state = kernel->state;
     DType type = kernel->operands[0].layout.type;
     bool largest = kernel->spec.reduction == REDUCE_MAX;
     float best[CHANNELS], tap[CHANNELS];
-    if (largest) pool_channels(kernel, x, reach, channel, width, best);
-    else for (int64_t i = 0; i < width; i++) dy[i] /= reach->divisor;
+    if (largest)
+        pool_channels(kernel, x, reach, channel, width, best);
+    else
+        for (int64_t i = 0; i < width; i++) dy[i] /= reach->divisor;
     EACH_TAP(pixel, *reach) {
         float *sums = dx + pixel * state->channels + channel;
         if (!largest) {
@@ -98,10 +113,12 @@ static void spread(const Kernel *kernel, const void *x, const Reach *reach, int6
 }
 
 /* Windows overlap, so the threads share out images and channels, never positions. */
-static bool pool_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool pool_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
+                          Error *error) {
     (void)scratch, (void)error;
     const Pooler *state = kernel->state;
-    const int64_t *out = state->out, pixels = state->in[0] * state->in[1] * state->in[2], windows = out[0] * out[1] * out[2];
+    const int64_t *out = state->out, pixels = state->in[0] * state->in[1] * state->in[2],
+                  windows = out[0] * out[1] * out[2];
     DType type = kernel->operands[1].layout.type;
     float *dx = results[0];
 #pragma omp parallel for collapse(2) schedule(static) num_threads(kernel->threads)
@@ -109,10 +126,14 @@ static bool pool_grad_run(const Kernel *kernel, void *const *operands, void *con
         for (int64_t channel = 0; channel < state->channels; channel += CHANNELS) {
             int64_t width = MIN(CHANNELS, state->channels - channel);
             float dy[CHANNELS];
-            for (int64_t pixel = image * pixels; pixel < (image + 1) * pixels; pixel++) memset(dx + pixel * state->channels + channel, 0, (size_t)width * sizeof *dx);
+            for (int64_t pixel = image * pixels; pixel < (image + 1) * pixels; pixel++)
+                memset(dx + pixel * state->channels + channel, 0, (size_t)width * sizeof *dx);
             for (int64_t at = 0; at < windows; at++) {
-                Reach reach = reach_of(kernel, image, (int64_t[]){at / out[2] / out[1], at / out[2] % out[1], at % out[2]});
-                state->routines->load(dy, 1, element_at(operands[1], type, (image * windows + at) * state->channels + channel), type, 1, width);
+                Reach reach =
+                    reach_of(kernel, image, (int64_t[]){at / out[2] / out[1], at / out[2] % out[1], at % out[2]});
+                state->routines->load(dy, 1,
+                                      element_at(operands[1], type, (image * windows + at) * state->channels + channel),
+                                      type, 1, width);
                 spread(kernel, operands[0], &reach, channel, width, dy, dx);
             }
         }
@@ -133,7 +154,9 @@ static bool describe(Kernel *kernel, const Shape *out) {
         state->window.pad_begin[axis] = own < 0 ? 0 : given->pad_begin[own];
         state->window.pad_end[axis] = own < 0 ? 0 : given->pad_end[own];
     }
-    for (int i = 0; i < kernel->operand_count; i++) kernel->operands[i].layout = layout_channels_last(kernel->operands[i].layout.type, &kernel->operands[i].layout.shape);
+    for (int i = 0; i < kernel->operand_count; i++)
+        kernel->operands[i].layout =
+            layout_channels_last(kernel->operands[i].layout.type, &kernel->operands[i].layout.shape);
     kernel->results[0] = layout_channels_last(kernel->results[0].type, &kernel->results[0].shape);
     name_own_kernel(kernel, "pool");
     return given->rank <= DEPTH;

@@ -29,10 +29,12 @@ static void reduce_columns(const Kernel *kernel, const void *from, void *to, int
             continue;
         }
         for (int64_t i = 0; i < width; i++) parts[i] = reduction_start(reduction);
-        for (int64_t row = start; row < start + count; row++) state->routines->accumulate(reduction, parts, element_at(from, type, row * state->inner), type, width);
+        for (int64_t row = start; row < start + count; row++)
+            state->routines->accumulate(reduction, parts, element_at(from, type, row * state->inner), type, width);
         for (int64_t i = 0; i < width; i++) totals[i] = merge(reduction, totals[i], parts[i]);
     }
-    for (int64_t i = 0; i < width; i++) parts[i] = (float)(reduction == REDUCE_MEAN ? totals[i] / (double)state->reduced : totals[i]);
+    for (int64_t i = 0; i < width; i++)
+        parts[i] = (float)(reduction == REDUCE_MEAN ? totals[i] / (double)state->reduced : totals[i]);
     state->routines->store(parts, 1, to, kernel->results[0].type, 1, width);
 }
 
@@ -40,11 +42,15 @@ static bool reduce_run(const Kernel *kernel, void *const *operands, void *const 
     (void)scratch, (void)error;
     const Reducer *state = kernel->state;
     int64_t strips = (state->inner + state->columns - 1) / state->columns;
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (state->outer * state->reduced * state->inner >= SMALLEST_PARALLEL)
+#pragma omp parallel for schedule(static)                                                                              \
+    num_threads(kernel->threads) if (state->outer * state->reduced * state->inner >= SMALLEST_PARALLEL)
     for (int64_t task = 0; task < state->outer * strips; task++) {
         int64_t outer = task / strips, column = task % strips * state->columns;
-        reduce_columns(kernel, element_at(operands[0], kernel->operands[0].layout.type, outer * state->reduced * state->inner + column),
-                       element_at(results[0], kernel->results[0].type, outer * state->inner + column), MIN(state->columns, state->inner - column));
+        reduce_columns(
+            kernel,
+            element_at(operands[0], kernel->operands[0].layout.type, outer * state->reduced * state->inner + column),
+            element_at(results[0], kernel->results[0].type, outer * state->inner + column),
+            MIN(state->columns, state->inner - column));
     }
     return true;
 }
@@ -56,7 +62,9 @@ static bool split_in_three(const Layout *x, const Layout *result, Reducer *state
     state->outer = state->reduced = state->inner = 1;
     for (int axis = 0; axis < both[0].shape.rank; axis++) {
         if (!both[1].strides[axis] && state->inner > 1) return false;
-        *(!both[1].strides[axis] ? &state->reduced : state->reduced > 1 ? &state->inner : &state->outer) *= both[0].shape.dims[axis];
+        *(!both[1].strides[axis] ? &state->reduced
+          : state->reduced > 1   ? &state->inner
+                                 : &state->outer) *= both[0].shape.dims[axis];
     }
     return layout_is_compact(x);
 }
@@ -70,7 +78,8 @@ bool reduce_create(Kernel *kernel) {
     if (!split_in_three(x, &with_axes, state)) {
         /* The kept axes go outside, in their order, and the reduced ones inside. */
         Layout order = *x;
-        for (int axis = 0; axis < kept.rank; axis++) order.strides[axis] = MAX_RANK - axis + (kernel->spec.axes >> axis & 1 ? 0 : MAX_RANK);
+        for (int axis = 0; axis < kept.rank; axis++)
+            order.strides[axis] = MAX_RANK - axis + (kernel->spec.axes >> axis & 1 ? 0 : MAX_RANK);
         *x = layout_following(x->type, &x->shape, &order);
         with_axes = layout_following(result->type, &kept, x);
         split_in_three(x, &with_axes, state);
@@ -78,7 +87,9 @@ bool reduce_create(Kernel *kernel) {
     layout_reshape(&with_axes, &result->shape);
     *result = with_axes;
     state->routines = routines_for_cpu();
-    state->columns = MIN(COLUMNS, padded(state->outer < kernel->threads ? (state->inner + kernel->threads - 1) / kernel->threads : state->inner));
+    state->columns =
+        MIN(COLUMNS, padded(state->outer < kernel->threads ? (state->inner + kernel->threads - 1) / kernel->threads
+                                                           : state->inner));
     kernel->operand_count = 1;
     name_own_kernel(kernel, "reduce");
     kernel->run = reduce_run;

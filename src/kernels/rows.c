@@ -10,17 +10,22 @@ static bool rows_run(const Kernel *kernel, void *const *operands, void *const *r
     (void)error;
     const Rows *state = kernel->state;
     const KernelSpec *spec = &kernel->spec;
-    const float *scale = kernel->operand_count > 1 ? operands[1] : NULL, *bias = kernel->operand_count > 2 ? operands[2] : NULL;
+    const float *scale = kernel->operand_count > 1 ? operands[1] : NULL,
+                *bias = kernel->operand_count > 2 ? operands[2] : NULL;
     DType type = kernel->operands[0].layout.type;
     int64_t length = state->length;
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (state->rows * length >= SMALLEST_PARALLEL / 2)
+#pragma omp parallel for schedule(static)                                                                              \
+    num_threads(kernel->threads) if (state->rows * length >= SMALLEST_PARALLEL / 2)
     for (int64_t start = 0; start < state->rows * length; start += length) {
         float *row = own_scratch(kernel, scratch);
         state->routines->load(row, 1, element_at(operands[0], type, start), type, 1, length);
-        if (spec->kind == KERNEL_SOFTMAX) state->routines->softmax(row, length, 1, NULL, spec->log);
-        else state->routines->normalise(row, length, scale, bias, spec->epsilon, spec->centred);
+        if (spec->kind == KERNEL_SOFTMAX)
+            state->routines->softmax(row, length, 1, NULL, spec->log);
+        else
+            state->routines->normalise(row, length, scale, bias, spec->epsilon, spec->centred);
         for (int i = 0; i < MAX_KERNEL_RESULTS && kernel->results[i].type; i++)
-            state->routines->store(row, 1, element_at(results[i], kernel->results[i].type, start), kernel->results[i].type, 1, length);
+            state->routines->store(row, 1, element_at(results[i], kernel->results[i].type, start),
+                                   kernel->results[i].type, 1, length);
     }
     return true;
 }
@@ -31,7 +36,8 @@ static bool rows_create(Kernel *kernel, Layout wanted, int64_t length, const cha
         wanted.type = kernel->results[i].type;
         kernel->results[i] = wanted;
     }
-    kernel->state = arena_copy(kernel->arena, &(Rows){routines_for_cpu(), shape_count(&wanted.shape) / length, length}, sizeof(Rows));
+    kernel->state = arena_copy(kernel->arena, &(Rows){routines_for_cpu(), shape_count(&wanted.shape) / length, length},
+                               sizeof(Rows));
     offer_in_place(kernel, 0);
     reserve_per_thread(kernel, (size_t)padded(length) * sizeof(float));
     name_own_kernel(kernel, name);
@@ -44,7 +50,8 @@ bool softmax_create(Kernel *kernel) {
     int axis = kernel->spec.axis;
     if (!layout_is_compact(&order) || order.strides[axis] != 1) {
         order = layout_dense(order.type, &order.shape);
-        for (int other = 0; other < order.shape.rank; other++) order.strides[other] = other == axis ? 1 : 2 * order.strides[other];
+        for (int other = 0; other < order.shape.rank; other++)
+            order.strides[other] = other == axis ? 1 : 2 * order.strides[other];
     }
     return rows_create(kernel, layout_following(order.type, &order.shape, &order), order.shape.dims[axis], "softmax");
 }
@@ -56,5 +63,6 @@ bool norm_create(Kernel *kernel) {
         if (vector->type && !is_vector_type(vector->type)) return false;
         if (vector->type) *vector = layout_dense(TYPE_F32, &vector->shape);
     }
-    return rows_create(kernel, layout_dense(x->type, &x->shape), shape_span(&x->shape, kernel->spec.axis, x->shape.rank), "norm");
+    return rows_create(kernel, layout_dense(x->type, &x->shape),
+                       shape_span(&x->shape, kernel->spec.axis, x->shape.rank), "norm");
 }

@@ -118,6 +118,6 @@ typedef struct {
     bool log;      /* of a softmax */
     bool centred;  /* a layer norm, as opposed to an RMS norm */
     float epsilon;
-    float scale;         /* of attention scores */
+    float scale;           /* of attention scores */
     bool nan_rows_to_zero; /* attention: a query whose every key is masked gives zeros */
 } KernelSpec;

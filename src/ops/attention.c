@@ -10,7 +10,8 @@ static bool heads_shape(const Node *node, int slot, const char *attribute, Shape
     *shape = *in;
     if (!require_rank(node, slot, 3, 4, error)) return false;
     if (in->rank == 4) return true;
-    if (heads < 1 || in->dims[2] % heads) return FAIL(error, "%s, %" PRId64 ", does not divide %s", attribute, heads, shape_text(in).text);
+    if (heads < 1 || in->dims[2] % heads)
+        return FAIL(error, "%s, %" PRId64 ", does not divide %s", attribute, heads, shape_text(in).text);
     *shape = SHAPE(in->dims[0], heads, in->dims[1], in->dims[2] / heads);
     return true;
 }
@@ -19,7 +20,8 @@ static Value *split_heads(Emitter *emitter, const Node *node, int slot, const ch
     Shape shape;
     Value *value = node->inputs[slot];
     if (value->shape.rank == 4 || !heads_shape(node, slot, attribute, &shape, emitter->error)) return value;
-    return emit_move_axis(emitter, emit_reshape(emitter, value, SHAPE(shape.dims[0], shape.dims[2], shape.dims[1], shape.dims[3])), 2, 1);
+    return emit_move_axis(
+        emitter, emit_reshape(emitter, value, SHAPE(shape.dims[0], shape.dims[2], shape.dims[1], shape.dims[3])), 2, 1);
 }
 
 static Value *join_heads(Emitter *emitter, const Node *node, Value *value) {
@@ -37,15 +39,18 @@ static bool attention_shapes(const Node *node, Shape *shapes, Error *error) {
     }
     const int64_t *q = shapes[QUERY].dims, *k = shapes[KEY].dims, *v = shapes[VALUE].dims;
     return (k[0] == q[0] && v[0] == q[0] && k[1] && q[1] % k[1] == 0 && v[1] == k[1] && v[2] == k[2] && k[3] == q[3]) ||
-           FAIL(error, "queries %s, keys %s and values %s do not fit", shape_text(&shapes[QUERY]).text, shape_text(&shapes[KEY]).text, shape_text(&shapes[VALUE]).text);
+           FAIL(error, "queries %s, keys %s and values %s do not fit", shape_text(&shapes[QUERY]).text,
+                shape_text(&shapes[KEY]).text, shape_text(&shapes[VALUE]).text);
 }
 
 static bool attention_infer(Node *node, Error *error) {
     Shape shapes[3];
-    if (!attention_shapes(node, shapes, error) || (node_input(node, MASK) && !require_rank(node, MASK, 1, 4, error))) return false;
+    if (!attention_shapes(node, shapes, error) || (node_input(node, MASK) && !require_rank(node, MASK, 1, 4, error)))
+        return false;
     const int64_t *q = shapes[QUERY].dims, size = shapes[VALUE].dims[3];
     if (!shape_check(&SHAPE(q[1], size), error)) return false;
-    set_shape(node, 0, input_shape(node, QUERY)->rank == 4 ? SHAPE(q[0], q[1], q[2], size) : SHAPE(q[0], q[2], q[1] * size));
+    set_shape(node, 0,
+              input_shape(node, QUERY)->rank == 4 ? SHAPE(q[0], q[1], q[2], size) : SHAPE(q[0], q[2], q[1] * size));
     set_shape(node, 1, shapes[KEY]);
     set_shape(node, 2, shapes[VALUE]);
     set_shape(node, 3, SHAPE(q[0], q[1], q[2], shapes[KEY].dims[2]));
@@ -55,7 +60,8 @@ static bool attention_infer(Node *node, Error *error) {
 static double attention_work(const Node *node) {
     Shape shapes[3];
     if (!attention_shapes(node, shapes, &(Error){0})) return 0;
-    return (double)shape_span(&shapes[QUERY], 0, 3) * (double)shapes[KEY].dims[2] * (double)(shapes[KEY].dims[3] + shapes[VALUE].dims[3]);
+    return (double)shape_span(&shapes[QUERY], 0, 3) * (double)shapes[KEY].dims[2] *
+           (double)(shapes[KEY].dims[3] + shapes[VALUE].dims[3]);
 }
 
 /* Gives the present keys or values, and returns them with one copy for each head of the queries. */
@@ -66,42 +72,58 @@ static Value *with_past(Emitter *emitter, Node *node, int slot, int64_t heads) {
     const int64_t *dims = value->shape.dims;
     if (dims[1] == heads || emitter->failed) return value;
     Value *grouped = emit_reshape(emitter, value, SHAPE(dims[0], dims[1], 1, dims[2], dims[3]));
-    return emit_reshape(emitter, emit_expand(emitter, grouped, SHAPE(dims[0], dims[1], heads / dims[1], dims[2], dims[3])), SHAPE(dims[0], heads, dims[2], dims[3]));
+    return emit_reshape(emitter,
+                        emit_expand(emitter, grouped, SHAPE(dims[0], dims[1], heads / dims[1], dims[2], dims[3])),
+                        SHAPE(dims[0], heads, dims[2], dims[3]));
 }
 
 static Value *emit_positions(Emitter *emitter, int64_t first, int64_t count) {
-    return EMIT(emitter, range, emit_ints(emitter, INTS(first)), emit_ints(emitter, INTS(first + count)), emit_ints(emitter, INTS(1)));
+    return EMIT(emitter, range, emit_ints(emitter, INTS(first)), emit_ints(emitter, INTS(first + count)),
+                emit_ints(emitter, INTS(1)));
 }
 
 /* What is added to the scores: 0 where a key is visible and -inf where it is not. NULL if all are. */
 static Value *attention_bias(Emitter *emitter, const Node *node, const Value *scores) {
     int64_t queries = scores->shape.dims[2], keys = scores->shape.dims[3];
-    Value *zero = emit_number(emitter, scores, 0), *hidden = emit_number(emitter, scores, -INFINITY), *bias = node_input(node, MASK);
+    Value *zero = emit_number(emitter, scores, 0), *hidden = emit_number(emitter, scores, -INFINITY),
+          *bias = node_input(node, MASK);
     if (bias) {
-        bias = bias->type == TYPE_BOOL ? EMIT(emitter, where, bias, zero, hidden) : emit_cast(emitter, bias, scores->type);
+        bias =
+            bias->type == TYPE_BOOL ? EMIT(emitter, where, bias, zero, hidden) : emit_cast(emitter, bias, scores->type);
         int64_t missing = keys - input_shape(node, MASK)->dims[input_shape(node, MASK)->rank - 1];
-        if (missing > 0) bias = EMIT(emitter, pad, bias, emit_ints(emitter, INTS(0, missing)), hidden, emit_ints(emitter, INTS(-1)));
+        if (missing > 0)
+            bias = EMIT(emitter, pad, bias, emit_ints(emitter, INTS(0, missing)), hidden, emit_ints(emitter, INTS(-1)));
     }
     if (attribute_int(node, "is_causal", 0)) {
-        Value *query = emit_positions(emitter, node_input(node, PAST_KEY) ? input_shape(node, PAST_KEY)->dims[2] : 0, queries);
-        bias = EMIT(emitter, where, EMIT(emitter, less_or_equal, emit_positions(emitter, 0, keys), emit_along(emitter, query, 0, 2)), bias ? bias : zero, hidden);
+        Value *query =
+            emit_positions(emitter, node_input(node, PAST_KEY) ? input_shape(node, PAST_KEY)->dims[2] : 0, queries);
+        bias = EMIT(emitter, where,
+                    EMIT(emitter, less_or_equal, emit_positions(emitter, 0, keys), emit_along(emitter, query, 0, 2)),
+                    bias ? bias : zero, hidden);
     }
     if (node_input(node, VALID_LENGTHS))
-        bias = EMIT(emitter, where, EMIT(emitter, less, emit_positions(emitter, 0, keys), emit_along(emitter, node->inputs[VALID_LENGTHS], 0, 4)), bias ? bias : zero, hidden);
+        bias = EMIT(emitter, where,
+                    EMIT(emitter, less, emit_positions(emitter, 0, keys),
+                         emit_along(emitter, node->inputs[VALID_LENGTHS], 0, 4)),
+                    bias ? bias : zero, hidden);
     return bias;
 }
 
 static bool attention_expand(Emitter *emitter, Node *node) {
-    Value *q = split_heads(emitter, node, QUERY, "q_num_heads"), *k = with_past(emitter, node, KEY, q->shape.dims[1]), *v = with_past(emitter, node, VALUE, q->shape.dims[1]);
-    double scale = attribute_float(node, "scale", 1 / sqrtf((float)q->shape.dims[3])), cap = attribute_float(node, "softcap", 0);
+    Value *q = split_heads(emitter, node, QUERY, "q_num_heads"), *k = with_past(emitter, node, KEY, q->shape.dims[1]),
+          *v = with_past(emitter, node, VALUE, q->shape.dims[1]);
+    double scale = attribute_float(node, "scale", 1 / sqrtf((float)q->shape.dims[3])),
+           cap = attribute_float(node, "softcap", 0);
     Value *stages[4] = {emit_scale(emitter, emit_product(emitter, q, emit_swap_last_two(emitter, k)), scale)};
     if (emitter->failed) return true;
     Value *bias = attention_bias(emitter, node, stages[0]);
     stages[1] = bias ? EMIT(emitter, add, stages[0], bias) : stages[0];
-    stages[2] = cap > 0 ? emit_scale(emitter, EMIT(emitter, tanh, emit_scale(emitter, stages[1], 1 / cap)), cap) : stages[1];
+    stages[2] =
+        cap > 0 ? emit_scale(emitter, EMIT(emitter, tanh, emit_scale(emitter, stages[1], 1 / cap)), cap) : stages[1];
     stages[3] = EMIT(emitter, softmax, stages[2]);
     emit_replace(emitter, node_output(node, 3), stages[attribute_int(node, "qk_matmul_output_mode", 0) & 3]);
-    emit_replace(emitter, node->outputs[0], join_heads(emitter, node, EMIT(emitter, matmul, emit_cast(emitter, stages[3], v->type), v)));
+    emit_replace(emitter, node->outputs[0],
+                 join_heads(emitter, node, EMIT(emitter, matmul, emit_cast(emitter, stages[3], v->type), v)));
     return true;
 }
 
@@ -116,14 +138,16 @@ const OpDef op_attention = {
 };
 
 static int64_t rotated_size(const Node *node, const Shape *heads) {
-    return attribute_int(node, "rotary_embedding_dim", 0) ? attribute_int(node, "rotary_embedding_dim", 0) : heads->dims[3];
+    return attribute_int(node, "rotary_embedding_dim", 0) ? attribute_int(node, "rotary_embedding_dim", 0)
+                                                          : heads->dims[3];
 }
 
 static bool rotary_infer(Node *node, Error *error) {
     Shape heads;
     int table_rank = node_input(node, 3) ? 2 : 3;
     if (!heads_shape(node, 0, "num_heads", &heads, error) || !require_rank(node, 1, table_rank, table_rank, error) ||
-        !require_rank(node, 2, table_rank, table_rank, error) || (node_input(node, 3) && !require_rank(node, 3, 2, 2, error)))
+        !require_rank(node, 2, table_rank, table_rank, error) ||
+        (node_input(node, 3) && !require_rank(node, 3, 2, 2, error)))
         return false;
     int64_t size = rotated_size(node, &heads);
     return (size >= 0 && size % 2 == 0 && size <= heads.dims[3] && infer_like_input(node, error)) ||
@@ -132,7 +156,8 @@ static bool rotary_infer(Node *node, Error *error) {
 
 /* The cosines or sines of each token, shaped to broadcast over the heads. */
 static Value *rotary_table(Emitter *emitter, const Node *node, int slot, int64_t half) {
-    Value *table = node_input(node, 3) ? emit_gather(emitter, node->inputs[slot], node->inputs[3], 0) : node->inputs[slot];
+    Value *table =
+        node_input(node, 3) ? emit_gather(emitter, node->inputs[slot], node->inputs[3], 0) : node->inputs[slot];
     table = emit_slice(emitter, emit_widen(emitter, table), 2, 0, half, 1);
     return emit_reshape(emitter, table, SHAPE(table->shape.dims[0], 1, table->shape.dims[1], half));
 }
@@ -146,10 +171,15 @@ static bool rotary_expand(Emitter *emitter, Node *node) {
     Value *imaginary = interleaved ? emit_slice(emitter, x, 3, 1, size, 2) : emit_slice(emitter, x, 3, half, size, 1);
     Value *turned[] = {EMIT(emitter, sub, EMIT(emitter, mul, cosine, real), EMIT(emitter, mul, sine, imaginary)),
                        EMIT(emitter, add, EMIT(emitter, mul, sine, real), EMIT(emitter, mul, cosine, imaginary))};
-    for (int i = 0; interleaved && i < 2; i++) turned[i] = emit_reshape(emitter, turned[i], SHAPE(dims[0], dims[1], dims[2], half, 1));
-    Value *parts[] = {emit_reshape(emitter, emit_concat(emitter, turned, 2, -1), SHAPE(dims[0], dims[1], dims[2], size)), emit_slice(emitter, x, 3, size, dims[3], 1)};
-    emit_replace(emitter, node->outputs[0], join_heads(emitter, node, emit_concat(emitter, parts, size < dims[3] ? 2 : 1, 3)));
+    for (int i = 0; interleaved && i < 2; i++)
+        turned[i] = emit_reshape(emitter, turned[i], SHAPE(dims[0], dims[1], dims[2], half, 1));
+    Value *parts[] = {
+        emit_reshape(emitter, emit_concat(emitter, turned, 2, -1), SHAPE(dims[0], dims[1], dims[2], size)),
+        emit_slice(emitter, x, 3, size, dims[3], 1)};
+    emit_replace(emitter, node->outputs[0],
+                 join_heads(emitter, node, emit_concat(emitter, parts, size < dims[3] ? 2 : 1, 3)));
     return true;
 }
 
-const OpDef op_rotary_embedding = {.name = "RotaryEmbedding", .amp = AMP_GRAY, .infer = rotary_infer, .expand = rotary_expand};
+const OpDef op_rotary_embedding = {
+    .name = "RotaryEmbedding", .amp = AMP_GRAY, .infer = rotary_infer, .expand = rotary_expand};

@@ -8,12 +8,12 @@ typedef struct {
 } Binary;
 
 /* Integers wrap, and dividing one by zero gives zero, as in NumPy. */
-#define RULES(name, on_reals, on_integers) \
-    static double name##_real(double a, double b) { \
-        return on_reals; \
-    } \
-    static int64_t name##_whole(int64_t a, int64_t b) { \
-        return (int64_t)(on_integers); \
+#define RULES(name, on_reals, on_integers)                                                                             \
+    static double name##_real(double a, double b) {                                                                    \
+        return on_reals;                                                                                               \
+    }                                                                                                                  \
+    static int64_t name##_whole(int64_t a, int64_t b) {                                                                \
+        return (int64_t)(on_integers);                                                                                 \
     }
 
 static int64_t remainder_of(int64_t a, int64_t b) {
@@ -61,11 +61,15 @@ static bool binary_eval(const Node *node, const Tensor *in, const Tensor *out, E
         int64_t whole = 0;
         for (int slot = 0; slot < node->input_count; slot++) {
             int64_t at = shape_offset(&in[slot].shape, index.at, out->shape.rank);
-            if (real) number = slot ? binary->real(number, tensor_get(&in[slot], at)) : tensor_get(in, at);
-            else whole = slot ? binary->whole(whole, tensor_get_int(&in[slot], at)) : tensor_get_int(in, at);
+            if (real)
+                number = slot ? binary->real(number, tensor_get(&in[slot], at)) : tensor_get(in, at);
+            else
+                whole = slot ? binary->whole(whole, tensor_get_int(&in[slot], at)) : tensor_get_int(in, at);
         }
-        if (real) tensor_set(out, index.flat, number / divisor);
-        else tensor_set_int(out, index.flat, whole);
+        if (real)
+            tensor_set(out, index.flat, number / divisor);
+        else
+            tensor_set_int(out, index.flat, whole);
     }
     return true;
 }
@@ -74,7 +78,8 @@ static bool binary_lower(const Node *node, KernelSpec *spec) {
     MapProgram *program = &spec->program;
     if (node->input_count > MAP_MAX_OPERANDS) return false;
     int result = node->input_count > 1 ? 0 : map_append(program, (MapInstruction){MAP_COPY});
-    for (int slot = 1; slot < node->input_count; slot++) result = map_append(program, (MapInstruction){binary_of(node)->instruction, {result, slot}});
+    for (int slot = 1; slot < node->input_count; slot++)
+        result = map_append(program, (MapInstruction){binary_of(node)->instruction, {result, slot}});
     if (node->op != &op_mean) return true;
     int count = map_append(program, (MapInstruction){MAP_CONSTANT, .alpha = (float)node->input_count});
     map_append(program, (MapInstruction){MAP_DIV, {result, count}});
@@ -99,28 +104,37 @@ static bool pow_lower(const Node *node, KernelSpec *spec) {
 /* An integer exponent would keep a float power off the kernels. */
 static bool pow_expand(Emitter *emitter, Node *node) {
     if (!dtype_is_fast(node->inputs[0]->type) || dtype_is_fast(node->inputs[1]->type)) return false;
-    emit_replace(emitter, node->outputs[0], EMIT(emitter, pow, node->inputs[0], emit_cast(emitter, node->inputs[1], TYPE_F32)));
+    emit_replace(emitter, node->outputs[0],
+                 EMIT(emitter, pow, node->inputs[0], emit_cast(emitter, node->inputs[1], TYPE_F32)));
     return true;
 }
 
 /* The gradient for one operand, before it is summed over the axes along which that operand was broadcast. */
 static Value *partial(Emitter *emitter, const Node *node, int slot, Value *dy) {
     const OpDef *op = node->op;
-    if (op == &op_add || op == &op_sum || op == &op_mean) return emit_scale(emitter, dy, op == &op_mean ? 1.0 / node->input_count : 1);
+    if (op == &op_add || op == &op_sum || op == &op_mean)
+        return emit_scale(emitter, dy, op == &op_mean ? 1.0 / node->input_count : 1);
     if (op == &op_sub) return slot ? EMIT(emitter, neg, dy) : dy;
     dy = emit_widen(emitter, dy);
     Value *y = emit_widen(emitter, node->outputs[0]), *zero = emit_number(emitter, dy, 0);
-    if (op == &op_min || op == &op_max) return EMIT(emitter, where, EMIT(emitter, equal, emit_widen(emitter, node->inputs[slot]), y), dy, zero);
+    if (op == &op_min || op == &op_max)
+        return EMIT(emitter, where, EMIT(emitter, equal, emit_widen(emitter, node->inputs[slot]), y), dy, zero);
     Value *a = emit_widen(emitter, node->inputs[0]), *b = emit_cast(emitter, node->inputs[1], dy->type);
     if (op == &op_mul) return EMIT(emitter, mul, dy, slot ? a : b);
     if (op == &op_div) return EMIT(emitter, div, slot ? EMIT(emitter, neg, EMIT(emitter, mul, dy, y)) : dy, b);
-    if (op == &op_prelu) return EMIT(emitter, where, EMIT(emitter, greater, a, zero), slot ? zero : dy, EMIT(emitter, mul, dy, slot ? a : b));
-    if (slot) return EMIT(emitter, where, EMIT(emitter, greater, a, zero), EMIT(emitter, mul, EMIT(emitter, mul, dy, y), EMIT(emitter, log, a)), zero);
-    return EMIT(emitter, mul, EMIT(emitter, mul, dy, b), EMIT(emitter, pow, a, EMIT(emitter, sub, b, emit_number(emitter, b, 1))));
+    if (op == &op_prelu)
+        return EMIT(emitter, where, EMIT(emitter, greater, a, zero), slot ? zero : dy,
+                    EMIT(emitter, mul, dy, slot ? a : b));
+    if (slot)
+        return EMIT(emitter, where, EMIT(emitter, greater, a, zero),
+                    EMIT(emitter, mul, EMIT(emitter, mul, dy, y), EMIT(emitter, log, a)), zero);
+    return EMIT(emitter, mul, EMIT(emitter, mul, dy, b),
+                EMIT(emitter, pow, a, EMIT(emitter, sub, b, emit_number(emitter, b, 1))));
 }
 
 static void binary_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
-    for (int slot = 0; slot < node->input_count; slot++) dx[slot] = emit_sum_to(emitter, partial(emitter, node, slot, dy[0]), *input_shape(node, slot));
+    for (int slot = 0; slot < node->input_count; slot++)
+        dx[slot] = emit_sum_to(emitter, partial(emitter, node, slot, dy[0]), *input_shape(node, slot));
 }
 
 static void unsqueeze_second(Emitter *emitter, Node *node, int64_t trailing) {
@@ -145,7 +159,8 @@ static bool can_align_at_axis(const Node *node) {
 /* Up to opset 6, as in Paddle, the second operand lines up from `axis` on, and not at the end. */
 static void align_at_axis(Emitter *emitter, Node *node) {
     if (has_broadcast_axis(node))
-        unsqueeze_second(emitter, node, input_shape(node, 0)->rank - input_shape(node, 1)->rank - attribute_int(node, "axis", 0));
+        unsqueeze_second(emitter, node,
+                         input_shape(node, 0)->rank - input_shape(node, 1)->rank - attribute_int(node, "axis", 0));
 }
 
 static void align_with_channels(Emitter *emitter, Node *node) {

@@ -18,14 +18,16 @@ static bool cast_eval(const Node *node, const Tensor *in, const Tensor *out, Err
 
 static bool cast_expand(Emitter *emitter, Node *node) {
     if (node->op == &op_cast && node->inputs[0]->type != node->outputs[0]->type) return false;
-    emit_replace(emitter, node->outputs[0], node->inputs[0]);
+    emit_replace(emitter, node->outputs[0], emit_cast(emitter, node->inputs[0], node->outputs[0]->type));
     return true;
 }
 
 static bool cast_lower(const Node *node, KernelSpec *spec) {
     DType to = node->outputs[0]->type;
-    if (to == TYPE_BOOL) map_append(&spec->program, (MapInstruction){MAP_NOT, {map_append(&spec->program, (MapInstruction){MAP_NOT})}});
-    else map_append(&spec->program, (MapInstruction){to == TYPE_BF16 ? MAP_ROUND_BF16 : MAP_COPY});
+    if (to == TYPE_BOOL)
+        map_append(&spec->program, (MapInstruction){MAP_NOT, {map_append(&spec->program, (MapInstruction){MAP_NOT})}});
+    else
+        map_append(&spec->program, (MapInstruction){to == TYPE_BF16 ? MAP_ROUND_BF16 : MAP_COPY});
     return true;
 }
 
@@ -34,7 +36,8 @@ static void cast_grad(Emitter *emitter, const Node *node, Value *const *dy, Valu
     (void)emitter;
     /* A gradient that was computed in fp32 need not be rounded only to be widened again. */
     const Node *maker = dy[0]->producer;
-    dx[0] = maker && maker->op == &op_cast && maker->inputs[0]->type == node->inputs[0]->type ? maker->inputs[0] : dy[0];
+    dx[0] =
+        maker && maker->op == &op_cast && maker->inputs[0]->type == node->inputs[0]->type ? maker->inputs[0] : dy[0];
 }
 
 const OpDef op_cast = {
@@ -65,20 +68,24 @@ const OpDef op_cast_like = {
 static bool quantization_infer(Node *node, Error *error) {
     const Shape *data = input_shape(node, 0), *scale = input_shape(node, 1);
     int64_t block = attribute_int(node, "block_size", 0);
-    if (node_input(node, 2) && shape_count(input_shape(node, 2)) != shape_count(scale)) return FAIL(error, "scale and zero point differ in size");
+    if (node_input(node, 2) && shape_count(input_shape(node, 2)) != shape_count(scale))
+        return FAIL(error, "scale and zero point differ in size");
     if (shape_count(scale) != 1) {
         if (!check_node_axis(node, 1, error)) return false;
         int axis = node_axis(node, 1);
         Shape expected = block > 0 ? *data : SHAPE(data->dims[axis]);
         if (block > 0) expected.dims[axis] = (data->dims[axis] - 1) / block + 1;
-        if (!shape_equal(scale, &expected)) return FAIL(error, "the scale has shape %s, and must have %s", shape_text(scale).text, shape_text(&expected).text);
+        if (!shape_equal(scale, &expected))
+            return FAIL(error, "the scale has shape %s, and must have %s", shape_text(scale).text,
+                        shape_text(&expected).text);
     }
     return infer_like_input(node, error);
 }
 
 static bool quantization_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
-    bool per_tensor = shape_count(&in[1].shape) == 1, is_signed = out->type == TYPE_I8 || out->type == TYPE_I16 || out->type == TYPE_I32;
+    bool per_tensor = shape_count(&in[1].shape) == 1,
+         is_signed = out->type == TYPE_I8 || out->type == TYPE_I16 || out->type == TYPE_I32;
     int axis = per_tensor ? 0 : node_axis(node, 1);
     int64_t block = attribute_int(node, "block_size", 0);
     double levels = ldexp(1, dtype_bits(out->type)), lowest = is_signed ? -levels / 2 : 0;
@@ -89,9 +96,12 @@ static bool quantization_eval(const Node *node, const Tensor *in, const Tensor *
             of_block.at[axis] /= block;
             at = shape_offset(&in[1].shape, of_block.at, out->shape.rank);
         }
-        double x = tensor_get(in, index.flat), scale = tensor_get(&in[1], at), zero = in[2].type ? tensor_get(&in[2], at) : 0;
-        if (node->op == &op_dequantize_linear) tensor_set(out, index.flat, (x - zero) * scale);
-        else tensor_set(out, index.flat, fmin(fmax(nearbyintf((float)(x / scale)) + zero, lowest), lowest + levels - 1));
+        double x = tensor_get(in, index.flat), scale = tensor_get(&in[1], at),
+               zero = in[2].type ? tensor_get(&in[2], at) : 0;
+        if (node->op == &op_dequantize_linear)
+            tensor_set(out, index.flat, (x - zero) * scale);
+        else
+            tensor_set(out, index.flat, fmin(fmax(nearbyintf((float)(x / scale)) + zero, lowest), lowest + levels - 1));
     }
     return true;
 }
@@ -101,8 +111,8 @@ static void quantization_types(Node *node) {
     if (!node->outputs[0]->type && node->op == &op_dequantize_linear) set_type(node, 0, node->inputs[1]->type);
 }
 
-#define QUANTIZATION(title) \
-    .name = (title), .precise_operands = SLOT(1), .statistic_operands = SLOT(1), .types = quantization_types, \
+#define QUANTIZATION(title)                                                                                            \
+    .name = (title), .precise_operands = SLOT(1), .statistic_operands = SLOT(1), .types = quantization_types,          \
     .infer = quantization_infer, .eval = quantization_eval
 
 const OpDef op_quantize_linear = {QUANTIZATION("QuantizeLinear")};

@@ -6,8 +6,10 @@ bool operand_ints(const Node *node, int slot, IntList *list, Error *error) {
     *list = (IntList){.present = value};
     if (!value) return true;
     if (shape_count(&value->shape) > COUNT_OF(list->items))
-        return FAIL_UNSUPPORTED(error, "\"%s\" has more entries than a rank of at most %d allows", value->name, MAX_RANK);
-    for (; list->count < shape_count(&value->shape); list->count++) list->items[list->count] = tensor_get_int(value->known, list->count);
+        return FAIL_UNSUPPORTED(error, "\"%s\" has more entries than a rank of at most %d allows", value->name,
+                                MAX_RANK);
+    for (; list->count < shape_count(&value->shape); list->count++)
+        list->items[list->count] = tensor_get_int(value->known, list->count);
     return true;
 }
 
@@ -20,15 +22,20 @@ bool value_scalar(const Value *value, double *number) {
 bool require_scalars(const Node *node, unsigned slots, Error *error) {
     for (int slot = 0; slot < node->input_count; slot++)
         if (slots_have(slots, slot) && node->inputs[slot] && shape_count(input_shape(node, slot)) != 1)
-            return FAIL(error, "\"%s\" must be one number, and has shape %s", node->inputs[slot]->name, shape_text(input_shape(node, slot)).text);
+            return FAIL(error, "\"%s\" must be one number, and has shape %s", node->inputs[slot]->name,
+                        shape_text(input_shape(node, slot)).text);
     return true;
 }
 
 bool require_rank(const Node *node, int slot, int least, int most, Error *error) {
     const Shape *shape = input_shape(node, slot);
     if (shape->rank >= least && shape->rank <= most) return true;
-    return FAIL(error, "\"%s\" has shape %s, and must have %s %d dimensions", node->inputs[slot]->name, shape_text(shape).text,
-                least == most ? "exactly" : shape->rank < least ? "at least" : "at most", shape->rank < least ? least : most);
+    return FAIL(error, "\"%s\" has shape %s, and must have %s %d dimensions", node->inputs[slot]->name,
+                shape_text(shape).text,
+                least == most         ? "exactly"
+                : shape->rank < least ? "at least"
+                                      : "at most",
+                shape->rank < least ? least : most);
 }
 
 bool check_axis(int64_t axis, int rank, int *normal, Error *error) {
@@ -58,7 +65,8 @@ bool check_axes(const IntList *axes, int rank, unsigned *mask, Error *error) {
 }
 
 bool check_index(int64_t *index, int64_t size, Error *error) {
-    if (*index < -size || *index >= size) return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, *index, size);
+    if (*index < -size || *index >= size)
+        return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, *index, size);
     *index += *index < 0 ? size : 0;
     return true;
 }

@@ -13,17 +13,23 @@ static bool if_infer(Node *node, Error *error) {
 }
 
 static bool if_expand(Emitter *emitter, Node *node) {
-    const Graph *branch = attribute_graph(node, tensor_get_int(node->inputs[0]->known, 0) ? "then_branch" : "else_branch");
+    const Graph *branch =
+        attribute_graph(node, tensor_get_int(node->inputs[0]->known, 0) ? "then_branch" : "else_branch");
     Arena scratch = {0};
     Cloner cloner = {.scratch = &scratch};
     Values operands = node_operands(node, &scratch);
     for (int i = 0; i < operands.count; i++) cloner_bind(&cloner, operands.items[i], operands.items[i]);
     clone_contents(&cloner, branch, emitter->graph, node);
     for (int slot = 0; slot < node->output_count; slot++)
-        if (node->outputs[slot]) value_replace_uses(node->outputs[slot], cloner_twin(&cloner, branch->sink->inputs[slot]));
+        if (node->outputs[slot])
+            value_replace_uses(node->outputs[slot], cloner_twin(&cloner, branch->sink->inputs[slot]));
     arena_free(&scratch);
     return true;
 }
 
-const OpDef op_if = {.name = "If", .aliases = "conditional_block cond", .shape_operands = SLOT(0), .infer = if_infer, .expand = if_expand};
+const OpDef op_if = {.name = "If",
+                     .aliases = "conditional_block cond",
+                     .shape_operands = SLOT(0),
+                     .infer = if_infer,
+                     .expand = if_expand};
 const OpDef op_loop = {.name = "Loop", .aliases = "while while_loop"};

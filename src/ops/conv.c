@@ -6,14 +6,16 @@ typedef enum { FIND_Y, FIND_X, FIND_WEIGHTS } Unknown;
 
 static bool transposed_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     Ints extra = attribute_ints(node, "output_padding"), wanted = attribute_ints(node, "output_shape");
-    bool upper = attribute_is(node, "auto_pad", "", "SAME_UPPER"), same = upper || attribute_is(node, "auto_pad", "", "SAME_LOWER");
+    bool upper = attribute_is(node, "auto_pad", "", "SAME_UPPER"),
+         same = upper || attribute_is(node, "auto_pad", "", "SAME_LOWER");
     if ((extra.count && extra.count != window->rank) || (wanted.count && wanted.count < window->rank))
         return FAIL(error, "output_padding and output_shape need %d entries", window->rank);
     *out = *input_shape(node, 0);
     for (int axis = 0; axis < window->rank; axis++) {
         int64_t *size = &out->dims[2 + axis], more = extra.count ? extra.items[axis] : 0, spread;
         int64_t stated = wanted.count ? wanted.items[wanted.count - window->rank + axis] : 0;
-        if (__builtin_mul_overflow(*size, window->strides[axis], &spread) || MAX(spread, MAX(more, stated)) > MAX_ELEMENTS || MIN(more, stated) < 0)
+        if (__builtin_mul_overflow(*size, window->strides[axis], &spread) ||
+            MAX(spread, MAX(more, stated)) > MAX_ELEMENTS || MIN(more, stated) < 0)
             return FAIL(error, "the output's size is out of range");
         int64_t full = spread - window->strides[axis] + window_extent(window, axis) + more;
         if (wanted.count || same) {
@@ -29,22 +31,29 @@ static bool transposed_geometry(const Node *node, Window *window, Shape *out, Er
 static bool conv_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     const Shape *in = input_shape(node, 0), *weights = input_shape(node, 1);
     bool transposed = node->op == &op_conv_transpose;
-    if (!require_rank(node, 0, 3, MAX_RANK, error) || !require_rank(node, 1, in->rank, in->rank, error) || !window_read(node, in->rank - 2, weights, window, error))
+    if (!require_rank(node, 0, 3, MAX_RANK, error) || !require_rank(node, 1, in->rank, in->rank, error) ||
+        !window_read(node, in->rank - 2, weights, window, error))
         return false;
     int64_t narrow = weights->dims[1] * window->groups, takes = transposed ? weights->dims[0] : narrow;
-    if (takes != in->dims[1]) return FAIL(error, "weight has %" PRId64 " input channels, input has %" PRId64, takes, in->dims[1]);
-    if (weights->dims[0] % window->groups) return FAIL(error, "%" PRId64 " groups do not divide %" PRId64 " channels", window->groups, weights->dims[0]);
-    if (!(transposed ? transposed_geometry(node, window, out, error) : window_slide(node, in, window, out, error))) return false;
+    if (takes != in->dims[1])
+        return FAIL(error, "weight has %" PRId64 " input channels, input has %" PRId64, takes, in->dims[1]);
+    if (weights->dims[0] % window->groups)
+        return FAIL(error, "%" PRId64 " groups do not divide %" PRId64 " channels", window->groups, weights->dims[0]);
+    if (!(transposed ? transposed_geometry(node, window, out, error) : window_slide(node, in, window, out, error)))
+        return false;
     out->dims[1] = transposed ? narrow : weights->dims[0];
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), &SHAPE(out->dims[1])) ||
-           FAIL(error, "bias has shape %s, and there are %" PRId64 " output channels", shape_text(input_shape(node, 2)).text, out->dims[1]);
+           FAIL(error, "bias has shape %s, and there are %" PRId64 " output channels",
+                shape_text(input_shape(node, 2)).text, out->dims[1]);
 }
 
 static Window window_of(const Node *node) {
     Window window = {0};
     Error unused;
-    if (node->op == &op_conv_weight_grad) window_read(node, input_shape(node, 0)->rank - 2, NULL, &window, &unused);
-    else conv_geometry(node, &window, &(Shape){0}, &unused);
+    if (node->op == &op_conv_weight_grad)
+        window_read(node, input_shape(node, 0)->rank - 2, NULL, &window, &unused);
+    else
+        conv_geometry(node, &window, &(Shape){0}, &unused);
     return window;
 }
 
@@ -54,21 +63,25 @@ static bool conv_infer(Node *node, Error *error) {
 
 static double conv_work(const Node *node) {
     const Shape *weights = node->op == &op_conv_weight_grad ? &node->outputs[0]->shape : input_shape(node, 1);
-    const Shape *y = node->op == &op_conv ? &node->outputs[0]->shape : input_shape(node, node->op == &op_conv_weight_grad);
+    const Shape *y =
+        node->op == &op_conv ? &node->outputs[0]->shape : input_shape(node, node->op == &op_conv_weight_grad);
     return (double)shape_count(y) * (double)shape_span(weights, 1, weights->rank);
 }
 
 /* The unknown one of the three tensors is a zeroed sum in f64. */
 static void accumulate(const Window *window, Unknown unknown, const Tensor *x, const Tensor *weights, const Tensor *y) {
     Shape taps = window_shape(window);
-    int64_t plane = shape_span(&x->shape, 2, x->shape.rank), narrow = weights->shape.dims[1], per_group = y->shape.dims[1] / window->groups;
+    int64_t plane = shape_span(&x->shape, 2, x->shape.rank), narrow = weights->shape.dims[1],
+            per_group = y->shape.dims[1] / window->groups;
     double *sums = (unknown == FIND_Y ? y : unknown == FIND_X ? x : weights)->data;
     if (!shape_count(&weights->shape)) return;
     EACH_INDEX (position, &y->shape)
         EACH_INDEX (tap, &taps) {
             int64_t offset = window_offset(window, &x->shape, position.at + 2, tap.at);
             for (int64_t channel = 0; offset != UNKNOWN && channel < narrow; channel++) {
-                int64_t at_x = (position.at[0] * x->shape.dims[1] + position.at[1] / per_group * narrow + channel) * plane + offset;
+                int64_t at_x =
+                    (position.at[0] * x->shape.dims[1] + position.at[1] / per_group * narrow + channel) * plane +
+                    offset;
                 int64_t at_weight = (position.at[1] * narrow + channel) * tap.count + tap.flat;
                 if (unknown == FIND_Y) sums[position.flat] += tensor_get(x, at_x) * tensor_get(weights, at_weight);
                 if (unknown == FIND_X) sums[at_x] += tensor_get(y, position.flat) * tensor_get(weights, at_weight);
@@ -82,14 +95,19 @@ static bool conv_eval(const Node *node, const Tensor *in, const Tensor *out, Err
     Window window = window_of(node);
     Tensor sums = {TYPE_F64, out->shape, NULL};
     if (!tensor_allocate(&sums, &scratch, error)) return false;
-    if (node->op == &op_conv) accumulate(&window, FIND_Y, &in[0], &in[1], &sums);
-    else if (node->op == &op_conv_transpose) accumulate(&window, FIND_X, &sums, &in[1], &in[0]);
-    else accumulate(&window, FIND_WEIGHTS, &in[0], &sums, &in[1]);
-    EACH_INDEX (index, &out->shape) tensor_set(out, index.flat, tensor_get(&sums, index.flat) + (in[2].type ? tensor_get(&in[2], index.at[1]) : 0));
+    if (node->op == &op_conv)
+        accumulate(&window, FIND_Y, &in[0], &in[1], &sums);
+    else if (node->op == &op_conv_transpose)
+        accumulate(&window, FIND_X, &sums, &in[1], &in[0]);
+    else
+        accumulate(&window, FIND_WEIGHTS, &in[0], &sums, &in[1]);
+    EACH_INDEX (index, &out->shape)
+        tensor_set(out, index.flat, tensor_get(&sums, index.flat) + (in[2].type ? tensor_get(&in[2], index.at[1]) : 0));
     Lines channels = lines_along(&in[1].shape, 1);
     for (int64_t channel = 0; out[1].type && channel < channels.length; channel++) {
         double total = 0;
-        for (int64_t line = 0; line < channels.count; line++) total += tensor_get(&in[1], line_element(&channels, line, channel));
+        for (int64_t line = 0; line < channels.count; line++)
+            total += tensor_get(&in[1], line_element(&channels, line, channel));
         tensor_set(&out[1], channel, total);
     }
     arena_free(&scratch);
@@ -97,7 +115,9 @@ static bool conv_eval(const Node *node, const Tensor *in, const Tensor *out, Err
 }
 
 static bool conv_lower(const Node *node, KernelSpec *spec) {
-    spec->kind = node->op == &op_conv ? KERNEL_CONV : node->op == &op_conv_transpose ? KERNEL_CONV_DATA_GRAD : KERNEL_CONV_WEIGHT_GRAD;
+    spec->kind = node->op == &op_conv             ? KERNEL_CONV
+                 : node->op == &op_conv_transpose ? KERNEL_CONV_DATA_GRAD
+                                                  : KERNEL_CONV_WEIGHT_GRAD;
     spec->window = window_of(node);
     return true;
 }
@@ -108,13 +128,21 @@ static bool transposed_expand(Emitter *emitter, Node *node) {
     Node *bare = BEGIN(emitter, conv_transpose, node->inputs[0], node->inputs[1]);
     attributes_copy(bare, node);
     Value *sums = emit_end_wide(emitter, bare);
-    emit_replace(emitter, node->outputs[0], EMIT(emitter, add, sums, emit_along(emitter, emit_widen(emitter, node->inputs[2]), 1, sums->shape.rank)));
+    emit_replace(
+        emitter, node->outputs[0],
+        EMIT(emitter, add, sums, emit_along(emitter, emit_widen(emitter, node->inputs[2]), 1, sums->shape.rank)));
     return true;
 }
 
-static Node *emit_weight_grad(Emitter *emitter, const Window *window, Value *x, Value *dy) {
+static Node *emit_weight_grad(Emitter *emitter, Window window, Value *x, Value *dy) {
+    /* A stride under a single tap is a slice. oneDNN 3.13's own shortcut for it gives wrong sums with few channels. */
+    for (int axis = 0; axis < window.rank; axis++) {
+        if (window.size[axis] > 1 || window.pad_begin[axis] || window.pad_end[axis]) continue;
+        x = emit_slice(emitter, x, 2 + axis, 0, x->shape.dims[2 + axis], window.strides[axis]);
+        window.strides[axis] = 1;
+    }
     Node *node = emit_begin_with_results(emitter, &op_conv_weight_grad, 2, (Value *[]){x, dy}, 2);
-    window_write(node, window);
+    window_write(node, &window);
     emit_end(emitter, node);
     return node;
 }
@@ -125,11 +153,13 @@ static void conv_grad(Emitter *emitter, const Node *node, Value *const *dy, Valu
     /* The last window may stop short of the end, and what it leaves over has a gradient too. */
     int64_t left_over[MAX_RANK];
     for (int axis = 0; axis < window.rank; axis++)
-        left_over[axis] = (input_shape(node, 0)->dims[2 + axis] + window.pad_begin[axis] + window.pad_end[axis] - window_extent(&window, axis)) % window.strides[axis];
+        left_over[axis] = (input_shape(node, 0)->dims[2 + axis] + window.pad_begin[axis] + window.pad_end[axis] -
+                           window_extent(&window, axis)) %
+                          window.strides[axis];
     window_write(data, &window);
     attribute_set_ints(data, "output_padding", (Ints){left_over, window.rank});
     dx[0] = emit_end_wide(emitter, data);
-    const Node *weights = emit_weight_grad(emitter, &window, node->inputs[0], dy[0]);
+    const Node *weights = emit_weight_grad(emitter, window, node->inputs[0], dy[0]);
     dx[1] = weights->outputs[0];
     if (node_input(node, 2)) dx[2] = weights->outputs[1];
 }
@@ -140,8 +170,9 @@ static void transposed_grad(Emitter *emitter, const Node *node, Value *const *dy
     Node *data = BEGIN(emitter, conv, g, node->inputs[1]);
     window_write(data, &window);
     dx[0] = emit_end_wide(emitter, data);
-    for (int axis = 2; axis < window.rank + 2; axis++) dx[0] = emit_slice(emitter, dx[0], axis, 0, input_shape(node, 0)->dims[axis], 1);
-    dx[1] = emit_weight_grad(emitter, &window, g, node->inputs[0])->outputs[0];
+    for (int axis = 2; axis < window.rank + 2; axis++)
+        dx[0] = emit_slice(emitter, dx[0], axis, 0, input_shape(node, 0)->dims[axis], 1);
+    dx[1] = emit_weight_grad(emitter, window, g, node->inputs[0])->outputs[0];
 }
 
 static void weight_grad_types(Node *node) {

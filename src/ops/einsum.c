@@ -20,19 +20,27 @@ static bool parse_term(const char *text, size_t length, int ellipsis_rank, Term 
     for (size_t at = 0; at < length; at++) {
         bool ellipsis = !strncmp(text + at, "...", 3);
         if (text[at] == ' ') continue;
-        if (!ellipsis && (text[at] < 0 || !isalpha(text[at]))) return FAIL(error, "'%c' cannot stand in an equation", text[at]);
-        if (count + (ellipsis ? ellipsis_rank : 1) > MAX_RANK) return FAIL_UNSUPPORTED(error, "the rank is above the limit of %d", MAX_RANK);
+        if (!ellipsis && (text[at] < 0 || !isalpha(text[at])))
+            return FAIL(error, "'%c' cannot stand in an equation", text[at]);
+        if (count + (ellipsis ? ellipsis_rank : 1) > MAX_RANK)
+            return FAIL_UNSUPPORTED(error, "the rank is above the limit of %d", MAX_RANK);
         for (int label = ellipsis ? ellipsis_rank : 0; label > 0; label--) term->labels[count++] = (char)label;
-        if (ellipsis) at += 2;
-        else term->labels[count++] = text[at];
+        if (ellipsis)
+            at += 2;
+        else
+            term->labels[count++] = text[at];
     }
     term->labels[count] = 0;
     return true;
 }
 
-static bool parse_operand(const char *text, size_t length, const Shape *shape, Term *term, Equation *equation, Error *error) {
-    if (!parse_term(text, length, 0, term, error) || !parse_term(text, length, shape->rank - (int)strlen(term->labels), term, error)) return false;
-    if ((int)strlen(term->labels) != shape->rank) return FAIL(error, "\"%.*s\" does not fit shape %s", (int)length, text, shape_text(shape).text);
+static bool parse_operand(const char *text, size_t length, const Shape *shape, Term *term, Equation *equation,
+                          Error *error) {
+    if (!parse_term(text, length, 0, term, error) ||
+        !parse_term(text, length, shape->rank - (int)strlen(term->labels), term, error))
+        return false;
+    if ((int)strlen(term->labels) != shape->rank)
+        return FAIL(error, "\"%.*s\" does not fit shape %s", (int)length, text, shape_text(shape).text);
     for (int axis = 0; axis < shape->rank; axis++) {
         int64_t *size = &equation->sizes[(int)term->labels[axis]], dim = shape->dims[axis];
         if (*size == UNKNOWN || *size == 1) *size = dim;
@@ -49,8 +57,10 @@ static bool parse_equation(const Node *node, Equation *equation, Error *error) {
     for (int label = 0; label < LABEL_COUNT; label++) equation->sizes[label] = UNKNOWN;
     for (int slot = 0; slot < node->input_count; slot++) {
         size_t length = strcspn(text, ",-");
-        if ((text[length] == ',') != (slot + 1 < node->input_count)) return FAIL(error, "the equation needs %d terms", node->input_count);
-        if (!parse_operand(text, length, input_shape(node, slot), &equation->operands[slot], equation, error)) return false;
+        if ((text[length] == ',') != (slot + 1 < node->input_count))
+            return FAIL(error, "the equation needs %d terms", node->input_count);
+        if (!parse_operand(text, length, input_shape(node, slot), &equation->operands[slot], equation, error))
+            return false;
         for (const char *label = equation->operands[slot].labels; *label; label++) seen[(int)*label]++;
         text += length + (text[length] == ',');
     }
@@ -61,7 +71,8 @@ static bool parse_equation(const Node *node, Equation *equation, Error *error) {
     text = arrow ? arrow + 2 : implied;
     if (!parse_term(text, strlen(text), ellipsis_rank, &equation->result, error)) return false;
     for (const char *label = equation->result.labels; *label; label++)
-        if (!seen[(int)*label] || strchr(label + 1, *label)) return FAIL(error, "the result has a label twice, or one that no operand has");
+        if (!seen[(int)*label] || strchr(label + 1, *label))
+            return FAIL(error, "the result has a label twice, or one that no operand has");
     return true;
 }
 
@@ -81,7 +92,8 @@ static bool einsum_infer(Node *node, Error *error) {
 static double einsum_work(const Node *node) {
     Equation equation;
     double work = parse_equation(node, &equation, &(Error){0});
-    for (int label = 0; work && label < LABEL_COUNT; label++) work *= equation.sizes[label] == UNKNOWN ? 1 : (double)equation.sizes[label];
+    for (int label = 0; work && label < LABEL_COUNT; label++)
+        work *= equation.sizes[label] == UNKNOWN ? 1 : (double)equation.sizes[label];
     return work;
 }
 
@@ -131,10 +143,13 @@ static Term sift(Term term, const char *others, bool among) {
 
 static Factor sum_unneeded(Emitter *emitter, const Equation *equation, Factor factor, const char *needed) {
     unsigned axes = 0;
-    for (int axis = 0; factor.term.labels[axis]; axis++) axes |= (unsigned)!strchr(needed, factor.term.labels[axis]) << axis;
+    for (int axis = 0; factor.term.labels[axis]; axis++)
+        axes |= (unsigned)!strchr(needed, factor.term.labels[axis]) << axis;
     if (!axes) return factor;
     Term kept = sift(factor.term, needed, true);
-    return (Factor){emit_reshape(emitter, emit_reduce(emitter, &op_reduce_sum, factor.value, axes), shape_of(equation, kept.labels)), kept};
+    return (Factor){emit_reshape(emitter, emit_reduce(emitter, &op_reduce_sum, factor.value, axes),
+                                 shape_of(equation, kept.labels)),
+                    kept};
 }
 
 static int64_t size_of(const Equation *equation, Term term) {
@@ -142,15 +157,20 @@ static int64_t size_of(const Equation *equation, Term term) {
     return shape_count(&shape);
 }
 
-static Value *as_batch_of_matrices(Emitter *emitter, const Equation *equation, Factor factor, Term batch, Term rows, Term columns) {
-    const char *order = arena_printf(&emitter->graph->model->arena, "%s%s%s", batch.labels, rows.labels, columns.labels);
-    return emit_reshape(emitter, arrange(emitter, factor, order), SHAPE(size_of(equation, batch), size_of(equation, rows), size_of(equation, columns)));
+static Value *as_batch_of_matrices(Emitter *emitter, const Equation *equation, Factor factor, Term batch, Term rows,
+                                   Term columns) {
+    const char *order =
+        arena_printf(&emitter->graph->model->arena, "%s%s%s", batch.labels, rows.labels, columns.labels);
+    return emit_reshape(emitter, arrange(emitter, factor, order),
+                        SHAPE(size_of(equation, batch), size_of(equation, rows), size_of(equation, columns)));
 }
 
 static Factor contract(Emitter *emitter, const Equation *equation, Factor a, Factor b, const char *needed) {
-    Term shared = sift(a.term, b.term.labels, true), batch = sift(shared, needed, true), summed = sift(shared, needed, false);
+    Term shared = sift(a.term, b.term.labels, true), batch = sift(shared, needed, true),
+         summed = sift(shared, needed, false);
     Term rows = sift(a.term, shared.labels, false), columns = sift(b.term, shared.labels, false);
-    const char *labels = arena_printf(&emitter->graph->model->arena, "%s%s%s", batch.labels, rows.labels, columns.labels);
+    const char *labels =
+        arena_printf(&emitter->graph->model->arena, "%s%s%s", batch.labels, rows.labels, columns.labels);
     if (strlen(labels) > MAX_RANK) {
         emitter->failed = !FAIL_UNSUPPORTED(emitter->error, "the rank is above the limit of %d", MAX_RANK);
         return a;
@@ -159,7 +179,8 @@ static Factor contract(Emitter *emitter, const Equation *equation, Factor a, Fac
         a.value = emit_widen(emitter, a.value);
         b.value = emit_widen(emitter, b.value);
     }
-    Value *product = emit_product(emitter, as_batch_of_matrices(emitter, equation, a, batch, rows, summed), as_batch_of_matrices(emitter, equation, b, batch, summed, columns));
+    Value *product = emit_product(emitter, as_batch_of_matrices(emitter, equation, a, batch, rows, summed),
+                                  as_batch_of_matrices(emitter, equation, b, batch, summed, columns));
     Factor result = {emit_reshape(emitter, product, shape_of(equation, labels))};
     memcpy(result.term.labels, labels, strlen(labels));
     return result;
@@ -168,7 +189,8 @@ static Factor contract(Emitter *emitter, const Equation *equation, Factor a, Fac
 /* The labels of the result and of the operands from `slot` on. */
 static const char *labels_from(const Node *node, const Equation *equation, int slot, const char *also) {
     const char *labels = arena_printf(node_arena(node), "%s%s", equation->result.labels, also);
-    for (; slot < node->input_count; slot++) labels = arena_printf(node_arena(node), "%s%s", labels, equation->operands[slot].labels);
+    for (; slot < node->input_count; slot++)
+        labels = arena_printf(node_arena(node), "%s%s", labels, equation->operands[slot].labels);
     return labels;
 }
 
@@ -178,7 +200,9 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
     if (!parse_equation(node, &equation, emitter->error)) return false;
     for (int slot = 0; slot < node->input_count && !emitter->failed; slot++) {
         Term term = equation.operands[slot];
-        Factor factor = take_diagonals(emitter, &equation, (Factor){emit_expand(emitter, node->inputs[slot], shape_of(&equation, term.labels)), term});
+        Factor factor =
+            take_diagonals(emitter, &equation,
+                           (Factor){emit_expand(emitter, node->inputs[slot], shape_of(&equation, term.labels)), term});
         factor = sum_unneeded(emitter, &equation, factor, labels_from(node, &equation, slot + 1, total.term.labels));
         total = slot ? contract(emitter, &equation, total, factor, labels_from(node, &equation, slot + 1, "")) : factor;
     }
@@ -186,4 +210,9 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_einsum = {.name = "Einsum", .amp = AMP_BF16, .traits = OP_HEAVY, .infer = einsum_infer, .work = einsum_work, .expand = einsum_expand};
+const OpDef op_einsum = {.name = "Einsum",
+                         .amp = AMP_BF16,
+                         .traits = OP_HEAVY,
+                         .infer = einsum_infer,
+                         .work = einsum_work,
+                         .expand = einsum_expand};

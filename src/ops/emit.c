@@ -11,7 +11,8 @@ static const char *name_for(const Emitter *emitter, const char *role) {
     return emitter->for_file ? model_fresh_name(model, arena_printf(&model->arena, "%s.%s", origin, role)) : origin;
 }
 
-Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs, int output_count) {
+Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs,
+                              int output_count) {
     Node *node = graph_add_node(emitter->graph, emitter->before, op->name, input_count, output_count);
     node->op = op;
     node->name = name_for(emitter, op->name);
@@ -24,7 +25,8 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
         node->metadata.capacity = 0;
     }
     for (int slot = 0; slot < input_count; slot++) node_set_input(node, slot, inputs[slot]);
-    for (int slot = 0; slot < output_count; slot++) node_set_output(node, slot, graph_add_value(emitter->graph, node->name));
+    for (int slot = 0; slot < output_count; slot++)
+        node_set_output(node, slot, graph_add_value(emitter->graph, node->name));
     return node;
 }
 
@@ -43,7 +45,10 @@ Value *emit_end(Emitter *emitter, Node *node) {
 }
 
 void emit_replace(Emitter *emitter, Value *old, Value *value) {
-    if (old) value_replace_uses(old, emit_cast(emitter, value, old->type));
+    if (!old) return;
+    Value *typed = emit_cast(emitter, value, old->type);
+    if (typed != value) attribute_set_int(typed->producer, IMPLIED_CAST, 1);
+    value_replace_uses(old, typed);
 }
 
 Value *emit_constant(Emitter *emitter, DType type, Shape shape, Tensor *contents) {
@@ -151,7 +156,8 @@ Value *emit_along(Emitter *emitter, Value *vector, int axis, int rank) {
 }
 
 Value *emit_end_wide(Emitter *emitter, Node *node) {
-    if (node->inputs[0]->type == TYPE_BF16 || node->inputs[0]->type == TYPE_F16) attribute_set_int(node, RESULT_TYPE, TYPE_F32);
+    if (node->inputs[0]->type == TYPE_BF16 || node->inputs[0]->type == TYPE_F16)
+        attribute_set_int(node, RESULT_TYPE, TYPE_F32);
     return emit_end(emitter, node);
 }
 
@@ -165,7 +171,8 @@ Value *emit_reduce(Emitter *emitter, const OpDef *op, Value *value, unsigned axe
         if (axes >> axis & 1) list.dims[list.rank++] = axis;
     value = emit_widen(emitter, value);
     if (!list.rank) return value;
-    return emit_end(emitter, emit_begin(emitter, op, 2, (Value *[]){value, emit_ints(emitter, (Ints){list.dims, list.rank})}));
+    return emit_end(emitter,
+                    emit_begin(emitter, op, 2, (Value *[]){value, emit_ints(emitter, (Ints){list.dims, list.rank})}));
 }
 
 Value *emit_sum_to(Emitter *emitter, Value *value, Shape shape) {
@@ -176,8 +183,10 @@ Value *emit_sum_to(Emitter *emitter, Value *value, Shape shape) {
 }
 
 Value *emit_scatter_add(Emitter *emitter, Value *updates, Value *indices, int axis, Shape shape) {
-    int64_t outer = shape_span(&shape, 0, axis), inner = shape_span(&shape, axis + 1, shape.rank), count = shape_count(&indices->shape);
-    updates = emit_move_axis(emitter, emit_reshape(emitter, emit_widen(emitter, updates), SHAPE(outer, count, inner)), 1, 0);
+    int64_t outer = shape_span(&shape, 0, axis), inner = shape_span(&shape, axis + 1, shape.rank),
+            count = shape_count(&indices->shape);
+    updates =
+        emit_move_axis(emitter, emit_reshape(emitter, emit_widen(emitter, updates), SHAPE(outer, count, inner)), 1, 0);
     Node *node = BEGIN(emitter, scatter_nd, emit_zeros(emitter, updates, SHAPE(shape.dims[axis], outer, inner)),
                        emit_reshape(emitter, emit_cast(emitter, indices, TYPE_I64), SHAPE(count, 1)), updates);
     attribute_set_string(node, "reduction", "add");

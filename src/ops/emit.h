@@ -18,12 +18,16 @@ Emitter emitter_at(Node *node, Error *error);
 
 /* A node with one result, to be given its attributes and then passed to emit_end. */
 Node *emit_begin(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs);
-Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs, int output_count);
+Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count, Value *const *inputs,
+                              int output_count);
 Value *emit_end(Emitter *emitter, Node *node);
 
-#define BEGIN(emitter, op, ...) \
+#define BEGIN(emitter, op, ...)                                                                                        \
     emit_begin(emitter, &op_##op, (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)), (Value *[]){__VA_ARGS__})
 #define EMIT(emitter, op, ...) emit_end(emitter, BEGIN(emitter, op, __VA_ARGS__))
+
+/* This attribute marks a cast that stands for an op's own rounding of its result, which fusion may skip. */
+#define IMPLIED_CAST "bf16rewrite.implied"
 
 /* Makes the readers of `old`, which may be NULL, read `value` in the type of `old`. */
 void emit_replace(Emitter *emitter, Value *old, Value *value);

@@ -13,4 +13,5 @@ static double attention_work(const Node *node) {
 }
 
 const OpDef op_map = {.name = "Map", .traits = OP_INTERNAL | OP_ELEMENTWISE, .lower = fused_lower};
-const OpDef op_fused_attention = {.name = "FusedAttention", .traits = OP_INTERNAL | OP_HEAVY, .work = attention_work, .lower = fused_lower};
+const OpDef op_fused_attention = {
+    .name = "FusedAttention", .traits = OP_INTERNAL | OP_HEAVY, .work = attention_work, .lower = fused_lower};

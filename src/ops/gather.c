@@ -6,8 +6,10 @@ static bool gather_infer(Node *node, Error *error) {
     Shape shape = SCALAR_SHAPE;
     bool ok = check_node_axis(node, 0, error);
     for (int axis = 0; ok && axis < data->rank; axis++) {
-        if (axis != node_axis(node, 0)) ok = shape_append(&shape, data->dims[axis], error);
-        else for (int i = 0; ok && i < indices->rank; i++) ok = shape_append(&shape, indices->dims[i], error);
+        if (axis != node_axis(node, 0))
+            ok = shape_append(&shape, data->dims[axis], error);
+        else
+            for (int i = 0; ok && i < indices->rank; i++) ok = shape_append(&shape, indices->dims[i], error);
     }
     set_shape(node, 0, shape);
     return ok;
@@ -30,7 +32,9 @@ static bool gather_expand(Emitter *emitter, Node *node) {
     if (!value_scalar(node->inputs[1], &(double){0})) return false;
     int64_t index = tensor_get_int(node->inputs[1]->known, 0);
     if (!check_index(&index, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
-    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_slice(emitter, node->inputs[0], axis, index, index + 1, 1), node->outputs[0]->shape));
+    emit_replace(emitter, node->outputs[0],
+                 emit_reshape(emitter, emit_slice(emitter, node->inputs[0], axis, index, index + 1, 1),
+                              node->outputs[0]->shape));
     return true;
 }
 
@@ -56,15 +60,23 @@ const OpDef op_gather = {
 };
 
 /* Moves `count` elements between a place in the data and a place in the result or, for a scatter, the updates. */
-static void transfer(const char *reduction, const Tensor *in, const Tensor *out, int64_t data_at, int64_t other_at, int64_t count) {
+static void transfer(const char *reduction, const Tensor *in, const Tensor *out, int64_t data_at, int64_t other_at,
+                     int64_t count) {
     const Tensor *updates = &in[2];
-    if (!updates->type) tensor_copy(out, other_at, in, data_at, count);
-    else if (*reduction == 'n') tensor_copy(out, data_at, updates, other_at, count);
-    else for (int64_t i = 0; i < count; i++) {
-        double old = tensor_get(out, data_at + i), update = tensor_get(updates, other_at + i);
-        /* add, mul, min or max */
-        tensor_set(out, data_at + i, *reduction == 'a' ? old + update : reduction[1] == 'u' ? old * update : reduction[1] == 'i' ? fmin(old, update) : fmax(old, update));
-    }
+    if (!updates->type)
+        tensor_copy(out, other_at, in, data_at, count);
+    else if (*reduction == 'n')
+        tensor_copy(out, data_at, updates, other_at, count);
+    else
+        for (int64_t i = 0; i < count; i++) {
+            double old = tensor_get(out, data_at + i), update = tensor_get(updates, other_at + i);
+            /* add, mul, min or max */
+            tensor_set(out, data_at + i,
+                       *reduction == 'a'     ? old + update
+                       : reduction[1] == 'u' ? old * update
+                       : reduction[1] == 'i' ? fmin(old, update)
+                                             : fmax(old, update));
+        }
 }
 
 /* `picked` is the shape of what a gather gives, and of what a scatter takes. */
@@ -75,7 +87,8 @@ static bool finish_infer(Node *node, const Shape *picked, Error *error) {
     if (!known) return FAIL(error, "there is no reduction \"%s\"", attribute_string(node, "reduction", ""));
     set_shape(node, 0, node_input(node, 2) ? *input_shape(node, 0) : *picked);
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), picked) ||
-           FAIL(error, "the updates have shape %s, and must have %s", shape_text(input_shape(node, 2)).text, shape_text(picked).text);
+           FAIL(error, "the updates have shape %s, and must have %s", shape_text(input_shape(node, 2)).text,
+                shape_text(picked).text);
 }
 
 static bool elements_infer(Node *node, Error *error) {
@@ -83,7 +96,8 @@ static bool elements_infer(Node *node, Error *error) {
     if (!check_node_axis(node, 0, error) || !require_rank(node, 1, data->rank, data->rank, error)) return false;
     for (int axis = 0; axis < data->rank; axis++)
         if (axis != node_axis(node, 0) && indices->dims[axis] > data->dims[axis])
-            return FAIL(error, "indices of shape %s reach outside data of shape %s", shape_text(indices).text, shape_text(data).text);
+            return FAIL(error, "indices of shape %s reach outside data of shape %s", shape_text(indices).text,
+                        shape_text(data).text);
     return finish_infer(node, indices, error);
 }
 
@@ -106,10 +120,13 @@ static bool tuples_infer(Node *node, Error *error) {
     int64_t batch = attribute_int(node, "batch_dims", 0), depth = indices->dims[indices->rank - 1];
     bool ok = batch >= 0 && batch < indices->rank && batch + depth <= data->rank;
     for (int axis = 0; ok && axis < batch; axis++) ok = indices->dims[axis] == data->dims[axis];
-    if (!ok) return FAIL(error, "indices of shape %s do not fit data of shape %s", shape_text(indices).text, shape_text(data).text);
+    if (!ok)
+        return FAIL(error, "indices of shape %s do not fit data of shape %s", shape_text(indices).text,
+                    shape_text(data).text);
     Shape picked = *indices;
     picked.rank--;
-    for (int64_t axis = batch + depth; ok && axis < data->rank; axis++) ok = shape_append(&picked, data->dims[axis], error);
+    for (int64_t axis = batch + depth; ok && axis < data->rank; axis++)
+        ok = shape_append(&picked, data->dims[axis], error);
     return ok && finish_infer(node, &picked, error);
 }
 
@@ -117,7 +134,8 @@ static bool tuples_eval(const Node *node, const Tensor *in, const Tensor *out, E
     const Shape *indices = &in[1].shape;
     const char *reduction = attribute_string(node, "reduction", "none");
     int batch = (int)attribute_int(node, "batch_dims", 0), depth = (int)indices->dims[indices->rank - 1];
-    int64_t length = shape_span(&in->shape, batch + depth, in->shape.rank), per_batch = shape_span(indices, batch, indices->rank - 1);
+    int64_t length = shape_span(&in->shape, batch + depth, in->shape.rank),
+            per_batch = shape_span(indices, batch, indices->rank - 1);
     if (in[2].type) tensor_copy(out, 0, in, 0, shape_count(&out->shape));
     for (int64_t tuple = 0, tuples = length ? shape_span(indices, 0, indices->rank - 1) : 0; tuple < tuples; tuple++) {
         int64_t row = tuple / per_batch;
@@ -132,7 +150,8 @@ static bool tuples_eval(const Node *node, const Tensor *in, const Tensor *out, E
 }
 
 static void gather_many_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
-    Value *updates = emit_widen(emitter, dy[0]), *operands[] = {emit_zeros(emitter, updates, *input_shape(node, 0)), node->inputs[1], updates};
+    Value *updates = emit_widen(emitter, dy[0]),
+          *operands[] = {emit_zeros(emitter, updates, *input_shape(node, 0)), node->inputs[1], updates};
     Node *scatter = emit_begin(emitter, node->op == &op_gather_nd ? &op_scatter_nd : &op_scatter_elements, 3, operands);
     attributes_copy(scatter, node);
     attribute_set_string(scatter, "reduction", "add");
@@ -144,7 +163,8 @@ static void become_scatter_elements(Emitter *emitter, Node *node) {
     node_become(node, &op_scatter_elements);
 }
 
-#define INDEXED(title, kind) .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = kind##_eval
+#define INDEXED(title, kind)                                                                                           \
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = kind##_eval
 
 const OpDef op_gather_elements = {INDEXED("GatherElements", elements), .grad = gather_many_grad};
 const OpDef op_gather_nd = {INDEXED("GatherND", tuples), .grad = gather_many_grad};

@@ -1,11 +1,14 @@
-/* Inference for one node. Shapes are inferred only from fully known ones; docs/architecture.md says why that is enough. */
+/* Inference for one node. Shapes are inferred only from fully known ones; docs/architecture.md says why that is enough.
+ */
 #include "ops/infer.h"
 
 #include "ops/schema.h"
 
 void value_learn(Value *value) {
     const Constant *constant = value->constant;
-    if (value->known || !value_is_constant(value) || !dtype_size(constant->type) || shape_count(&constant->shape) > FOLD_LIMIT) return;
+    if (value->known || !value_is_constant(value) || !dtype_size(constant->type) ||
+        shape_count(&constant->shape) > FOLD_LIMIT)
+        return;
     Arena *arena = &value->graph->model->arena;
     Tensor *known = NEW(arena, Tensor);
     *known = (Tensor){constant->type, constant->shape, arena_alloc(arena, constant_size(constant))};
@@ -15,14 +18,16 @@ void value_learn(Value *value) {
 
 bool value_decides_shapes(const Value *value) {
     EACH_USE (use, value)
-        if (use->node->op && use->node->graph == value->graph && slots_have(use->node->op->shape_operands, use->slot)) return true;
+        if (use->node->op && use->node->graph == value->graph && slots_have(use->node->op->shape_operands, use->slot))
+            return true;
     return false;
 }
 
 /* The type of a result that shares its variable with no operand. */
 static DType unbound_type(const Node *node, uint32_t allowed) {
     if (__builtin_popcount(allowed) == 1) return allowed >> 31 ? TYPE_OPAQUE : (DType)__builtin_ctz(allowed);
-    int64_t stated = attribute_int(node, "dtype", attribute_int(node, "output_dtype", attribute_int(node, "output_datatype", 0)));
+    int64_t stated =
+        attribute_int(node, "dtype", attribute_int(node, "output_dtype", attribute_int(node, "output_datatype", 0)));
     return stated > 0 && stated < TYPE_SEQUENCE ? (DType)stated : TYPE_UNKNOWN;
 }
 
@@ -89,7 +94,8 @@ static bool is_foldable(const Node *node) {
         if (node->inputs[slot] && !node->inputs[slot]->known) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *value = node->outputs[slot];
-        if (value && (!dtype_size(value->type) || (!op->compute && shape_count(&value->shape) > FOLD_LIMIT))) return false;
+        if (value && (!dtype_size(value->type) || (!op->compute && shape_count(&value->shape) > FOLD_LIMIT)))
+            return false;
     }
     return true;
 }
@@ -144,7 +150,9 @@ bool node_infer(Node *node, Error *error) {
         shaped &= node->outputs[slot]->shape.rank != UNKNOWN;
         ok = shape_check(&node->outputs[slot]->shape, error);
     }
-    if (!ok) forget_shapes(node, guessed);
-    else if ((shaped || node->op->compute) && is_foldable(node)) fold(node);
+    if (!ok)
+        forget_shapes(node, guessed);
+    else if ((shaped || node->op->compute) && is_foldable(node))
+        fold(node);
     return ok;
 }

@@ -15,7 +15,8 @@ static bool matmul_infer(Node *node, Error *error) {
     a.rank -= 2;
     b.rank -= 2;
     if (!fits || !shape_broadcast(&a, &b, error))
-        return FAIL(error, "cannot multiply %s by %s", shape_text(input_shape(node, 0)).text, shape_text(input_shape(node, 1)).text);
+        return FAIL(error, "cannot multiply %s by %s", shape_text(input_shape(node, 0)).text,
+                    shape_text(input_shape(node, 1)).text);
     if (input_shape(node, 0)->rank > 1) a.dims[a.rank++] = rows;
     if (input_shape(node, 1)->rank > 1) a.dims[a.rank++] = columns;
     set_shape(node, 0, a);
@@ -24,7 +25,8 @@ static bool matmul_infer(Node *node, Error *error) {
 
 static double matmul_work(const Node *node) {
     const Shape *a = input_shape(node, 0);
-    return (double)shape_count(&node->outputs[0]->shape) * (double)a->dims[attribute_int(node, "transA", 0) ? 0 : a->rank - 1];
+    return (double)shape_count(&node->outputs[0]->shape) *
+           (double)a->dims[attribute_int(node, "transA", 0) ? 0 : a->rank - 1];
 }
 
 static bool matmul_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
@@ -45,7 +47,8 @@ static bool matmul_eval(const Node *node, const Tensor *in, const Tensor *out, E
 /* The other hooks see no vectors. */
 static bool matmul_expand(Emitter *emitter, Node *node) {
     if (input_shape(node, 0)->rank > 1 && input_shape(node, 1)->rank > 1) return false;
-    Value *product = emit_product(emitter, emit_reshape(emitter, node->inputs[0], as_matrix(node, 0)), emit_reshape(emitter, node->inputs[1], as_matrix(node, 1)));
+    Value *product = emit_product(emitter, emit_reshape(emitter, node->inputs[0], as_matrix(node, 0)),
+                                  emit_reshape(emitter, node->inputs[1], as_matrix(node, 1)));
     emit_replace(emitter, node->outputs[0], emit_reshape(emitter, product, node->outputs[0]->shape));
     return true;
 }
@@ -91,11 +94,14 @@ static bool gemm_infer(Node *node, Error *error) {
     const Shape *a = input_shape(node, 0), *b = input_shape(node, 1);
     bool turn_a = attribute_int(node, "transA", 0), turn_b = attribute_int(node, "transB", 0);
     if (a->dims[!turn_a] != b->dims[turn_b])
-        return FAIL(error, "cannot multiply %s%s by %s%s", turn_a ? "transposed " : "", shape_text(a).text, turn_b ? "transposed " : "", shape_text(b).text);
+        return FAIL(error, "cannot multiply %s%s by %s%s", turn_a ? "transposed " : "", shape_text(a).text,
+                    turn_b ? "transposed " : "", shape_text(b).text);
     Shape shape = SHAPE(a->dims[turn_a], b->dims[!turn_b]), with_bias = shape;
     set_shape(node, 0, shape);
-    return !node_input(node, 2) || (shape_broadcast(&with_bias, input_shape(node, 2), error) && shape_equal(&with_bias, &shape)) ||
-           FAIL(error, "a bias of shape %s does not fit the product, %s", shape_text(input_shape(node, 2)).text, shape_text(&shape).text);
+    return !node_input(node, 2) ||
+           (shape_broadcast(&with_bias, input_shape(node, 2), error) && shape_equal(&with_bias, &shape)) ||
+           FAIL(error, "a bias of shape %s does not fit the product, %s", shape_text(input_shape(node, 2)).text,
+                shape_text(&shape).text);
 }
 
 static bool gemm_expand(Emitter *emitter, Node *node) {
@@ -104,7 +110,8 @@ static bool gemm_expand(Emitter *emitter, Node *node) {
     if (attribute_int(node, "transA", 0)) a = emit_swap_last_two(emitter, a);
     if (attribute_int(node, "transB", 0)) b = emit_swap_last_two(emitter, b);
     Value *result = emit_scale(emitter, emit_product(emitter, a, b), attribute_float(node, "alpha", 1));
-    if (node_input(node, 2) && beta != 0) result = EMIT(emitter, add, result, emit_scale(emitter, emit_widen(emitter, node->inputs[2]), beta));
+    if (node_input(node, 2) && beta != 0)
+        result = EMIT(emitter, add, result, emit_scale(emitter, emit_widen(emitter, node->inputs[2]), beta));
     emit_replace(emitter, node->outputs[0], result);
     return true;
 }

@@ -21,7 +21,8 @@ static bool layer_infer(Node *node, Error *error) {
     Shape shape = *input_shape(node, 0);
     for (int slot = 1; slot < node->input_count; slot++)
         if (node->inputs[slot] && !shape_broadcast(&shape, input_shape(node, slot), error)) return false;
-    if (!shape_equal(&shape, input_shape(node, 0))) return FAIL(error, "scale or bias is larger than the input, %s", shape_text(input_shape(node, 0)).text);
+    if (!shape_equal(&shape, input_shape(node, 0)))
+        return FAIL(error, "scale or bias is larger than the input, %s", shape_text(input_shape(node, 0)).text);
     set_shape(node, 0, shape);
     for (int axis = node_axis(node, -1); axis < shape.rank; axis++) shape.dims[axis] = 1;
     set_shape(node, 1, shape);
@@ -46,7 +47,8 @@ static bool layer_eval(const Node *node, const Tensor *in, const Tensor *out, Er
         }
         double y = (tensor_get(in, index.flat) - mean) * inverse;
         if (in[1].type) y *= tensor_get(&in[1], shape_offset(&in[1].shape, index.at, rank));
-        tensor_set(out, index.flat, in[2].type ? y + tensor_get(&in[2], shape_offset(&in[2].shape, index.at, rank)) : y);
+        tensor_set(out, index.flat,
+                   in[2].type ? y + tensor_get(&in[2], shape_offset(&in[2].shape, index.at, rank)) : y);
     }
     return true;
 }
@@ -63,7 +65,9 @@ static Moments emit_moments(Emitter *emitter, const Node *node) {
         x = EMIT(emitter, sub, x, moments.mean);
     }
     Value *variance = emit_reduce(emitter, &op_reduce_mean, EMIT(emitter, mul, x, x), trailing_axes(node));
-    moments.inverse = EMIT(emitter, reciprocal, EMIT(emitter, sqrt, EMIT(emitter, add, variance, emit_number(emitter, x, epsilon_of(node)))));
+    moments.inverse =
+        EMIT(emitter, reciprocal,
+             EMIT(emitter, sqrt, EMIT(emitter, add, variance, emit_number(emitter, x, epsilon_of(node)))));
     moments.normal = EMIT(emitter, mul, x, moments.inverse);
     return moments;
 }
@@ -90,14 +94,16 @@ static bool fits_kernel(const Node *node) {
 static bool layer_expand(Emitter *emitter, Node *node) {
     if (fits_kernel(node)) return false;
     Moments moments = emit_moments(emitter, node);
-    emit_replace(emitter, node->outputs[0], emit_affine(emitter, moments.normal, node_input(node, 1), node_input(node, 2)));
+    emit_replace(emitter, node->outputs[0],
+                 emit_affine(emitter, moments.normal, node_input(node, 1), node_input(node, 2)));
     emit_replace(emitter, node_output(node, 1), moments.mean);
     emit_replace(emitter, node_output(node, 2), moments.inverse);
     return true;
 }
 
 static bool layer_lower(const Node *node, KernelSpec *spec) {
-    *spec = (KernelSpec){KERNEL_NORM, .axis = node_axis(node, -1), .centred = node->op == &op_layer_normalization, .epsilon = epsilon_of(node)};
+    *spec = (KernelSpec){KERNEL_NORM, .axis = node_axis(node, -1), .centred = node->op == &op_layer_normalization,
+                         .epsilon = epsilon_of(node)};
     return fits_kernel(node);
 }
 
@@ -112,11 +118,12 @@ static void layer_grad(Emitter *emitter, const Node *node, Value *const *dy, Val
     dx[0] = EMIT(emitter, mul, EMIT(emitter, sub, g, EMIT(emitter, mul, moments.normal, along)), moments.inverse);
 }
 
-#define OVER_TRAILING_AXES(title) \
-    .name = (title), .traits = OP_BOUNDED, .types = layer_types, .infer = layer_infer, \
-    .eval = layer_eval, .expand = layer_expand, .lower = layer_lower, .grad = layer_grad
+#define OVER_TRAILING_AXES(title)                                                                                      \
+    .name = (title), .traits = OP_BOUNDED, .types = layer_types, .infer = layer_infer, .eval = layer_eval,             \
+    .expand = layer_expand, .lower = layer_lower, .grad = layer_grad
 
-const OpDef op_layer_normalization = {OVER_TRAILING_AXES("LayerNormalization"), .aliases = "layer_norm", .paddle = AMP_GRAY};
+const OpDef op_layer_normalization = {OVER_TRAILING_AXES("LayerNormalization"), .aliases = "layer_norm",
+                                      .paddle = AMP_GRAY};
 const OpDef op_rms_normalization = {OVER_TRAILING_AXES("RMSNormalization"), .aliases = "rms_norm"};
 
 static int64_t channels_of(const Node *node) {
@@ -128,7 +135,8 @@ static bool per_channel_infer(Node *node, Error *error) {
         if (shape_count(input_shape(node, slot)) != channels_of(node))
             return FAIL(error, "\"%s\" has shape %s, and the input has %" PRId64 " channels", node->inputs[slot]->name,
                         shape_text(input_shape(node, slot)).text, channels_of(node));
-    return require_rank(node, 0, node->op == &op_batch_normalization ? 1 : 2, MAX_RANK, error) && infer_like_input(node, error);
+    return require_rank(node, 0, node->op == &op_batch_normalization ? 1 : 2, MAX_RANK, error) &&
+           infer_like_input(node, error);
 }
 
 static Value *per_channel(Emitter *emitter, const Node *node, int slot, DType type) {
@@ -148,10 +156,13 @@ static bool group_infer(Node *node, Error *error) {
 static bool group_expand(Emitter *emitter, Node *node) {
     const Shape *shape = input_shape(node, 0);
     Shape grouped = SHAPE(shape->dims[0], groups_of(node), shape_span(shape, 1, shape->rank) / groups_of(node));
-    Node *norm = BEGIN(emitter, layer_normalization, emit_reshape(emitter, emit_widen(emitter, node->inputs[0]), grouped));
+    Node *norm =
+        BEGIN(emitter, layer_normalization, emit_reshape(emitter, emit_widen(emitter, node->inputs[0]), grouped));
     attribute_set_float(norm, "epsilon", epsilon_of(node));
     Value *normal = emit_reshape(emitter, emit_end(emitter, norm), *shape);
-    emit_replace(emitter, node->outputs[0], emit_affine(emitter, normal, per_channel(emitter, node, 1, normal->type), per_channel(emitter, node, 2, normal->type)));
+    emit_replace(emitter, node->outputs[0],
+                 emit_affine(emitter, normal, per_channel(emitter, node, 1, normal->type),
+                             per_channel(emitter, node, 2, normal->type)));
     return true;
 }
 
@@ -172,7 +183,8 @@ static void repeat_per_channel(Emitter *emitter, Node *node) {
 #define OVER_GROUPS(title) .name = (title), .traits = OP_BOUNDED, .infer = group_infer, .expand = group_expand
 
 const OpDef op_instance_normalization = {OVER_GROUPS("InstanceNormalization"), .aliases = "instance_norm"};
-const OpDef op_group_normalization = {OVER_GROUPS("GroupNormalization"), .aliases = "group_norm", .upgrades = {{21, .apply = repeat_per_channel, channels_are_known}}};
+const OpDef op_group_normalization = {OVER_GROUPS("GroupNormalization"), .aliases = "group_norm",
+                                      .upgrades = {{21, .apply = repeat_per_channel, channels_are_known}}};
 
 static bool batch_infer(Node *node, Error *error) {
     if (attribute_int(node, "training_mode", 0) || node_output(node, 1) || node_output(node, 2))
@@ -182,9 +194,12 @@ static bool batch_infer(Node *node, Error *error) {
 
 static bool batch_expand(Emitter *emitter, Node *node) {
     Value *x = emit_widen(emitter, node->inputs[0]);
-    Value *deviation = EMIT(emitter, sqrt, EMIT(emitter, add, per_channel(emitter, node, 4, x->type), emit_number(emitter, x, epsilon_of(node))));
+    Value *deviation =
+        EMIT(emitter, sqrt,
+             EMIT(emitter, add, per_channel(emitter, node, 4, x->type), emit_number(emitter, x, epsilon_of(node))));
     Value *scale = EMIT(emitter, div, per_channel(emitter, node, 1, x->type), deviation);
-    Value *shift = EMIT(emitter, sub, per_channel(emitter, node, 2, x->type), EMIT(emitter, mul, per_channel(emitter, node, 3, x->type), scale));
+    Value *shift = EMIT(emitter, sub, per_channel(emitter, node, 2, x->type),
+                        EMIT(emitter, mul, per_channel(emitter, node, 3, x->type), scale));
     emit_replace(emitter, node->outputs[0], emit_affine(emitter, x, scale, shift));
     return true;
 }
@@ -214,7 +229,9 @@ const OpDef op_batch_normalization = {
     .statistic_operands = SLOT(3) | SLOT(4),
     .infer = batch_infer,
     .expand = batch_expand,
-    .upgrades = {{7, .dropped = {"is_test"}}, {9, .dropped = {"spatial"}, .possible = is_spatial}, {14, .apply = state_training_mode, saved_statistics_are_unread}},
+    .upgrades = {{7, .dropped = {"is_test"}},
+                 {9, .dropped = {"spatial"}, .possible = is_spatial},
+                 {14, .apply = state_training_mode, saved_statistics_are_unread}},
 };
 
 static bool lrn_infer(Node *node, Error *error) {
@@ -227,13 +244,17 @@ static bool lrn_expand(Emitter *emitter, Node *node) {
     Value *x = emit_widen(emitter, node->inputs[0]);
     int64_t size = attribute_int(node, "size", 0);
     Shape as_image = SHAPE(x->shape.dims[0], x->shape.dims[1], shape_span(&x->shape, 2, x->shape.rank));
-    Node *pool = BEGIN(emitter, average_pool, emit_swap_last_two(emitter, emit_reshape(emitter, EMIT(emitter, mul, x, x), as_image)));
+    Node *pool = BEGIN(emitter, average_pool,
+                       emit_swap_last_two(emitter, emit_reshape(emitter, EMIT(emitter, mul, x, x), as_image)));
     attribute_set_ints(pool, "kernel_shape", INTS(size));
     attribute_set_ints(pool, "pads", INTS((size - 1) / 2, size / 2));
     attribute_set_int(pool, "count_include_pad", 1);
     Value *mean = emit_reshape(emitter, emit_swap_last_two(emitter, emit_end(emitter, pool)), x->shape);
-    Value *base = EMIT(emitter, add, emit_scale(emitter, mean, attribute_float(node, "alpha", 1e-4F)), emit_number(emitter, x, attribute_float(node, "bias", 1)));
-    emit_replace(emitter, node->outputs[0], EMIT(emitter, div, x, EMIT(emitter, pow, base, emit_number(emitter, x, attribute_float(node, "beta", 0.75F)))));
+    Value *base = EMIT(emitter, add, emit_scale(emitter, mean, attribute_float(node, "alpha", 1e-4F)),
+                       emit_number(emitter, x, attribute_float(node, "bias", 1)));
+    emit_replace(
+        emitter, node->outputs[0],
+        EMIT(emitter, div, x, EMIT(emitter, pow, base, emit_number(emitter, x, attribute_float(node, "beta", 0.75F)))));
     return true;
 }
 

@@ -3,7 +3,8 @@
 
 static bool pool_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     const Shape *in = input_shape(node, 0);
-    return require_rank(node, 0, 3, MAX_RANK, error) && window_read(node, in->rank - 2, NULL, window, error) && window_slide(node, in, window, out, error);
+    return require_rank(node, 0, 3, MAX_RANK, error) && window_read(node, in->rank - 2, NULL, window, error) &&
+           window_slide(node, in, window, out, error);
 }
 
 static bool pool_infer(Node *node, Error *error) {
@@ -16,7 +17,8 @@ static bool pool_infer(Node *node, Error *error) {
 
 static bool pool_lower(const Node *node, KernelSpec *spec) {
     bool backward = node->op == &op_pool_grad, largest = node->op == &op_max_pool || attribute_int(node, "of_max", 0);
-    *spec = (KernelSpec){backward ? KERNEL_POOL_GRAD : KERNEL_POOL, .reduction = largest ? REDUCE_MAX : REDUCE_MEAN, .count_padding = attribute_int(node, "count_include_pad", 0)};
+    *spec = (KernelSpec){backward ? KERNEL_POOL_GRAD : KERNEL_POOL, .reduction = largest ? REDUCE_MAX : REDUCE_MEAN,
+                         .count_padding = attribute_int(node, "count_include_pad", 0)};
     pool_geometry(node, &spec->window, &(Shape){0}, &(Error){0});
     return !node_output(node, 1);
 }
@@ -34,7 +36,9 @@ static Pooled pool_window(const KernelSpec *spec, const Tensor *x, int64_t chann
         int64_t offset = window_offset(window, &x->shape, position, tap.at);
         /* The padding counts, if asked, but not the overhang that rounding up adds beyond it. */
         bool padding = spec->count_padding;
-        for (int axis = 0; axis < window->rank; axis++) padding &= window_tap(window, axis, position[axis], tap.at[axis]) < x->shape.dims[2 + axis] + window->pad_end[axis];
+        for (int axis = 0; axis < window->rank; axis++)
+            padding &= window_tap(window, axis, position[axis], tap.at[axis]) <
+                       x->shape.dims[2 + axis] + window->pad_end[axis];
         pooled.divisor += padding || offset != UNKNOWN;
         if (offset == UNKNOWN) continue;
         double value = tensor_get(x, channel_start + offset);
@@ -49,7 +53,8 @@ static Pooled pool_window(const KernelSpec *spec, const Tensor *x, int64_t chann
 
 static int64_t column_major(const Shape *shape, int64_t offset) {
     int64_t turned = 0;
-    for (int axis = shape->rank - 1; axis >= 2 && offset != UNKNOWN; offset /= shape->dims[axis--]) turned = turned * shape->dims[axis] + offset % shape->dims[axis];
+    for (int axis = shape->rank - 1; axis >= 2 && offset != UNKNOWN; offset /= shape->dims[axis--])
+        turned = turned * shape->dims[axis] + offset % shape->dims[axis];
     return turned;
 }
 
@@ -65,8 +70,11 @@ static bool pool_eval(const Node *node, const Tensor *in, const Tensor *out, Err
     EACH_INDEX (position, &out->shape) {
         int64_t start = channel_start(&in->shape, &position);
         Pooled pooled = pool_window(&spec, in, start, position.at + 2);
-        tensor_set(out, position.flat, spec.reduction == REDUCE_MAX ? pooled.largest : pooled.sum / fmax(pooled.divisor, 1));
-        if (out[1].type) tensor_set_int(&out[1], position.flat, start + (turned ? column_major(&in->shape, pooled.largest_at) : pooled.largest_at));
+        tensor_set(out, position.flat,
+                   spec.reduction == REDUCE_MAX ? pooled.largest : pooled.sum / fmax(pooled.divisor, 1));
+        if (out[1].type)
+            tensor_set_int(&out[1], position.flat,
+                           start + (turned ? column_major(&in->shape, pooled.largest_at) : pooled.largest_at));
     }
     return true;
 }
@@ -93,14 +101,16 @@ static bool pool_grad_eval(const Node *node, const Tensor *in, const Tensor *out
         EACH_INDEX (tap, &taps) {
             int64_t offset = window_offset(&spec.window, &in->shape, position.at + 2, tap.at);
             double share = spec.reduction == REDUCE_MAX ? (double)(offset == pooled.largest_at) : 1 / pooled.divisor;
-            if (offset != UNKNOWN) tensor_set(out, start + offset, tensor_get(out, start + offset) + share * tensor_get(&in[1], position.flat));
+            if (offset != UNKNOWN)
+                tensor_set(out, start + offset,
+                           tensor_get(out, start + offset) + share * tensor_get(&in[1], position.flat));
         }
     }
     return true;
 }
 
-#define POOL(title) \
-    .name = (title), .aliases = "pool2d pool3d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_SLIDES, \
+#define POOL(title)                                                                                                    \
+    .name = (title), .aliases = "pool2d pool3d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_SLIDES,     \
     .infer = pool_infer, .eval = pool_eval, .lower = pool_lower, .grad = pool_grad
 
 const OpDef op_max_pool = {POOL("MaxPool")};

@@ -23,12 +23,19 @@ typedef struct {
 static Sizes sizes_of(const Node *node) {
     const Shape *x = input_shape(node, DATA);
     bool batch_first = attribute_int(node, "layout", 0);
-    return (Sizes){x->dims[batch_first], x->dims[!batch_first], input_shape(node, STATE_WEIGHTS)->dims[2],
-                   attribute_is(node, "direction", "", "bidirectional") ? 2 : 1, node->op == &op_lstm ? 4 : node->op == &op_gru ? 3 : 1, batch_first};
+    return (Sizes){x->dims[batch_first],
+                   x->dims[!batch_first],
+                   input_shape(node, STATE_WEIGHTS)->dims[2],
+                   attribute_is(node, "direction", "", "bidirectional") ? 2 : 1,
+                   node->op == &op_lstm  ? 4
+                   : node->op == &op_gru ? 3
+                                         : 1,
+                   batch_first};
 }
 
 static const OpDef *activation_named(const char *name) {
-    static const OpDef *const known[] = {&op_sigmoid, &op_tanh, &op_relu, &op_leaky_relu, &op_hard_sigmoid, &op_elu, &op_softplus};
+    static const OpDef *const known[] = {&op_sigmoid,      &op_tanh, &op_relu,    &op_leaky_relu,
+                                         &op_hard_sigmoid, &op_elu,  &op_softplus};
     for (int i = 0; i < COUNT_OF(known); i++)
         if (!strcasecmp(known[i]->name, name)) return known[i];
     return NULL;
@@ -36,9 +43,11 @@ static const OpDef *activation_named(const char *name) {
 
 static bool check_activations(const Node *node, Sizes sizes, Error *error) {
     const Attribute *names = attribute_get(node, "activations", ATTRIBUTE_STRINGS);
-    if (names && names->count < sizes.directions * MAX(sizes.gates - 1, 1)) return FAIL(error, "there are too few activations");
+    if (names && names->count < sizes.directions * MAX(sizes.gates - 1, 1))
+        return FAIL(error, "there are too few activations");
     for (int i = 0; names && i < names->count; i++)
-        if (!activation_named((const char *)names->strings[i].data)) return FAIL_UNSUPPORTED(error, "the activation \"%s\" cannot be executed", names->strings[i].data);
+        if (!activation_named((const char *)names->strings[i].data))
+            return FAIL_UNSUPPORTED(error, "the activation \"%s\" cannot be executed", names->strings[i].data);
     return true;
 }
 
@@ -46,14 +55,23 @@ static bool recurrent_infer(Node *node, Error *error) {
     if (!require_rank(node, DATA, 3, 3, error) || !require_rank(node, STATE_WEIGHTS, 3, 3, error)) return false;
     Sizes s = sizes_of(node);
     Shape state = s.batch_first ? SHAPE(s.batch, s.directions, s.hidden) : SHAPE(s.directions, s.batch, s.hidden);
-    const Shape expected[] = {*input_shape(node, DATA), SHAPE(s.directions, s.gates * s.hidden, input_shape(node, DATA)->dims[2]),
-                              SHAPE(s.directions, s.gates * s.hidden, s.hidden), SHAPE(s.directions, 2 * s.gates * s.hidden), SHAPE(s.batch),
-                              state, state, SHAPE(s.directions, 3 * s.hidden)};
+    const Shape expected[] = {*input_shape(node, DATA),
+                              SHAPE(s.directions, s.gates * s.hidden, input_shape(node, DATA)->dims[2]),
+                              SHAPE(s.directions, s.gates * s.hidden, s.hidden),
+                              SHAPE(s.directions, 2 * s.gates * s.hidden),
+                              SHAPE(s.batch),
+                              state,
+                              state,
+                              SHAPE(s.directions, 3 * s.hidden)};
     for (int slot = 0; slot < node->input_count; slot++)
         if (node->inputs[slot] && !shape_equal(input_shape(node, slot), &expected[slot]))
-            return FAIL(error, "\"%s\" has shape %s, and must have %s", node->inputs[slot]->name, shape_text(input_shape(node, slot)).text, shape_text(&expected[slot]).text);
-    if (s.steps > LONGEST_UNROLLED) return FAIL_UNSUPPORTED(error, "%" PRId64 " steps are more than the limit of %d", s.steps, LONGEST_UNROLLED);
-    set_shape(node, 0, s.batch_first ? SHAPE(s.batch, s.steps, s.directions, s.hidden) : SHAPE(s.steps, s.directions, s.batch, s.hidden));
+            return FAIL(error, "\"%s\" has shape %s, and must have %s", node->inputs[slot]->name,
+                        shape_text(input_shape(node, slot)).text, shape_text(&expected[slot]).text);
+    if (s.steps > LONGEST_UNROLLED)
+        return FAIL_UNSUPPORTED(error, "%" PRId64 " steps are more than the limit of %d", s.steps, LONGEST_UNROLLED);
+    set_shape(node, 0,
+              s.batch_first ? SHAPE(s.batch, s.steps, s.directions, s.hidden)
+                            : SHAPE(s.steps, s.directions, s.batch, s.hidden));
     set_shape(node, 1, state);
     set_shape(node, 2, state);
     return check_activations(node, s, error);
@@ -61,12 +79,14 @@ static bool recurrent_infer(Node *node, Error *error) {
 
 static double recurrent_work(const Node *node) {
     Sizes sizes = sizes_of(node);
-    return (double)sizes.steps * (double)sizes.batch * (double)(shape_count(input_shape(node, INPUT_WEIGHTS)) + shape_count(input_shape(node, STATE_WEIGHTS)));
+    return (double)sizes.steps * (double)sizes.batch *
+           (double)(shape_count(input_shape(node, INPUT_WEIGHTS)) + shape_count(input_shape(node, STATE_WEIGHTS)));
 }
 
 /* Gives an activation its parameter: the lists hold one entry for each activation that takes it. */
 static void take_parameter(const Cell *cell, Node *activation, int position, const char *list, const char *name) {
-    const Attribute *names = attribute_get(cell->node, "activations", ATTRIBUTE_STRINGS), *values = attribute_get(cell->node, list, ATTRIBUTE_FLOATS);
+    const Attribute *names = attribute_get(cell->node, "activations", ATTRIBUTE_STRINGS),
+                    *values = attribute_get(cell->node, list, ATTRIBUTE_FLOATS);
     for (int i = 0, next = 0; names && values && i <= position && next < values->count; i++) {
         const OpDef *op = activation_named((const char *)names->strings[i].data);
         bool takes = op == &op_hard_sigmoid || (*name == 'a' && (op == &op_leaky_relu || op == &op_elu));
@@ -81,8 +101,11 @@ static Value *activate(const Cell *cell, int which, Value *value) {
     const Attribute *names = attribute_get(cell->node, "activations", ATTRIBUTE_STRINGS);
     int position = cell->direction * (int)MAX(cell->sizes.gates - 1, 1) + which;
     float limit = attribute_float(cell->node, "clip", 0);
-    if (limit > 0 && which < 2) value = EMIT(emitter, clip, value, emit_number(emitter, value, -limit), emit_number(emitter, value, limit));
-    const OpDef *op = names ? activation_named((const char *)names->strings[position].data) : which || cell->sizes.gates == 1 ? &op_tanh : &op_sigmoid;
+    if (limit > 0 && which < 2)
+        value = EMIT(emitter, clip, value, emit_number(emitter, value, -limit), emit_number(emitter, value, limit));
+    const OpDef *op = names                             ? activation_named((const char *)names->strings[position].data)
+                      : which || cell->sizes.gates == 1 ? &op_tanh
+                                                        : &op_sigmoid;
     Node *node = emit_begin(emitter, op, 1, &value);
     take_parameter(cell, node, position, "activation_alpha", "alpha");
     take_parameter(cell, node, position, "activation_beta", "beta");
@@ -99,13 +122,15 @@ static Value *own_part(const Cell *cell, int slot) {
     if (!value) return NULL;
     int axis = cell->sizes.batch_first && (slot == FIRST_HIDDEN || slot == FIRST_CELL), last = value->shape.rank - 1;
     Shape shape = SHAPE(last == 2 ? value->shape.dims[!axis] : 1, value->shape.dims[last]);
-    value = emit_reshape(cell->emitter, emit_slice(cell->emitter, value, axis, cell->direction, cell->direction + 1, 1), shape);
+    value = emit_reshape(cell->emitter, emit_slice(cell->emitter, value, axis, cell->direction, cell->direction + 1, 1),
+                         shape);
     return slot >= BIASES ? emit_widen(cell->emitter, value) : value;
 }
 
 static Value *from_state(const Cell *cell, Value *state, int64_t first, int64_t count) {
     Emitter *emitter = cell->emitter;
-    Value *product = emit_product(emitter, emit_cast(emitter, state, cell->weights->type), gates(cell, cell->weights, first, count));
+    Value *product =
+        emit_product(emitter, emit_cast(emitter, state, cell->weights->type), gates(cell, cell->weights, first, count));
     return cell->bias ? EMIT(emitter, add, product, gates(cell, cell->bias, first, count)) : product;
 }
 
@@ -113,36 +138,48 @@ static Value *gru_step(const Cell *cell, Value *input, Value *hidden) {
     Emitter *emitter = cell->emitter;
     Value *both = activate(cell, 0, EMIT(emitter, add, from_state(cell, hidden, 0, 2), gates(cell, input, 0, 2)));
     Value *update = gates(cell, both, 0, 1), *reset = gates(cell, both, 1, 1);
-    Value *recalled = attribute_int(cell->node, "linear_before_reset", 0) ? EMIT(emitter, mul, reset, from_state(cell, hidden, 2, 1))
-                                                                          : from_state(cell, EMIT(emitter, mul, reset, hidden), 2, 1);
+    Value *recalled = attribute_int(cell->node, "linear_before_reset", 0)
+                          ? EMIT(emitter, mul, reset, from_state(cell, hidden, 2, 1))
+                          : from_state(cell, EMIT(emitter, mul, reset, hidden), 2, 1);
     Value *candidate = activate(cell, 1, EMIT(emitter, add, recalled, gates(cell, input, 2, 1)));
     return EMIT(emitter, add, candidate, EMIT(emitter, mul, update, EMIT(emitter, sub, hidden, candidate)));
 }
 
 static Value *lstm_gate(const Cell *cell, Value *sums, int gate, Value *memory) {
     Value *sum = gates(cell, sums, gate, 1), *peepholes = own_part(cell, PEEPHOLES);
-    if (peepholes) sum = EMIT(cell->emitter, add, sum, EMIT(cell->emitter, mul, gates(cell, peepholes, gate, 1), memory));
+    if (peepholes)
+        sum = EMIT(cell->emitter, add, sum, EMIT(cell->emitter, mul, gates(cell, peepholes, gate, 1), memory));
     return activate(cell, 0, sum);
 }
 
 static Value *lstm_step(const Cell *cell, Value *input, Value *hidden, Value **memory) {
     enum { INPUT_GATE, OUTPUT_GATE, FORGET_GATE, CANDIDATE };
     Emitter *emitter = cell->emitter;
-    Value *sums = EMIT(emitter, add, from_state(cell, hidden, 0, 4), input), *admit = lstm_gate(cell, sums, INPUT_GATE, *memory);
-    Value *keep = attribute_int(cell->node, "input_forget", 0) ? EMIT(emitter, sub, emit_number(emitter, admit, 1), admit) : lstm_gate(cell, sums, FORGET_GATE, *memory);
-    *memory = EMIT(emitter, add, EMIT(emitter, mul, keep, *memory), EMIT(emitter, mul, admit, activate(cell, 1, gates(cell, sums, CANDIDATE, 1))));
+    Value *sums = EMIT(emitter, add, from_state(cell, hidden, 0, 4), input),
+          *admit = lstm_gate(cell, sums, INPUT_GATE, *memory);
+    Value *keep = attribute_int(cell->node, "input_forget", 0)
+                      ? EMIT(emitter, sub, emit_number(emitter, admit, 1), admit)
+                      : lstm_gate(cell, sums, FORGET_GATE, *memory);
+    *memory = EMIT(emitter, add, EMIT(emitter, mul, keep, *memory),
+                   EMIT(emitter, mul, admit, activate(cell, 1, gates(cell, sums, CANDIDATE, 1))));
     return EMIT(emitter, mul, lstm_gate(cell, sums, OUTPUT_GATE, *memory), activate(cell, 2, *memory));
 }
 
 /* Advances `state`, the hidden one and the memory, by one step, and returns the step's output. */
 static Value *advance(const Cell *cell, Value *inputs, int64_t step, Value **state) {
     Emitter *emitter = cell->emitter;
-    Value *input = emit_slice(emitter, inputs, 0, step * cell->sizes.batch, (step + 1) * cell->sizes.batch, 1), *next[] = {NULL, state[1]};
-    if (cell->node->op == &op_lstm) next[0] = lstm_step(cell, input, state[0], &next[1]);
-    else if (cell->node->op == &op_gru) next[0] = gru_step(cell, input, state[0]);
-    else next[0] = activate(cell, 0, EMIT(emitter, add, from_state(cell, state[0], 0, 1), input));
+    Value *input = emit_slice(emitter, inputs, 0, step * cell->sizes.batch, (step + 1) * cell->sizes.batch, 1),
+          *next[] = {NULL, state[1]};
+    if (cell->node->op == &op_lstm)
+        next[0] = lstm_step(cell, input, state[0], &next[1]);
+    else if (cell->node->op == &op_gru)
+        next[0] = gru_step(cell, input, state[0]);
+    else
+        next[0] = activate(cell, 0, EMIT(emitter, add, from_state(cell, state[0], 0, 1), input));
     Value *lengths = node_input(cell->node, LENGTHS);
-    Value *running = lengths ? EMIT(emitter, less, emit_number(emitter, lengths, (double)step), emit_along(emitter, lengths, 0, 2)) : NULL;
+    Value *running =
+        lengths ? EMIT(emitter, less, emit_number(emitter, lengths, (double)step), emit_along(emitter, lengths, 0, 2))
+                : NULL;
     for (int i = 0; i < 2; i++) state[i] = running ? EMIT(emitter, where, running, next[i], state[i]) : next[i];
     return running ? EMIT(emitter, where, running, next[0], emit_number(emitter, next[0], 0)) : next[0];
 }
@@ -151,34 +188,43 @@ static Value *advance(const Cell *cell, Value *inputs, int64_t step, Value **sta
 static void unroll(Cell *cell, Value *rows, Value **results) {
     Emitter *emitter = cell->emitter;
     Sizes s = cell->sizes;
-    Value *inputs = emit_product(emitter, rows, emit_swap_last_two(emitter, own_part(cell, INPUT_WEIGHTS))), *biases = own_part(cell, BIASES);
+    Value *inputs = emit_product(emitter, rows, emit_swap_last_two(emitter, own_part(cell, INPUT_WEIGHTS))),
+          *biases = own_part(cell, BIASES);
     if (biases) inputs = EMIT(emitter, add, inputs, gates(cell, biases, 0, s.gates));
     cell->bias = biases ? gates(cell, biases, s.gates, s.gates) : NULL;
     cell->weights = emit_swap_last_two(emitter, own_part(cell, STATE_WEIGHTS));
     Value *state[2], **outputs = NEW_ARRAY(node_arena(cell->node), Value *, s.steps + 1);
-    for (int i = 0; i < 2; i++) state[i] = node_input(cell->node, FIRST_HIDDEN + i) ? own_part(cell, FIRST_HIDDEN + i) : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
+    for (int i = 0; i < 2; i++)
+        state[i] = node_input(cell->node, FIRST_HIDDEN + i) ? own_part(cell, FIRST_HIDDEN + i)
+                                                            : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
     bool reverse = cell->direction || attribute_is(cell->node, "direction", "", "reverse");
     if (!s.steps) outputs[0] = emit_zeros(emitter, inputs, SHAPE(0, s.hidden));
-    for (int64_t i = 0; i < s.steps; i++) outputs[reverse ? s.steps - 1 - i : i] = advance(cell, inputs, reverse ? s.steps - 1 - i : i, state);
-    results[0] = emit_reshape(emitter, emit_concat(emitter, outputs, (int)MAX(s.steps, 1), 0), SHAPE(s.steps, 1, s.batch, s.hidden));
+    for (int64_t i = 0; i < s.steps; i++)
+        outputs[reverse ? s.steps - 1 - i : i] = advance(cell, inputs, reverse ? s.steps - 1 - i : i, state);
+    results[0] = emit_reshape(emitter, emit_concat(emitter, outputs, (int)MAX(s.steps, 1), 0),
+                              SHAPE(s.steps, 1, s.batch, s.hidden));
     for (int i = 0; i < 2; i++) results[1 + i] = emit_reshape(emitter, state[i], SHAPE(1, s.batch, s.hidden));
 }
 
 static bool recurrent_expand(Emitter *emitter, Node *node) {
     Sizes sizes = sizes_of(node);
     Value *x = node->inputs[DATA], *results[2][3] = {0};
-    Value *rows = emit_reshape(emitter, emit_move_axis(emitter, x, sizes.batch_first, 0), SHAPE(sizes.steps * sizes.batch, x->shape.dims[2]));
-    for (int direction = 0; direction < sizes.directions; direction++) unroll(&(Cell){emitter, node, sizes, direction}, rows, results[direction]);
+    Value *rows = emit_reshape(emitter, emit_move_axis(emitter, x, sizes.batch_first, 0),
+                               SHAPE(sizes.steps * sizes.batch, x->shape.dims[2]));
+    for (int direction = 0; direction < sizes.directions; direction++)
+        unroll(&(Cell){emitter, node, sizes, direction}, rows, results[direction]);
     for (int slot = 0; slot < node->output_count; slot++) {
         int axis = slot == 0;
-        Value *joined = emit_concat(emitter, (Value *[]){results[0][slot], results[1][slot]}, (int)sizes.directions, axis);
-        emit_replace(emitter, node->outputs[slot], sizes.batch_first ? emit_move_axis(emitter, joined, axis + 1, 0) : joined);
+        Value *joined =
+            emit_concat(emitter, (Value *[]){results[0][slot], results[1][slot]}, (int)sizes.directions, axis);
+        emit_replace(emitter, node->outputs[slot],
+                     sizes.batch_first ? emit_move_axis(emitter, joined, axis + 1, 0) : joined);
     }
     return true;
 }
 
 /* On no list, so fp32: an error in the state compounds at every step. */
-#define RECURRENT(title) \
+#define RECURRENT(title)                                                                                               \
     .name = (title), .traits = OP_HEAVY, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand, \
     .upgrades = {{7, .dropped = {"output_sequence"}}}
 

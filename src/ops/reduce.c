@@ -50,12 +50,15 @@ static bool reduce_eval(const Node *node, const Tensor *in, const Tensor *out, E
     if (!tensor_allocate(&wide, &scratch, error)) return false;
     double *totals = wide.data, lowest = in->type == TYPE_BOOL ? 0 : -INFINITY;
     int64_t count = shape_count(&wide.shape);
-    for (int64_t i = 0; i < count; i++) totals[i] = reducer->fold == REDUCE_MAX ? lowest : reducer->fold == REDUCE_MIN ? INFINITY : (double)product;
+    for (int64_t i = 0; i < count; i++)
+        totals[i] = reducer->fold == REDUCE_MAX ? lowest : reducer->fold == REDUCE_MIN ? INFINITY : (double)product;
     EACH_INDEX (index, &in->shape) {
         double x = tensor_get(in, index.flat), *total = &totals[shape_offset(&wide.shape, index.at, wide.shape.rank)];
         if (reducer->before) x = reducer->before(x);
-        if (reducer->fold < REDUCE_MAX) *total = product ? *total * x : *total + x;
-        else if (isnan(x) || (reducer->fold == REDUCE_MAX ? x > *total : x < *total)) *total = x;
+        if (reducer->fold < REDUCE_MAX)
+            *total = product ? *total * x : *total + x;
+        else if (isnan(x) || (reducer->fold == REDUCE_MAX ? x > *total : x < *total))
+            *total = x;
     }
     for (int64_t i = 0; i < count; i++) {
         double total = reducer->fold == REDUCE_MEAN ? totals[i] / reduced_count(node) : totals[i];
@@ -76,11 +79,14 @@ static bool reduce_expand(Emitter *emitter, Node *node) {
     value = emit_widen(emitter, value);
     if (reducer->before_op == &op_exp) {
         /* Shifted by the largest element, so that nothing overflows; and that is made finite, so that -inf stays. */
-        largest = EMIT(emitter, clip, emit_reduce(emitter, &op_reduce_max, value, axes_of(node)), emit_number(emitter, value, -3e38), emit_number(emitter, value, 3e38));
+        largest = EMIT(emitter, clip, emit_reduce(emitter, &op_reduce_max, value, axes_of(node)),
+                       emit_number(emitter, value, -3e38), emit_number(emitter, value, 3e38));
         value = EMIT(emitter, sub, value, largest);
     }
-    value = apply(emitter, reducer->after_op, emit_reduce(emitter, &op_reduce_sum, apply(emitter, reducer->before_op, value), axes_of(node)));
-    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, largest ? EMIT(emitter, add, value, largest) : value, node->outputs[0]->shape));
+    value = apply(emitter, reducer->after_op,
+                  emit_reduce(emitter, &op_reduce_sum, apply(emitter, reducer->before_op, value), axes_of(node)));
+    emit_replace(emitter, node->outputs[0],
+                 emit_reshape(emitter, largest ? EMIT(emitter, add, value, largest) : value, node->outputs[0]->shape));
     return true;
 }
 
@@ -95,13 +101,16 @@ static void reduce_grad(Emitter *emitter, const Node *node, Value *const *dy, Va
     Shape kept = reduced_shape(&x->shape, axes_of(node), true);
     Value *spread = emit_reshape(emitter, dy[0], kept);
     if (fold < REDUCE_MAX) {
-        dx[0] = emit_expand(emitter, emit_scale(emitter, spread, fold == REDUCE_MEAN ? 1 / reduced_count(node) : 1), x->shape);
+        dx[0] = emit_expand(emitter, emit_scale(emitter, spread, fold == REDUCE_MEAN ? 1 / reduced_count(node) : 1),
+                            x->shape);
         return;
     }
     /* Ties share the gradient. */
     spread = emit_widen(emitter, spread);
-    Value *chosen = emit_cast(emitter, EMIT(emitter, equal, x, emit_reshape(emitter, node->outputs[0], kept)), spread->type);
-    dx[0] = EMIT(emitter, mul, chosen, EMIT(emitter, div, spread, emit_reduce(emitter, &op_reduce_sum, chosen, axes_of(node))));
+    Value *chosen =
+        emit_cast(emitter, EMIT(emitter, equal, x, emit_reshape(emitter, node->outputs[0], kept)), spread->type);
+    dx[0] = EMIT(emitter, mul, chosen,
+                 EMIT(emitter, div, spread, emit_reduce(emitter, &op_reduce_sum, chosen, axes_of(node))));
 }
 
 static double square(double x) {
@@ -138,19 +147,21 @@ static bool global_pool_infer(Node *node, Error *error) {
 }
 
 static bool global_pool_expand(Emitter *emitter, Node *node) {
-    emit_replace(emitter, node->outputs[0], emit_reduce(emitter, node->op->family, node->inputs[0], spatial_axes(node)));
+    emit_replace(emitter, node->outputs[0],
+                 emit_reduce(emitter, node->op->family, node->inputs[0], spatial_axes(node)));
     return true;
 }
 
-#define GLOBAL_POOL(title, reduction) \
-    .name = (title), .aliases = "pool2d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_REDUCES, \
+#define GLOBAL_POOL(title, reduction)                                                                                  \
+    .name = (title), .aliases = "pool2d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_REDUCES,           \
     .infer = global_pool_infer, .expand = global_pool_expand, .family = (reduction)
 
 const OpDef op_global_average_pool = {GLOBAL_POOL("GlobalAveragePool", &op_reduce_mean)};
 const OpDef op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", &op_reduce_max)};
 
 static bool running_axis(const Node *node, int *axis, Error *error) {
-    return require_scalars(node, SLOT(1), error) && check_axis(tensor_get_int(node->inputs[1]->known, 0), input_shape(node, 0)->rank, axis, error);
+    return require_scalars(node, SLOT(1), error) &&
+           check_axis(tensor_get_int(node->inputs[1]->known, 0), input_shape(node, 0)->rank, axis, error);
 }
 
 static bool cum_sum_infer(Node *node, Error *error) {

@@ -45,8 +45,10 @@ static bool squeeze_infer(Node *node, Error *error) {
     /* Which axes go depends on the real sizes, and others rely on a guessed shape having the right rank. */
     if (!axes.count && node->inputs[0]->guessed) return true;
     for (int axis = 0; axis < in->rank; axis++) {
-        if (axes.count ? !(mask >> axis & 1) : in->dims[axis] != 1) shape.dims[shape.rank++] = in->dims[axis];
-        else if (in->dims[axis] != 1) return FAIL(error, "axis %d of %s is not of size 1", axis, shape_text(in).text);
+        if (axes.count ? !(mask >> axis & 1) : in->dims[axis] != 1)
+            shape.dims[shape.rank++] = in->dims[axis];
+        else if (in->dims[axis] != 1)
+            return FAIL(error, "axis %d of %s is not of size 1", axis, shape_text(in).text);
     }
     set_shape(node, 0, shape);
     return true;
@@ -61,7 +63,8 @@ static bool unsqueeze_infer(Node *node, Error *error) {
     int rank = in->rank + axes.count;
     if (rank > MAX_RANK) return FAIL_UNSUPPORTED(error, "the rank is above the limit of %d", MAX_RANK);
     if (!check_axes(&axes, rank, &mask, error)) return false;
-    for (int next = 0; shape.rank < rank; shape.rank++) shape.dims[shape.rank] = mask >> shape.rank & 1 ? 1 : in->dims[next++];
+    for (int next = 0; shape.rank < rank; shape.rank++)
+        shape.dims[shape.rank] = mask >> shape.rank & 1 ? 1 : in->dims[next++];
     set_shape(node, 0, shape);
     return true;
 }
@@ -71,14 +74,15 @@ static bool identity_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-#define RESHAPE(title, shape_rule) \
-    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .shape_operands = SLOT(1), .infer = (shape_rule), \
+#define RESHAPE(title, shape_rule)                                                                                     \
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .shape_operands = SLOT(1), .infer = (shape_rule),            \
     .view = reshape_view, .grad = reshape_grad
 
 const OpDef op_reshape = {RESHAPE("Reshape", reshape_infer), .aliases = "reshape2", .paddle = AMP_GRAY};
 const OpDef op_flatten = {RESHAPE("Flatten", flatten_infer), .aliases = "flatten2 flatten_contiguous_range"};
 const OpDef op_squeeze = {RESHAPE("Squeeze", squeeze_infer), .aliases = "squeeze2", .upgrades = {{13, {"axes"}}}};
-const OpDef op_unsqueeze = {RESHAPE("Unsqueeze", unsqueeze_infer), .aliases = "unsqueeze2 expand_dims", .upgrades = {{13, {"axes"}}}};
+const OpDef op_unsqueeze = {RESHAPE("Unsqueeze", unsqueeze_infer), .aliases = "unsqueeze2 expand_dims",
+                            .upgrades = {{13, {"axes"}}}};
 
 const OpDef op_identity = {
     .name = "Identity",
@@ -94,7 +98,8 @@ static bool transpose_order(const Node *node, int *order, Error *error) {
     int rank = input_shape(node, 0)->rank;
     Ints given = attribute_ints(node, "perm");
     IntList axes = {rank};
-    if (given.items && given.count != rank) return FAIL(error, "perm has %d entries, and the input has rank %d", given.count, rank);
+    if (given.items && given.count != rank)
+        return FAIL(error, "perm has %d entries, and the input has rank %d", given.count, rank);
     for (int i = 0; i < rank; i++) {
         axes.items[i] = given.items ? given.items[i] : rank - 1 - i;
         if (!check_axis(axes.items[i], rank, &order[i], error)) return false;
@@ -182,42 +187,58 @@ static bool tile_expand(Emitter *emitter, Node *node) {
     Value *value = node->inputs[0];
     for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
         Shape shape = value->shape;
-        int64_t repeats = tensor_get_int(node->inputs[1]->known, axis), outer = shape_span(&shape, 0, axis), inner = shape_span(&shape, axis, shape.rank);
+        int64_t repeats = tensor_get_int(node->inputs[1]->known, axis), outer = shape_span(&shape, 0, axis),
+                inner = shape_span(&shape, axis, shape.rank);
         if (repeats == 1) continue;
         shape.dims[axis] *= repeats;
-        value = emit_reshape(emitter, emit_expand(emitter, emit_reshape(emitter, value, SHAPE(outer, 1, inner)), SHAPE(outer, repeats, inner)), shape);
+        value = emit_reshape(
+            emitter,
+            emit_expand(emitter, emit_reshape(emitter, value, SHAPE(outer, 1, inner)), SHAPE(outer, repeats, inner)),
+            shape);
     }
     emit_replace(emitter, node->outputs[0], value);
     return true;
 }
 
-const OpDef op_tile = {.name = "Tile", .amp = AMP_GRAY, .traits = OP_MOVES, .shape_operands = SLOT(1), .infer = tile_infer, .expand = tile_expand};
+const OpDef op_tile = {.name = "Tile",
+                       .amp = AMP_GRAY,
+                       .traits = OP_MOVES,
+                       .shape_operands = SLOT(1),
+                       .infer = tile_infer,
+                       .expand = tile_expand};
 
 static bool blocks_infer(Node *node, Error *error) {
     if (!require_rank(node, 0, 4, 4, error)) return false;
     const int64_t *in = input_shape(node, 0)->dims, block = attribute_int(node, "blocksize", 0);
     bool to_space = node->op == &op_depth_to_space;
     if (block < 1 || block > 1 << 8 || (to_space ? in[1] % (block * block) : in[2] % block || in[3] % block))
-        return FAIL(error, "a block size of %" PRId64 " does not divide %s", block, shape_text(input_shape(node, 0)).text);
-    set_shape(node, 0, to_space ? SHAPE(in[0], in[1] / (block * block), in[2] * block, in[3] * block)
-                                : SHAPE(in[0], in[1] * block * block, in[2] / block, in[3] / block));
+        return FAIL(error, "a block size of %" PRId64 " does not divide %s", block,
+                    shape_text(input_shape(node, 0)).text);
+    set_shape(node, 0,
+              to_space ? SHAPE(in[0], in[1] / (block * block), in[2] * block, in[3] * block)
+                       : SHAPE(in[0], in[1] * block * block, in[2] / block, in[3] / block));
     return true;
 }
 
 static bool blocks_expand(Emitter *emitter, Node *node) {
-    const int64_t *in = input_shape(node, 0)->dims, *out = node->outputs[0]->shape.dims, block = attribute_int(node, "blocksize", 0);
+    const int64_t *in = input_shape(node, 0)->dims, *out = node->outputs[0]->shape.dims,
+                  block = attribute_int(node, "blocksize", 0);
     Value *value = node->inputs[0];
     if (node->op == &op_space_to_depth)
-        value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], in[1], out[2], block, out[3], block)), INTS(0, 3, 5, 1, 2, 4));
+        value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], in[1], out[2], block, out[3], block)),
+                               INTS(0, 3, 5, 1, 2, 4));
     else if (attribute_is(node, "mode", "DCR", "DCR"))
-        value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], block, block, out[1], in[2], in[3])), INTS(0, 3, 4, 1, 5, 2));
+        value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], block, block, out[1], in[2], in[3])),
+                               INTS(0, 3, 4, 1, 5, 2));
     else
-        value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], out[1], block, block, in[2], in[3])), INTS(0, 1, 4, 2, 5, 3));
+        value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], out[1], block, block, in[2], in[3])),
+                               INTS(0, 1, 4, 2, 5, 3));
     emit_replace(emitter, node->outputs[0], emit_reshape(emitter, value, node->outputs[0]->shape));
     return true;
 }
 
-#define BLOCKS(title) .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = blocks_infer, .expand = blocks_expand
+#define BLOCKS(title)                                                                                                  \
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = blocks_infer, .expand = blocks_expand
 
 const OpDef op_depth_to_space = {BLOCKS("DepthToSpace"), .aliases = "pixel_shuffle"};
 const OpDef op_space_to_depth = {BLOCKS("SpaceToDepth")};

@@ -21,18 +21,22 @@ static bool transforms_by(const Node *node, const char *mode) {
 static double common_scale(const Node *node, const Axis *axes, const int *listed, int count) {
     bool inside = attribute_is(node, "keep_aspect_ratio_policy", "", "not_larger");
     double scale = 0;
-    if (!known_list(node, SIZES) || !(inside || attribute_is(node, "keep_aspect_ratio_policy", "", "not_smaller"))) return 0;
-    for (int i = 0; i < count; i++) scale = !i ? axes[listed[i]].scale : (inside ? fmin : fmax)(scale, axes[listed[i]].scale);
+    if (!known_list(node, SIZES) || !(inside || attribute_is(node, "keep_aspect_ratio_policy", "", "not_smaller")))
+        return 0;
+    for (int i = 0; i < count; i++)
+        scale = !i ? axes[listed[i]].scale : (inside ? fmin : fmax)(scale, axes[listed[i]].scale);
     return scale;
 }
 
 static bool resize_axes(const Node *node, Axis *axes, Error *error) {
     const Shape *shape = input_shape(node, 0);
-    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? known_list(node, ROI) : NULL, *sizes = known_list(node, SIZES);
+    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? known_list(node, ROI) : NULL,
+                 *sizes = known_list(node, SIZES);
     const Tensor *given = sizes ? sizes : known_list(node, SCALES);
     Ints chosen = attribute_ints(node, "axes");
     int count = chosen.count ? chosen.count : shape->rank, listed[MAX_RANK];
-    if (!given || count > shape->rank || shape_count(&given->shape) != count || (roi && shape_count(&roi->shape) != 2 * (int64_t)count))
+    if (!given || count > shape->rank || shape_count(&given->shape) != count ||
+        (roi && shape_count(&roi->shape) != 2 * (int64_t)count))
         return FAIL(error, "it needs scales or sizes, with an entry for each of %d axes", count);
     for (int axis = 0; axis < shape->rank; axis++) axes[axis] = (Axis){shape->dims[axis], shape->dims[axis], 1, 0, 1};
     for (int i = 0; i < count; i++) {
@@ -46,20 +50,26 @@ static bool resize_axes(const Node *node, Axis *axes, Error *error) {
         Axis *axis = &axes[listed[i]];
         if (common) axis->scale = common;
         /* In fp32, as other runtimes do it, or a scale such as 0.6 would lose a row. */
-        double out = common ? floor(common * (double)axis->in + 0.5) : sizes ? tensor_get(sizes, i) : floorf((float)axis->scale * (float)axis->in);
-        if (!(out >= 0 && out < (double)MAX_ELEMENTS) || (out && !axis->in)) return FAIL(error, "cannot resize axis %d from %" PRId64 " to %g", listed[i], axis->in, out);
+        double out = common  ? floor(common * (double)axis->in + 0.5)
+                     : sizes ? tensor_get(sizes, i)
+                             : floorf((float)axis->scale * (float)axis->in);
+        if (!(out >= 0 && out < (double)MAX_ELEMENTS) || (out && !axis->in))
+            return FAIL(error, "cannot resize axis %d from %" PRId64 " to %g", listed[i], axis->in, out);
         axis->out = (int64_t)out;
     }
     return true;
 }
 
 static bool resize_infer(Node *node, Error *error) {
-    static const char *const modes[] = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"};
+    static const char *const modes[] = {"half_pixel",    "half_pixel_symmetric", "pytorch_half_pixel",
+                                        "align_corners", "asymmetric",           "tf_crop_and_resize"};
     Axis axes[MAX_RANK] = {0};
     Shape shape = *input_shape(node, 0);
     bool known = false;
     for (int i = 0; i < COUNT_OF(modes); i++) known |= transforms_by(node, modes[i]);
-    if (!known) return FAIL(error, "there is no transformation \"%s\"", attribute_string(node, "coordinate_transformation_mode", ""));
+    if (!known)
+        return FAIL(error, "there is no transformation \"%s\"",
+                    attribute_string(node, "coordinate_transformation_mode", ""));
     if (!resize_axes(node, axes, error)) return false;
     for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axes[axis].out;
     set_shape(node, 0, shape);
@@ -96,7 +106,8 @@ static int64_t clamp_cell(const Axis *axis, double cell) {
 }
 
 /* Fills tables of shape [taps, cells]. */
-static void design_filter(const Node *node, const Axis *axis, bool cubic, double squeeze, const Tensor *cells, const Tensor *weights) {
+static void design_filter(const Node *node, const Axis *axis, bool cubic, double squeeze, const Tensor *cells,
+                          const Tensor *weights) {
     int64_t taps = cells->shape.dims[0];
     for (int64_t cell = 0; cell < axis->out; cell++) {
         double source = source_of(node, axis, cell), first = floor(source) - (double)taps / 2 + 1, total = 0;
@@ -107,7 +118,8 @@ static void design_filter(const Node *node, const Axis *axis, bool cubic, double
             tensor_set(weights, tap * axis->out + cell, weight);
             total += weight;
         }
-        for (int64_t at = cell; at < taps * axis->out; at += axis->out) tensor_set(weights, at, tensor_get(weights, at) / total);
+        for (int64_t at = cell; at < taps * axis->out; at += axis->out)
+            tensor_set(weights, at, tensor_get(weights, at) / total);
     }
 }
 
@@ -119,7 +131,8 @@ static Value *interpolate(Emitter *emitter, const Node *node, Value *value, cons
     Tensor cells, weights;
     if (attribute_is(node, "mode", "nearest", "nearest") || !axis->out) {
         Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(axis->out), &cells);
-        for (int64_t i = 0; i < cells.shape.dims[0]; i++) tensor_set_int(&cells, i, clamp_cell(axis, nearest_to(node, source_of(node, axis, i))));
+        for (int64_t i = 0; i < cells.shape.dims[0]; i++)
+            tensor_set_int(&cells, i, clamp_cell(axis, nearest_to(node, source_of(node, axis, i))));
         return emit_gather(emitter, value, indices, along);
     }
     bool cubic = attribute_is(node, "mode", "", "cubic");
@@ -131,7 +144,8 @@ static Value *interpolate(Emitter *emitter, const Node *node, Value *value, cons
     if (emitter->failed) return value;
     design_filter(node, axis, cubic, squeeze, &cells, &weights);
     for (int64_t tap = 0; tap < taps; tap++) {
-        Value *term = EMIT(emitter, mul, emit_gather(emitter, value, table_row(emitter, indices, tap), along), emit_along(emitter, table_row(emitter, factors, tap), along, value->shape.rank));
+        Value *term = EMIT(emitter, mul, emit_gather(emitter, value, table_row(emitter, indices, tap), along),
+                           emit_along(emitter, table_row(emitter, factors, tap), along, value->shape.rank));
         sum = sum ? EMIT(emitter, add, sum, term) : term;
     }
     return sum;
@@ -140,8 +154,10 @@ static Value *interpolate(Emitter *emitter, const Node *node, Value *value, cons
 static Value *extrapolate(Emitter *emitter, const Node *node, Value *value, const Axis *axis, int along) {
     Tensor inside;
     Value *mask = emit_constant(emitter, TYPE_BOOL, SHAPE(axis->out), &inside);
-    for (int64_t i = 0; i < inside.shape.dims[0]; i++) tensor_set_int(&inside, i, source_of(node, axis, i) >= 0 && source_of(node, axis, i) <= (double)axis->in - 1);
-    return EMIT(emitter, where, emit_along(emitter, mask, along, value->shape.rank), value, emit_number(emitter, value, attribute_float(node, "extrapolation_value", 0)));
+    for (int64_t i = 0; i < inside.shape.dims[0]; i++)
+        tensor_set_int(&inside, i, source_of(node, axis, i) >= 0 && source_of(node, axis, i) <= (double)axis->in - 1);
+    return EMIT(emitter, where, emit_along(emitter, mask, along, value->shape.rank), value,
+                emit_number(emitter, value, attribute_float(node, "extrapolation_value", 0)));
 }
 
 static bool resize_expand(Emitter *emitter, Node *node) {
@@ -151,11 +167,14 @@ static bool resize_expand(Emitter *emitter, Node *node) {
     resize_axes(node, axes, emitter->error);
     for (int along = rank - 1; along >= 0; along--) {
         const Axis *axis = &axes[along];
-        if (axis->scale != 1 || axis->start != 0 || axis->end != 1) value = interpolate(emitter, node, value, axis, along);
+        if (axis->scale != 1 || axis->start != 0 || axis->end != 1)
+            value = interpolate(emitter, node, value, axis, along);
     }
     for (int along = 0; along < rank; along++)
-        if (axes[along].start != 0 || axes[along].end != 1) value = extrapolate(emitter, node, value, &axes[along], along);
-    if (value->type != node->inputs[0]->type && !dtype_is_float(node->inputs[0]->type)) value = EMIT(emitter, round, value);
+        if (axes[along].start != 0 || axes[along].end != 1)
+            value = extrapolate(emitter, node, value, &axes[along], along);
+    if (value->type != node->inputs[0]->type && !dtype_is_float(node->inputs[0]->type))
+        value = EMIT(emitter, round, value);
     emit_replace(emitter, node->outputs[0], value);
     return true;
 }
@@ -182,13 +201,15 @@ static void state_old_defaults(Emitter *emitter, Node *node) {
 }
 
 static bool has_newer_transformation(const Node *node) {
-    return !transforms_by(node, "tf_half_pixel_for_nn") || (attribute_is(node, "mode", "nearest", "nearest") && attribute_is(node, "nearest_mode", "", "floor"));
+    return !transforms_by(node, "tf_half_pixel_for_nn") ||
+           (attribute_is(node, "mode", "nearest", "nearest") && attribute_is(node, "nearest_mode", "", "floor"));
 }
 
 static void leave_out_empty_operands(Emitter *emitter, Node *node) {
     (void)emitter;
     for (int slot = ROI; slot < node->input_count; slot++)
-        if (node->inputs[slot] && node->inputs[slot]->shape.rank == 1 && !node->inputs[slot]->shape.dims[0]) node_set_input(node, slot, NULL);
+        if (node->inputs[slot] && node->inputs[slot]->shape.rank == 1 && !node->inputs[slot]->shape.dims[0])
+            node_set_input(node, slot, NULL);
     if (!transforms_by(node, "tf_half_pixel_for_nn")) return;
     attribute_set_string(node, "coordinate_transformation_mode", "half_pixel");
     attribute_set_string(node, "nearest_mode", "round_prefer_ceil");
@@ -202,7 +223,8 @@ const OpDef op_resize = {
     .coordinate_operands = ~SLOT(0),
     .infer = resize_infer,
     .expand = resize_expand,
-    .upgrades = {{11, .apply = state_old_defaults, rounds_one_way}, {13, .apply = leave_out_empty_operands, has_newer_transformation}},
+    .upgrades = {{11, .apply = state_old_defaults, rounds_one_way},
+                 {13, .apply = leave_out_empty_operands, has_newer_transformation}},
 };
 
 static bool has_scales(const Node *node) {

@@ -23,9 +23,14 @@ static void pass_axis_as_operand(Emitter *emitter, Node *node) {
 
 const OpDef op_deform_conv = {.name = "DeformConv", .traits = OP_HEAVY, .coordinate_operands = SLOT(2)};
 const OpDef op_dft = {.name = "DFT", .upgrades = {{20, .dropped = {"axis"}, pass_axis_as_operand}}};
-const OpDef op_grid_sample = {.name = "GridSample", .aliases = "grid_sampler", .precise_operands = SLOT(1), .coordinate_operands = SLOT(1), .upgrades = {{20, .apply = rename_modes}}};
+const OpDef op_grid_sample = {.name = "GridSample",
+                              .aliases = "grid_sampler",
+                              .precise_operands = SLOT(1),
+                              .coordinate_operands = SLOT(1),
+                              .upgrades = {{20, .apply = rename_modes}}};
 const OpDef op_one_hot = {.name = "OneHot", .coordinate_operands = SLOT(0) | SLOT(1)};
-const OpDef op_roi_align = {.name = "RoiAlign", .coordinate_operands = SLOT(1), .upgrades = {{16, .apply = state_old_alignment}}};
+const OpDef op_roi_align = {
+    .name = "RoiAlign", .coordinate_operands = SLOT(1), .upgrades = {{16, .apply = state_old_alignment}}};
 /* Opset 8's Scan also loops over a batch, which no later one does. */
 const OpDef op_scan = {.name = "Scan", .upgrades = {{9, .possible = never}}};
 const OpDef op_tan = {.name = "Tan", .traits = OP_ELEMENTWISE | OP_PERIODIC, .infer = infer_like_input};

@@ -22,7 +22,8 @@ const Schema *schema_find(const char *op, int opset) {
     const Schema *schema = bsearch(op, schemas, COUNT_OF(schemas), sizeof *schemas, compare_name);
     if (!schema) return NULL;
     while (schema > schemas && schema->since > opset && !compare_name(op, schema - 1)) schema--;
-    while (schema + 1 < schemas + COUNT_OF(schemas) && schema[1].since <= opset && !compare_name(op, schema + 1)) schema++;
+    while (schema + 1 < schemas + COUNT_OF(schemas) && schema[1].since <= opset && !compare_name(op, schema + 1))
+        schema++;
     return schema;
 }
 
@@ -43,9 +44,11 @@ int schema_variable(const char *pattern, int slot) {
     return tolower(pattern[MIN(slot, count - 1)]) - 'a';
 }
 
-static bool check_side(const char *pattern, int least, Value *const *values, int count, const char *side, Error *error) {
+static bool check_side(const char *pattern, int least, Value *const *values, int count, const char *side,
+                       Error *error) {
     int parameters = parameter_count(pattern);
-    if (count > parameters && !pattern[parameters]) return FAIL(error, "has %d %ss, and takes at most %d", count, side, parameters);
+    if (count > parameters && !pattern[parameters])
+        return FAIL(error, "has %d %ss, and takes at most %d", count, side, parameters);
     for (int slot = 0; slot < MAX(count, least); slot++) {
         bool required = islower(pattern[MIN(slot, parameters - 1)]) && schema_variable(pattern, slot) != NO_VARIABLE;
         if (required && (slot >= count || !values[slot])) return FAIL(error, "%s %d is missing", side, slot + 1);
@@ -55,7 +58,8 @@ static bool check_side(const char *pattern, int least, Value *const *values, int
 
 bool schema_check(const Schema *schema, const Node *node, Error *error) {
     return check_side(schema->inputs, schema->min_inputs, node->inputs, node->input_count, "input", error) &&
-           check_side(schema->outputs, (int)strspn(schema->outputs, "abcde"), node->outputs, node->output_count, "output", error);
+           check_side(schema->outputs, (int)strspn(schema->outputs, "abcde"), node->outputs, node->output_count,
+                      "output", error);
 }
 
 bool schema_attribute_kind(const char *op, int opset, const char *name, AttributeKind *kind, Error *error) {
@@ -63,14 +67,16 @@ bool schema_attribute_kind(const char *op, int opset, const char *name, Attribut
     size_t length = strlen(name);
     *kind = ATTRIBUTE_NONE;
     for (const char *at = schema ? schema->attributes : ""; (at = strchr(at, ' ')); at++)
-        if (!strncmp(at + 1, name, length) && at[1 + length] == ':') *kind = (AttributeKind)strtol(at + 2 + length, NULL, 10);
+        if (!strncmp(at + 1, name, length) && at[1 + length] == ':')
+            *kind = (AttributeKind)strtol(at + 2 + length, NULL, 10);
     if (*kind || !schema || opset > NEWEST_OPSET) return true;
     Arena arena = {0};
     Strings words = {0};
     Nearest nearest = {.wanted = name};
     text_split(&arena, schema->attributes, " :", &words);
     for (int i = 0; i < words.count; i += 2) nearest_offer(&nearest, words.items[i]);
-    error_set(error, ERROR_INVALID, "at opset %d it has no attribute \"%s\"%s", opset, name, nearest_hint(&nearest, &arena));
+    error_set(error, ERROR_INVALID, "at opset %d it has no attribute \"%s\"%s", opset, name,
+              nearest_hint(&nearest, &arena));
     arena_free(&arena);
     return false;
 }

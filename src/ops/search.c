@@ -16,7 +16,9 @@ static bool outranks(double a, double b) {
 /* Best first, and the earlier of two equals. */
 static int compare_candidates(const void *left, const void *right) {
     const Candidate *a = left, *b = right;
-    return outranks(a->score, b->score) ? -1 : outranks(b->score, a->score) ? 1 : (a->index > b->index) - (a->index < b->index);
+    return outranks(a->score, b->score)   ? -1
+           : outranks(b->score, a->score) ? 1
+                                          : (a->index > b->index) - (a->index < b->index);
 }
 
 static Candidate *allocate_candidates(int64_t count, Arena *arena, Error *error) {
@@ -29,8 +31,10 @@ static bool arg_infer(Node *node, Error *error) {
     const Shape *in = input_shape(node, 0);
     Shape shape = SCALAR_SHAPE;
     for (int axis = 0; axis < in->rank; axis++)
-        if (axis != node_axis(node, 0)) shape.dims[shape.rank++] = in->dims[axis];
-        else if (attribute_int(node, "keepdims", 1)) shape.dims[shape.rank++] = 1;
+        if (axis != node_axis(node, 0))
+            shape.dims[shape.rank++] = in->dims[axis];
+        else if (attribute_int(node, "keepdims", 1))
+            shape.dims[shape.rank++] = 1;
     set_shape(node, 0, shape);
     return in->dims[node_axis(node, 0)] || !shape_count(&shape) || FAIL(error, "the axis is empty");
 }
@@ -71,7 +75,8 @@ static bool top_k_eval(const Node *node, const Tensor *in, const Tensor *out, Er
     Candidate *candidates = allocate_candidates(from.length, &scratch, error);
     double sign = attribute_int(node, "largest", 1) ? 1 : -1;
     for (int64_t line = 0; candidates && to.length && line < from.count; line++) {
-        for (int64_t i = 0; i < from.length; i++) candidates[i] = (Candidate){sign * tensor_get(in, line_element(&from, line, i)), i};
+        for (int64_t i = 0; i < from.length; i++)
+            candidates[i] = (Candidate){sign * tensor_get(in, line_element(&from, line, i)), i};
         qsort(candidates, (size_t)from.length, sizeof *candidates, compare_candidates);
         for (int64_t i = 0; i < to.length; i++) {
             tensor_copy(&out[0], line_element(&to, line, i), in, line_element(&from, line, candidates[i].index), 1);
@@ -84,7 +89,8 @@ static bool top_k_eval(const Node *node, const Tensor *in, const Tensor *out, Er
 }
 
 static void top_k_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
-    Node *scatter = BEGIN(emitter, scatter_elements, emit_zeros(emitter, dy[0], *input_shape(node, 0)), node->outputs[1], dy[0]);
+    Node *scatter =
+        BEGIN(emitter, scatter_elements, emit_zeros(emitter, dy[0], *input_shape(node, 0)), node->outputs[1], dy[0]);
     attribute_set_int(scatter, "axis", node_axis(node, -1));
     dx[0] = emit_end(emitter, scatter);
 }
@@ -114,7 +120,8 @@ static bool non_zero_compute(const Node *node, const Tensor *in, Tensor *out, Ar
     return true;
 }
 
-const OpDef op_non_zero = {.name = "NonZero", .aliases = "where_index", .traits = OP_COMPARES, .compute = non_zero_compute};
+const OpDef op_non_zero = {
+    .name = "NonZero", .aliases = "where_index", .traits = OP_COMPARES, .compute = non_zero_compute};
 
 typedef struct {
     float low[2], high[2];
@@ -147,15 +154,19 @@ static double optional_number(const Tensor *tensor, double fallback) {
 /* Leaves the boxes that survive, of one class in one image, at the front of `candidates`, and counts them. */
 static int64_t suppress(const Node *node, const Tensor *in, int64_t image, int64_t row, Candidate *candidates) {
     int64_t boxes = in->shape.dims[1], count = 0, kept = 0;
-    double most = optional_number(&in[2], 0), overlap = optional_number(&in[3], 0), lowest = optional_number(&in[4], -INFINITY);
+    double most = optional_number(&in[2], 0), overlap = optional_number(&in[3], 0),
+           lowest = optional_number(&in[4], -INFINITY);
     bool centred = attribute_int(node, "center_point_box", 0);
     for (int64_t i = 0; i < boxes; i++)
-        if (tensor_get(&in[1], row * boxes + i) > lowest) candidates[count++] = (Candidate){tensor_get(&in[1], row * boxes + i), i};
+        if (tensor_get(&in[1], row * boxes + i) > lowest)
+            candidates[count++] = (Candidate){tensor_get(&in[1], row * boxes + i), i};
     qsort(candidates, (size_t)count, sizeof *candidates, compare_candidates);
     for (int64_t i = 0; i < count && (double)kept < most; i++) {
         Box box = box_at(in, image * boxes + candidates[i].index, centred);
         int64_t rival = 0;
-        while (rival < kept && intersection_over_union(box, box_at(in, image * boxes + candidates[rival].index, centred)) <= overlap) rival++;
+        while (rival < kept &&
+               intersection_over_union(box, box_at(in, image * boxes + candidates[rival].index, centred)) <= overlap)
+            rival++;
         if (rival == kept) candidates[kept++] = candidates[i];
     }
     return kept;
@@ -164,7 +175,8 @@ static int64_t suppress(const Node *node, const Tensor *in, int64_t image, int64
 static bool suppression_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     const Shape *scores = &in[1].shape;
     if (scores->rank != 3 || !shape_equal(&in->shape, &SHAPE(scores->dims[0], scores->dims[2], 4)))
-        return FAIL(error, "boxes of shape %s do not fit scores of shape %s", shape_text(&in->shape).text, shape_text(scores).text);
+        return FAIL(error, "boxes of shape %s do not fit scores of shape %s", shape_text(&in->shape).text,
+                    shape_text(scores).text);
     Candidate *candidates = allocate_candidates(scores->dims[2], arena, error);
     *out = (Tensor){TYPE_I64, SHAPE(shape_count(scores), 3), NULL};
     if (!candidates || !tensor_allocate(out, arena, error)) return false;
@@ -179,4 +191,5 @@ static bool suppression_compute(const Node *node, const Tensor *in, Tensor *out,
     return true;
 }
 
-const OpDef op_non_max_suppression = {.name = "NonMaxSuppression", .aliases = "nms box_nms", .traits = OP_RANKS, .compute = suppression_compute};
+const OpDef op_non_max_suppression = {
+    .name = "NonMaxSuppression", .aliases = "nms box_nms", .traits = OP_RANKS, .compute = suppression_compute};

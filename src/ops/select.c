@@ -42,8 +42,10 @@ static bool clip_eval(const Node *node, const Tensor *in, const Tensor *out, Err
     double low = in[1].type ? tensor_get(&in[1], 0) : -INFINITY, high = in[2].type ? tensor_get(&in[2], 0) : INFINITY;
     for (int64_t i = 0, count = shape_count(&out->shape); i < count; i++) {
         double x = tensor_get(in, i);
-        if (x < low || x > high) tensor_copy(out, i, &in[x > high || low > high ? 2 : 1], 0, 1);
-        else tensor_copy(out, i, in, i, 1);
+        if (x < low || x > high)
+            tensor_copy(out, i, &in[x > high || low > high ? 2 : 1], 0, 1);
+        else
+            tensor_copy(out, i, in, i, 1);
     }
     return true;
 }
@@ -51,7 +53,8 @@ static bool clip_eval(const Node *node, const Tensor *in, const Tensor *out, Err
 static bool fixed_bounds(const Node *node, double *low, double *high) {
     *low = -INFINITY;
     *high = INFINITY;
-    return (!node_input(node, 1) || value_scalar(node->inputs[1], low)) && (!node_input(node, 2) || value_scalar(node->inputs[2], high));
+    return (!node_input(node, 1) || value_scalar(node->inputs[1], low)) &&
+           (!node_input(node, 2) || value_scalar(node->inputs[2], high));
 }
 
 static bool clip_expand(Emitter *emitter, Node *node) {
@@ -75,7 +78,8 @@ static void clip_grad(Emitter *emitter, const Node *node, Value *const *dy, Valu
     dx[0] = dy[0];
     for (int slot = 1; slot < node->input_count; slot++) {
         if (!node->inputs[slot]) continue;
-        Value *at_bound = EMIT(emitter, equal, node->outputs[0], emit_reshape(emitter, node->inputs[slot], SCALAR_SHAPE));
+        Value *at_bound =
+            EMIT(emitter, equal, node->outputs[0], emit_reshape(emitter, node->inputs[slot], SCALAR_SHAPE));
         dx[0] = EMIT(emitter, where, at_bound, emit_number(emitter, dy[0], 0), dx[0]);
     }
 }
@@ -95,7 +99,8 @@ const OpDef op_clip = {
 };
 
 static bool trilu_infer(Node *node, Error *error) {
-    return require_rank(node, 0, 2, MAX_RANK, error) && require_scalars(node, SLOT(1), error) && infer_like_input(node, error);
+    return require_rank(node, 0, 2, MAX_RANK, error) && require_scalars(node, SLOT(1), error) &&
+           infer_like_input(node, error);
 }
 
 static bool trilu_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
@@ -130,14 +135,16 @@ static bool dropout_infer(Node *node, Error *error) {
     double training = 0, ratio = 0.5;
     value_scalar(node_input(node, 2), &training);
     value_scalar(node_input(node, 1), &ratio);
-    if (training && ratio) return FAIL_UNSUPPORTED(error, "training mode cannot be executed; export the model in eval mode");
+    if (training && ratio)
+        return FAIL_UNSUPPORTED(error, "training mode cannot be executed; export the model in eval mode");
     set_shape(node, 1, *input_shape(node, 0));
     return infer_like_input(node, error);
 }
 
 static bool dropout_expand(Emitter *emitter, Node *node) {
     emit_replace(emitter, node->outputs[0], node->inputs[0]);
-    emit_replace(emitter, node_output(node, 1), emit_expand(emitter, emit_number(emitter, &(Value){.type = TYPE_BOOL}, 1), *input_shape(node, 0)));
+    emit_replace(emitter, node_output(node, 1),
+                 emit_expand(emitter, emit_number(emitter, &(Value){.type = TYPE_BOOL}, 1), *input_shape(node, 0)));
     return true;
 }
 
@@ -158,5 +165,7 @@ const OpDef op_dropout = {
     .precise_operands = SLOT(1),
     .infer = dropout_infer,
     .expand = dropout_expand,
-    .upgrades = {{7, .dropped = {"is_test"}}, {10, .apply = drop_later_outputs, mask_is_unread}, {12, .moved = {"ratio"}}},
+    .upgrades = {{7, .dropped = {"is_test"}},
+                 {10, .apply = drop_later_outputs, mask_is_unread},
+                 {12, .moved = {"ratio"}}},
 };

@@ -3,7 +3,9 @@
 
 static void sequence_types(Node *node) {
     const Value *first = node_input(node, 0);
-    DType element = !first ? (DType)(attribute_int(node, "dtype", TYPE_F32) & 31) : first->type == TYPE_SEQUENCE ? first->element : first->type;
+    DType element = !first                         ? (DType)(attribute_int(node, "dtype", TYPE_F32) & 31)
+                    : first->type == TYPE_SEQUENCE ? first->element
+                                                   : first->type;
     set_type(node, 0, TYPE_SEQUENCE);
     node->outputs[0]->element = element;
 }
@@ -21,7 +23,8 @@ static Tensor *allocate_list(Tensor *list, int64_t count, Arena *arena, Error *e
 static bool check_kinds(const Node *node, const Tensor *in, bool expected, Error *error) {
     for (int slot = 0; slot < node->input_count; slot++)
         if (in[slot].type && (in[slot].type == TYPE_SEQUENCE) != (expected && !slot))
-            return FAIL(error, "\"%s\" must be a %s", node->inputs[slot]->name, in[slot].type == TYPE_SEQUENCE ? "tensor" : "sequence");
+            return FAIL(error, "\"%s\" must be a %s", node->inputs[slot]->name,
+                        in[slot].type == TYPE_SEQUENCE ? "tensor" : "sequence");
     return true;
 }
 
@@ -41,7 +44,8 @@ static bool insert_compute(const Node *node, const Tensor *in, Tensor *out, Aren
     if (!check_kinds(node, in, true, error)) return false;
     int64_t count = in->shape.dims[0], at = count;
     bool at_end = !in[2].type || (shape_count(&in[2].shape) == 1 && tensor_get_int(&in[2], 0) == count);
-    Tensor *items = at_end || position_in(&in[2], count, &at, error) ? allocate_list(out, count + 1, arena, error) : NULL;
+    Tensor *items =
+        at_end || position_in(&in[2], count, &at, error) ? allocate_list(out, count + 1, arena, error) : NULL;
     for (int64_t i = 0; items && i <= count; i++) items[i] = i == at ? in[1] : ((const Tensor *)in->data)[i - (i > at)];
     return items;
 }
@@ -61,11 +65,14 @@ static bool length_compute(const Node *node, const Tensor *in, Tensor *out, Aren
 
 static bool split_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     int axis;
-    if (!check_kinds(node, in, false, error) || !check_axis(attribute_int(node, "axis", 0), in->shape.rank, &axis, error)) return false;
+    if (!check_kinds(node, in, false, error) ||
+        !check_axis(attribute_int(node, "axis", 0), in->shape.rank, &axis, error))
+        return false;
     bool listed = in[1].type && in[1].shape.rank, squeezed = !in[1].type && !attribute_int(node, "keepdims", 1);
     int64_t whole = in->shape.dims[axis], each = in[1].type && !listed ? tensor_get_int(&in[1], 0) : 1, done = 0;
     if (each < 1) return FAIL(error, "cannot split into parts of %" PRId64, each);
-    Tensor *items = allocate_list(out, listed ? shape_count(&in[1].shape) : whole / each + (whole % each != 0), arena, error);
+    Tensor *items =
+        allocate_list(out, listed ? shape_count(&in[1].shape) : whole / each + (whole % each != 0), arena, error);
     for (int64_t i = 0; items && i < out->shape.dims[0]; i++) {
         Layout part = layout_dense(in->type, &in->shape);
         int64_t size = part.shape.dims[axis] = listed ? tensor_get_int(&in[1], i) : MIN(each, whole - done);
@@ -75,7 +82,8 @@ static bool split_compute(const Node *node, const Tensor *in, Tensor *out, Arena
         if (!tensor_allocate(&items[i], arena, error)) return false;
         Layout dense = layout_dense(in->type, &part.shape);
         layout_copy(items[i].data, &dense, in->data, &part);
-        for (int later = axis; squeezed && later + 1 < part.shape.rank; later++) items[i].shape.dims[later] = part.shape.dims[later + 1];
+        for (int later = axis; squeezed && later + 1 < part.shape.rank; later++)
+            items[i].shape.dims[later] = part.shape.dims[later + 1];
         items[i].shape.rank -= squeezed;
         done += size;
     }
@@ -91,14 +99,19 @@ static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena 
     int axis;
     if (!count) return FAIL(error, "the sequence is empty");
     *out = *items;
-    if ((stacked && !shape_append(&out->shape, 1, error)) || !check_axis(attribute_int(node, "axis", 0), out->shape.rank, &axis, error)) return false;
+    if ((stacked && !shape_append(&out->shape, 1, error)) ||
+        !check_axis(attribute_int(node, "axis", 0), out->shape.rank, &axis, error))
+        return false;
     for (int64_t i = 0; i < count; i++) {
         Shape others = items[i].shape;
         size += stacked ? 1 : others.dims[axis];
         if (!stacked) others.dims[axis] = items->shape.dims[axis];
-        if (!shape_equal(&others, &items->shape)) return FAIL(error, "cannot join %s and %s", shape_text(&items->shape).text, shape_text(&items[i].shape).text);
+        if (!shape_equal(&others, &items->shape))
+            return FAIL(error, "cannot join %s and %s", shape_text(&items->shape).text,
+                        shape_text(&items[i].shape).text);
     }
-    for (int later = axis; stacked && later < items->shape.rank; later++) out->shape.dims[later + 1] = items->shape.dims[later];
+    for (int later = axis; stacked && later < items->shape.rank; later++)
+        out->shape.dims[later + 1] = items->shape.dims[later];
     out->shape.dims[axis] = size;
     if (!tensor_allocate(out, arena, error)) return false;
     tensors_concat(out, items, count, shape_span(&out->shape, 0, axis));
@@ -106,9 +119,13 @@ static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena 
 }
 
 const OpDef op_sequence_empty = {.name = "SequenceEmpty", .types = sequence_types, .compute = construct_compute};
-const OpDef op_sequence_construct = {.name = "SequenceConstruct", .traits = OP_MOVES, .types = sequence_types, .compute = construct_compute};
-const OpDef op_sequence_insert = {.name = "SequenceInsert", .traits = OP_MOVES, .types = sequence_types, .compute = insert_compute};
+const OpDef op_sequence_construct = {
+    .name = "SequenceConstruct", .traits = OP_MOVES, .types = sequence_types, .compute = construct_compute};
+const OpDef op_sequence_insert = {
+    .name = "SequenceInsert", .traits = OP_MOVES, .types = sequence_types, .compute = insert_compute};
 const OpDef op_sequence_at = {.name = "SequenceAt", .traits = OP_MOVES, .types = item_types, .compute = at_compute};
 const OpDef op_sequence_length = {.name = "SequenceLength", .compute = length_compute};
-const OpDef op_split_to_sequence = {.name = "SplitToSequence", .traits = OP_MOVES, .types = sequence_types, .compute = split_compute};
-const OpDef op_concat_from_sequence = {.name = "ConcatFromSequence", .traits = OP_MOVES, .types = item_types, .compute = join_compute};
+const OpDef op_split_to_sequence = {
+    .name = "SplitToSequence", .traits = OP_MOVES, .types = sequence_types, .compute = split_compute};
+const OpDef op_concat_from_sequence = {
+    .name = "ConcatFromSequence", .traits = OP_MOVES, .types = item_types, .compute = join_compute};

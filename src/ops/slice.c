@@ -17,9 +17,11 @@ static Span clamp_span(int64_t start, int64_t end, int64_t step, int64_t size) {
 static bool slice_spans(const Node *node, Span *spans, Error *error) {
     const Shape *shape = input_shape(node, 0);
     IntList starts, ends, axes, steps;
-    if (!operand_ints(node, 1, &starts, error) || !operand_ints(node, 2, &ends, error) || !operand_ints(node, 3, &axes, error) || !operand_ints(node, 4, &steps, error))
+    if (!operand_ints(node, 1, &starts, error) || !operand_ints(node, 2, &ends, error) ||
+        !operand_ints(node, 3, &axes, error) || !operand_ints(node, 4, &steps, error))
         return false;
-    if (ends.count != starts.count || (axes.present && axes.count != starts.count) || (steps.present && steps.count != starts.count))
+    if (ends.count != starts.count || (axes.present && axes.count != starts.count) ||
+        (steps.present && steps.count != starts.count))
         return FAIL(error, "starts, ends, axes and steps differ in length");
     for (int axis = 0; axis < shape->rank; axis++) spans[axis] = (Span){0, shape->dims[axis], 1};
     for (int i = 0, axis; i < starts.count; i++) {
@@ -60,8 +62,10 @@ static Value *surround(Emitter *emitter, Value *value, int axis, int64_t before,
     for (int i = 0; i < 3; i++) {
         Shape shape = value->shape;
         shape.dims[axis] = i ? after : before;
-        if (i == 1) parts[count++] = value;
-        else if (shape.dims[axis] > 0) parts[count++] = emit_expand(emitter, number, shape);
+        if (i == 1)
+            parts[count++] = value;
+        else if (shape.dims[axis] > 0)
+            parts[count++] = emit_expand(emitter, number, shape);
     }
     return emit_concat(emitter, parts, count, axis);
 }
@@ -75,7 +79,8 @@ static void slice_grad(Emitter *emitter, const Node *node, Value *const *dy, Val
         Shape shape = dx[0]->shape;
         shape.dims[axis] = input_shape(node, 0)->dims[axis];
         if (span.step == 1) {
-            dx[0] = surround(emitter, dx[0], axis, span.start, shape.dims[axis] - span.start - span.count, emit_number(emitter, dx[0], 0));
+            dx[0] = surround(emitter, dx[0], axis, span.start, shape.dims[axis] - span.start - span.count,
+                             emit_number(emitter, dx[0], 0));
             continue;
         }
         Tensor positions;
@@ -104,7 +109,8 @@ static bool split_infer(Node *node, Error *error) {
     Shape shape = *input_shape(node, 0);
     int axis = node_axis(node, 0), parts = node->output_count;
     int64_t whole = shape.dims[axis], left = whole;
-    if (sizes && shape_count(&sizes->shape) != parts) return FAIL(error, "there are %" PRId64 " sizes for %d outputs", shape_count(&sizes->shape), parts);
+    if (sizes && shape_count(&sizes->shape) != parts)
+        return FAIL(error, "there are %" PRId64 " sizes for %d outputs", shape_count(&sizes->shape), parts);
     for (int slot = 0; slot < parts && left >= 0; slot++) {
         shape.dims[axis] = sizes ? tensor_get_int(sizes->known, slot) : MIN((whole + parts - 1) / parts, left);
         left = shape.dims[axis] < 0 ? -1 : left - shape.dims[axis];
@@ -116,14 +122,16 @@ static bool split_infer(Node *node, Error *error) {
 static bool split_view(const Node *node, int slot, Layout *layout) {
     int axis = node_axis(node, 0);
     Span span = {0, node->outputs[slot]->shape.dims[axis], 1};
-    for (int earlier = 0; earlier < slot && span.count; earlier++) span.start += node->outputs[earlier]->shape.dims[axis];
+    for (int earlier = 0; earlier < slot && span.count; earlier++)
+        span.start += node->outputs[earlier]->shape.dims[axis];
     narrow(layout, axis, span);
     return true;
 }
 
 static void split_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
     Value **parts = NEW_ARRAY(node_arena(node), Value *, node->output_count);
-    for (int slot = 0; slot < node->output_count; slot++) parts[slot] = dy[slot] ? dy[slot] : emit_zeros(emitter, node->outputs[slot], node->outputs[slot]->shape);
+    for (int slot = 0; slot < node->output_count; slot++)
+        parts[slot] = dy[slot] ? dy[slot] : emit_zeros(emitter, node->outputs[slot], node->outputs[slot]->shape);
     dx[0] = emit_concat(emitter, parts, node->output_count, node_axis(node, 0));
 }
 
@@ -153,7 +161,8 @@ static bool concat_infer(Node *node, Error *error) {
         int64_t size = part.dims[axis];
         part.dims[axis] = shape.dims[axis];
         if (!shape_equal(&part, &shape))
-            return FAIL(error, "cannot join %s and %s along axis %d", shape_text(input_shape(node, 0)).text, shape_text(input_shape(node, slot)).text, axis);
+            return FAIL(error, "cannot join %s and %s along axis %d", shape_text(input_shape(node, 0)).text,
+                        shape_text(input_shape(node, slot)).text, axis);
         shape.dims[axis] += size;
         if (!shape_check(&shape, error)) return false;
     }
@@ -217,7 +226,8 @@ static bool pad_infer(Node *node, Error *error) {
     Margin margins[MAX_RANK] = {0};
     Shape shape = *input_shape(node, 0);
     const char *mode = attribute_string(node, "mode", "constant");
-    if (strcmp(mode, "constant") != 0 && strcmp(mode, "reflect") != 0 && strcmp(mode, "edge") != 0 && strcmp(mode, "wrap") != 0)
+    if (strcmp(mode, "constant") != 0 && strcmp(mode, "reflect") != 0 && strcmp(mode, "edge") != 0 &&
+        strcmp(mode, "wrap") != 0)
         return FAIL(error, "there is no mode \"%s\"", mode);
     if (!require_scalars(node, SLOT(2), error) || !pad_margins(node, margins, error)) return false;
     for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += margins[axis].before + margins[axis].after;
@@ -236,17 +246,20 @@ static bool pad_expand(Emitter *emitter, Node *node) {
     Margin margins[MAX_RANK] = {0};
     pad_margins(node, margins, emitter->error);
     Value *value = node->inputs[0];
-    Value *number = node_input(node, 2) ? emit_reshape(emitter, node->inputs[2], SCALAR_SHAPE) : emit_number(emitter, value, 0);
+    Value *number =
+        node_input(node, 2) ? emit_reshape(emitter, node->inputs[2], SCALAR_SHAPE) : emit_number(emitter, value, 0);
     char mode = *attribute_string(node, "mode", "constant");
     for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
         Margin margin = margins[axis];
-        value = emit_slice(emitter, value, axis, MAX(-margin.before, 0), value->shape.dims[axis] + MIN(margin.after, 0), 1);
+        value =
+            emit_slice(emitter, value, axis, MAX(-margin.before, 0), value->shape.dims[axis] + MIN(margin.after, 0), 1);
         if (mode == 'c') {
             value = surround(emitter, value, axis, margin.before, margin.after, number);
         } else if (margin.before > 0 || margin.after > 0) {
             Tensor positions;
             Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(node->outputs[0]->shape.dims[axis]), &positions);
-            for (int64_t i = 0; i < positions.shape.dims[0]; i++) tensor_set_int(&positions, i, fold_back(i - MAX(margin.before, 0), value->shape.dims[axis], mode));
+            for (int64_t i = 0; i < positions.shape.dims[0]; i++)
+                tensor_set_int(&positions, i, fold_back(i - MAX(margin.before, 0), value->shape.dims[axis], mode));
             value = emit_gather(emitter, value, indices, axis);
         }
     }

@@ -30,9 +30,11 @@ static void softmax_grad(Emitter *emitter, const Node *node, Value *const *dy, V
     unsigned axis = 1U << node_axis(node, -1);
     Value *y = emit_widen(emitter, node->outputs[0]), *g = emit_widen(emitter, dy[0]);
     if (node->op == &op_log_softmax)
-        dx[0] = EMIT(emitter, sub, g, EMIT(emitter, mul, EMIT(emitter, exp, y), emit_reduce(emitter, &op_reduce_sum, g, axis)));
+        dx[0] = EMIT(emitter, sub, g,
+                     EMIT(emitter, mul, EMIT(emitter, exp, y), emit_reduce(emitter, &op_reduce_sum, g, axis)));
     else
-        dx[0] = EMIT(emitter, mul, y, EMIT(emitter, sub, g, emit_reduce(emitter, &op_reduce_sum, EMIT(emitter, mul, g, y), axis)));
+        dx[0] = EMIT(emitter, mul, y,
+                     EMIT(emitter, sub, g, emit_reduce(emitter, &op_reduce_sum, EMIT(emitter, mul, g, y), axis)));
 }
 
 /* Before opset 13 these worked on all the axes from `axis` on, flattened into one. */
@@ -56,8 +58,11 @@ static void spell_out_flattening(Emitter *emitter, Node *node) {
     inner->name = name;
 }
 
-#define OVER_AXIS(title, more_traits) .name = (title), .traits = (more_traits), .infer = softmax_infer, .upgrades = {{13, .apply = spell_out_flattening}}
+#define OVER_AXIS(title, more_traits)                                                                                  \
+    .name = (title), .traits = (more_traits), .infer = softmax_infer, .upgrades = {{13, .apply = spell_out_flattening}}
 
-const OpDef op_softmax = {OVER_AXIS("Softmax", OP_BOUNDED), .eval = softmax_eval, .lower = softmax_lower, .grad = softmax_grad};
-const OpDef op_log_softmax = {OVER_AXIS("LogSoftmax", 0), .eval = softmax_eval, .lower = softmax_lower, .grad = softmax_grad};
+const OpDef op_softmax = {OVER_AXIS("Softmax", OP_BOUNDED), .eval = softmax_eval, .lower = softmax_lower,
+                          .grad = softmax_grad};
+const OpDef op_log_softmax = {OVER_AXIS("LogSoftmax", 0), .eval = softmax_eval, .lower = softmax_lower,
+                              .grad = softmax_grad};
 const OpDef op_hardmax = {OVER_AXIS("Hardmax", OP_BOUNDED | OP_RANKS)};

@@ -6,12 +6,15 @@ static void constant_types(Node *node) {
     const Attribute *attribute = node->attributes.items;
     const Constant *constant = node->outputs[0]->constant ? node->outputs[0]->constant : attribute->tensor;
     if (!constant && (attribute->ints || attribute->floats)) {
-        Tensor tensor = {attribute->ints ? TYPE_I64 : TYPE_F32, attribute->kind <= ATTRIBUTE_INT ? SCALAR_SHAPE : SHAPE(attribute->count),
+        Tensor tensor = {attribute->ints ? TYPE_I64 : TYPE_F32,
+                         attribute->kind <= ATTRIBUTE_INT ? SCALAR_SHAPE : SHAPE(attribute->count),
                          attribute->ints ? (void *)attribute->ints : (void *)attribute->floats};
         constant = constant_of(node_arena(node), &tensor);
     }
-    if (constant) value_set_constant(node->outputs[0], constant);
-    else if (attribute->strings) set_type(node, 0, TYPE_STRING);
+    if (constant)
+        value_set_constant(node->outputs[0], constant);
+    else if (attribute->strings)
+        set_type(node, 0, TYPE_STRING);
 }
 
 const OpDef op_constant = {.name = "Constant", .types = constant_types};
@@ -75,14 +78,16 @@ static bool range_infer(Node *node, Error *error) {
     value_scalar(node->inputs[2], &step);
     double count = ceil((limit - start) / step);
     if (node->inputs[0]->type == TYPE_F32) count = ceilf((float)(limit - start) / (float)step);
-    if (!(count < (double)MAX_ELEMENTS)) return FAIL(error, "from %g to %g in steps of %g has no end", start, limit, step);
+    if (!(count < (double)MAX_ELEMENTS))
+        return FAIL(error, "from %g to %g in steps of %g has no end", start, limit, step);
     set_shape(node, 0, SHAPE((int64_t)fmax(count, 0)));
     return true;
 }
 
 static bool range_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)node, (void)error;
-    for (int64_t i = 0; i < out->shape.dims[0]; i++) tensor_set(out, i, tensor_get(&in[0], 0) + (double)i * tensor_get(&in[2], 0));
+    for (int64_t i = 0; i < out->shape.dims[0]; i++)
+        tensor_set(out, i, tensor_get(&in[0], 0) + (double)i * tensor_get(&in[2], 0));
     return true;
 }
 
@@ -104,14 +109,17 @@ static int shape_bound(const Node *node, const char *name, int fallback) {
 
 static bool shape_infer(Node *node, Error *error) {
     (void)error;
-    set_shape(node, 0, node->op == &op_size ? SCALAR_SHAPE : SHAPE(MAX(shape_bound(node, "end", MAX_RANK) - shape_bound(node, "start", 0), 0)));
+    set_shape(node, 0,
+              node->op == &op_size ? SCALAR_SHAPE
+                                   : SHAPE(MAX(shape_bound(node, "end", MAX_RANK) - shape_bound(node, "start", 0), 0)));
     return true;
 }
 
 static bool shape_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
     for (int64_t i = 0; i < shape_count(&out->shape); i++)
-        tensor_set_int(out, i, node->op == &op_size ? shape_count(&in->shape) : in->shape.dims[shape_bound(node, "start", 0) + i]);
+        tensor_set_int(
+            out, i, node->op == &op_size ? shape_count(&in->shape) : in->shape.dims[shape_bound(node, "start", 0) + i]);
     return true;
 }
 

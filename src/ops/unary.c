@@ -31,33 +31,36 @@ static bool unary_eval(const Node *node, const Tensor *in, const Tensor *out, Er
     (void)error;
     const Unary *unary = unary_of(node);
     double alpha = parameter(node, unary->alpha), beta = parameter(node, unary->beta);
-    for (int64_t i = 0, count = shape_count(&out->shape); i < count; i++) tensor_set(out, i, unary->value(tensor_get(in, i), alpha, beta));
+    for (int64_t i = 0, count = shape_count(&out->shape); i < count; i++)
+        tensor_set(out, i, unary->value(tensor_get(in, i), alpha, beta));
     return true;
 }
 
 static bool unary_lower(const Node *node, KernelSpec *spec) {
     const Unary *unary = unary_of(node);
-    map_append(&spec->program, (MapInstruction){unary->instruction, {0}, parameter(node, unary->alpha), parameter(node, unary->beta)});
+    map_append(&spec->program,
+               (MapInstruction){unary->instruction, {0}, parameter(node, unary->alpha), parameter(node, unary->beta)});
     return true;
 }
 
 static void unary_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
     const Unary *unary = unary_of(node);
     if (!unary->slope) return;
-    Point at = {emitter, emit_widen(emitter, node->inputs[0]), emit_widen(emitter, node->outputs[0]), parameter(node, unary->alpha), parameter(node, unary->beta)};
+    Point at = {emitter, emit_widen(emitter, node->inputs[0]), emit_widen(emitter, node->outputs[0]),
+                parameter(node, unary->alpha), parameter(node, unary->beta)};
     dx[0] = EMIT(emitter, mul, emit_widen(emitter, dy[0]), unary->slope(at));
 }
 
 /* Each function, as a formula in x, alpha and beta, and its derivative, as nodes. */
 
-#define VALUE(name, formula) \
-    static double name##_value(double x, double alpha, double beta) { \
-        (void)alpha, (void)beta; \
-        return formula; \
+#define VALUE(name, formula)                                                                                           \
+    static double name##_value(double x, double alpha, double beta) {                                                  \
+        (void)alpha, (void)beta;                                                                                       \
+        return formula;                                                                                                \
     }
-#define SLOPE(name, formula) \
-    static Value *name##_slope(Point at) { \
-        return formula; \
+#define SLOPE(name, formula)                                                                                           \
+    static Value *name##_slope(Point at) {                                                                             \
+        return formula;                                                                                                \
     }
 #define F(op, ...) EMIT(at.emitter, op, __VA_ARGS__)
 #define K(number) emit_number(at.emitter, at.x, number)

@@ -7,7 +7,8 @@
 /* The first step in (from, to], or NULL. */
 static const Upgrade *next_step(const OpDef *op, int from, int to) {
     for (int i = 0; op && i < COUNT_OF(op->upgrades); i++)
-        if (op->upgrades[i].opset && op->upgrades[i].opset > from && op->upgrades[i].opset <= to) return &op->upgrades[i];
+        if (op->upgrades[i].opset && op->upgrades[i].opset > from && op->upgrades[i].opset <= to)
+            return &op->upgrades[i];
     return NULL;
 }
 
@@ -48,7 +49,8 @@ void node_upgrade(Emitter *emitter, Node *node, int from, int to) {
     for (const Upgrade *step; (step = next_step(node->op, from, to)); from = step->opset) {
         for (int i = 0; i < COUNT_OF(step->moved) && step->moved[i]; i++) {
             const Attribute *attribute = attributes_find(&node->attributes, step->moved[i]);
-            if (attribute && attribute->count) node_set_input(node, i + 1, attribute_as_operand(emitter, node, attribute));
+            if (attribute && attribute->count)
+                node_set_input(node, i + 1, attribute_as_operand(emitter, node, attribute));
             attribute_remove(node, step->moved[i]);
         }
         if (step->apply) step->apply(emitter, node);

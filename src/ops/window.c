@@ -6,10 +6,12 @@ enum { LARGEST_ATTRIBUTE = 1 << 30 };
 
 static bool read_list(const Node *node, const char *name, int count, int64_t least, int64_t *values, Error *error) {
     Ints given = attribute_ints(node, name);
-    if (given.count && given.count != count) return FAIL(error, "%s has %d entries, and needs %d", name, given.count, count);
+    if (given.count && given.count != count)
+        return FAIL(error, "%s has %d entries, and needs %d", name, given.count, count);
     for (int i = 0; i < count; i++) {
         values[i] = given.count ? given.items[i] : MAX(least, 0);
-        if (values[i] < least || values[i] > LARGEST_ATTRIBUTE) return FAIL(error, "%s has the entry %" PRId64, name, values[i]);
+        if (values[i] < least || values[i] > LARGEST_ATTRIBUTE)
+            return FAIL(error, "%s has the entry %" PRId64, name, values[i]);
     }
     return true;
 }
@@ -19,9 +21,12 @@ bool window_read(const Node *node, int rank, const Shape *weights, Window *windo
     *window = (Window){.rank = rank, .groups = attribute_int(node, "group", 1)};
     bool stated = attribute_ints(node, "kernel_shape").count;
     if (!weights && !stated) return FAIL(error, "kernel_shape is missing");
-    if (window->groups < 1 || window->groups > 1 << 16) return FAIL(error, "cannot have %" PRId64 " groups", window->groups);
-    if (!read_list(node, "kernel_shape", rank, 1, window->size, error) || !read_list(node, "strides", rank, 1, window->strides, error) ||
-        !read_list(node, "dilations", rank, 1, window->dilations, error) || !read_list(node, "pads", 2 * rank, -LARGEST_ATTRIBUTE, pads, error))
+    if (window->groups < 1 || window->groups > 1 << 16)
+        return FAIL(error, "cannot have %" PRId64 " groups", window->groups);
+    if (!read_list(node, "kernel_shape", rank, 1, window->size, error) ||
+        !read_list(node, "strides", rank, 1, window->strides, error) ||
+        !read_list(node, "dilations", rank, 1, window->dilations, error) ||
+        !read_list(node, "pads", 2 * rank, -LARGEST_ATTRIBUTE, pads, error))
         return false;
     for (int axis = 0; axis < rank; axis++) {
         int64_t size = weights ? weights->dims[2 + axis] : window->size[axis];
@@ -48,7 +53,8 @@ bool window_slide(const Node *node, const Shape *in, Window *window, Shape *out,
         }
         int64_t room = size + window->pad_begin[axis] + window->pad_end[axis] - extent;
         bool round_up = attribute_int(node, "ceil_mode", 0) && !same;
-        if (room + (round_up ? stride - 1 : 0) < 0) return FAIL(error, "the window is larger than the padded input, %s", shape_text(in).text);
+        if (room + (round_up ? stride - 1 : 0) < 0)
+            return FAIL(error, "the window is larger than the padded input, %s", shape_text(in).text);
         int64_t last = (room + (round_up ? stride - 1 : 0)) / stride;
         /* Rounding up must not add a window that starts in the padding. */
         out->dims[2 + axis] = round_up && last * stride >= size + window->pad_begin[axis] ? last : last + 1;

@@ -1,4 +1,5 @@
-/* The mixed-precision pass: it decides, then applies, and keeps the reason for everything. docs/rules.md has the rules. */
+/* The mixed-precision pass: it decides, then applies, and keeps the reason for everything. docs/rules.md has the rules.
+ */
 #pragma once
 
 #include "ir/policy.h"
@@ -13,7 +14,15 @@ typedef enum {
 } Precision;
 
 /* In order of precedence. */
-typedef enum { RULE_LEGALITY, RULE_NAME, RULE_GUARD, RULE_USER_LIST, RULE_PROTECTION, RULE_DEFAULT_LIST, RULE_GRAY } Rule;
+typedef enum {
+    RULE_LEGALITY,
+    RULE_NAME,
+    RULE_GUARD,
+    RULE_USER_LIST,
+    RULE_PROTECTION,
+    RULE_DEFAULT_LIST,
+    RULE_GRAY
+} Rule;
 
 typedef struct Decision {
     Node *node; /* may since have been removed */
@@ -51,7 +60,7 @@ typedef struct {
     LIST(Decision) decisions; /* in the order of model_nodes */
     Decision **by_node;       /* by id; NULL for a sink */
     int node_ids;
-    bool *bf16_io;            /* by value id */
+    bool *bf16_io; /* by value id */
     LIST(Cast) casts;
     Strings warnings;
     CastTotal placed, by_follow_rule;

@@ -12,7 +12,9 @@ static bool *find_dependents(const Graph *graph, const Node *last, const Values 
         bool any = false;
         for (int i = 0; i < operands.count; i++) any |= depends[operands.items[i]->id];
         for (int slot = 0; any && slot < node->output_count; slot++)
-            if (node->outputs[slot]) depends[node->outputs[slot]->id] |= dtype_is_float(node->outputs[slot]->type) || node->outputs[slot]->type == TYPE_SEQUENCE;
+            if (node->outputs[slot])
+                depends[node->outputs[slot]->id] |=
+                    dtype_is_float(node->outputs[slot]->type) || node->outputs[slot]->type == TYPE_SEQUENCE;
     }
     return depends;
 }
@@ -37,7 +39,10 @@ static bool differentiate_node(Node *node, const bool *depends, Gradients *gradi
     }
     if (!given) return true;
     if (!node->op->grad || !has_known_shapes(node))
-        return gradients->tolerant || FAIL_UNSUPPORTED(error, "%s", node->op->grad ? "its shapes depend on the data, so it has no gradient" : "this op has no gradient, and one is needed here");
+        return gradients->tolerant ||
+               FAIL_UNSUPPORTED(error, "%s",
+                                node->op->grad ? "its shapes depend on the data, so it has no gradient"
+                                               : "this op has no gradient, and one is needed here");
     node->op->grad(&emitter, node, dy, dx);
     for (int slot = 0; slot < node->input_count; slot++) {
         if (!dx[slot] || !depends[node->inputs[slot]->id]) continue;
@@ -55,7 +60,8 @@ bool differentiate(Graph *graph, Node *last, const Values *targets, Gradients *g
     Arena scratch = {0};
     const bool *depends = find_dependents(graph, last, targets, &scratch);
     bool ok = true;
-    for (Node *node = last; ok && node; node = node->previous) ok = differentiate_node(node, depends, gradients, &scratch, error) || node_blame(node, error);
+    for (Node *node = last; ok && node; node = node->previous)
+        ok = differentiate_node(node, depends, gradients, &scratch, error) || node_blame(node, error);
     arena_free(&scratch);
     return ok;
 }

@@ -133,14 +133,16 @@ static bool infer_shapes(Node *node, Error *error) {
     }
     if (!node->op || node_upgrade_limit(node, opset, NEWEST_OPSET) < NEWEST_OPSET) return true;
     /* A misfit may come from a wrong guess, or lie in a branch that is never taken. */
-    return (node_needs_upgrade(node, opset, NEWEST_OPSET) ? infer_old_form(node, opset, error) : node_infer(node, error)) ||
+    return (node_needs_upgrade(node, opset, NEWEST_OPSET) ? infer_old_form(node, opset, error)
+                                                          : node_infer(node, error)) ||
            !certain || error->kind == ERROR_UNSUPPORTED;
 }
 
 static bool infer_node(Inference *inference, Node *node) {
     for (int slot = 0; slot < node->output_count; slot++)
         if (node->outputs[slot] && !node->outputs[slot]->constant) assume_like(node->outputs[slot], NULL, false);
-    if (schema_of(node) && !(node_infer_types(node, graph_opset(node->graph), inference->error) && infer_shapes(node, inference->error)))
+    if (schema_of(node) &&
+        !(node_infer_types(node, graph_opset(node->graph), inference->error) && infer_shapes(node, inference->error)))
         return node_blame(node, inference->error);
     if (node->callee ? !infer_call(inference, node) : !infer_bodies(inference, node)) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
@@ -179,7 +181,8 @@ static bool check_outputs(const Model *model, Error *error) {
         const Value *value = model->graph->sink->inputs[slot];
         DType stated = value->declared ? value->declared->type : TYPE_UNKNOWN;
         if (stated && stated < TYPE_SEQUENCE && value->type < TYPE_SEQUENCE && stated != value->type && value->type)
-            return FAIL(error, "%s: output \"%s\" is declared as %s, and computed as %s", model->path, value->name, dtype_name(stated), dtype_name(value->type));
+            return FAIL(error, "%s: output \"%s\" is declared as %s, and computed as %s", model->path, value->name,
+                        dtype_name(stated), dtype_name(value->type));
     }
     return true;
 }
@@ -190,7 +193,8 @@ bool infer_model(Model *model, Error *error) {
         Value *input = model->graph->inputs.items[i];
         if (!input->constant) assume_like(input, NULL, false);
     }
-    bool ok = infer_graph(&inference, model->graph) && settle_functions(&inference, model) && check_outputs(model, error);
+    bool ok =
+        infer_graph(&inference, model->graph) && settle_functions(&inference, model) && check_outputs(model, error);
     arena_free(&inference.arena);
     return ok;
 }

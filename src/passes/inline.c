@@ -37,6 +37,7 @@ void inline_calls(Model *model) {
     inline_in(model->graph);
     /* ONNX requires a function's ops to mean the same at the model's opset, if the model has one. */
     for (int i = 0; i < model->functions.count && !opsets_standard(&model->opsets); i++)
-        if (opsets_standard(&model->functions.items[i]->opsets)) PUSH(&model->arena, model->opsets, *opsets_standard(&model->functions.items[i]->opsets));
+        if (opsets_standard(&model->functions.items[i]->opsets))
+            PUSH(&model->arena, model->opsets, *opsets_standard(&model->functions.items[i]->opsets));
     model->functions.count = 0;
 }

@@ -7,7 +7,8 @@ static const char *unsupported_type(Value *const *values, int count, Arena *aren
     for (int slot = 0; slot < count; slot++) {
         const Value *value = values[slot];
         if (value && value->constant && value->constant->sparse) return "sparse weights";
-        if (value && value->type && value->type != TYPE_SEQUENCE && !dtype_size(value->type)) return arena_printf(arena, "type %s", dtype_name(value->type));
+        if (value && value->type && value->type != TYPE_SEQUENCE && !dtype_size(value->type))
+            return arena_printf(arena, "type %s", dtype_name(value->type));
     }
     return NULL;
 }
@@ -16,7 +17,8 @@ static const char *unsupported_type(Value *const *values, int count, Arena *aren
 static const char *obstacle_in(Node *node, Arena *arena) {
     int opset = graph_opset(node->graph);
     Error error;
-    if (node_upgrade_limit(node, opset, HIGHEST_RAISED_OPSET) < HIGHEST_RAISED_OPSET) return arena_printf(arena, "this form of opset %d", opset);
+    if (node_upgrade_limit(node, opset, HIGHEST_RAISED_OPSET) < HIGHEST_RAISED_OPSET)
+        return arena_printf(arena, "this form of opset %d", opset);
     bool renamed = node->op == &op_upsample; /* it runs as the Resize that it is raised to */
     if (!renamed && !op_is_executable(node->op)) return "";
     if (!schema_of(node) || attributes_have_references(node)) return "a missing operand or attribute";
@@ -25,7 +27,8 @@ static const char *obstacle_in(Node *node, Arena *arena) {
     if (!type) type = unsupported_type(node->outputs, node->output_count, arena);
     if (type) return type;
     bool current = !node_needs_upgrade(node, opset, NEWEST_OPSET);
-    return current && !node_infer(node, &error) && error.kind == ERROR_UNSUPPORTED ? arena_strdup(arena, error.message) : NULL;
+    return current && !node_infer(node, &error) && error.kind == ERROR_UNSUPPORTED ? arena_strdup(arena, error.message)
+                                                                                   : NULL;
 }
 
 Strings find_obstacles(Model *model, Arena *arena) {
@@ -40,9 +43,12 @@ Strings find_obstacles(Model *model, Arena *arena) {
         Node *node = nodes.items[i];
         const char *cause = obstacle_in(node, arena);
         if (!cause) continue;
-        const char *what = arena_printf(arena, "%s%s%s%s%s", node->domain, *node->domain ? "." : "", node->type, *cause ? ": " : "", cause);
+        const char *what = arena_printf(arena, "%s%s%s%s%s", node->domain, *node->domain ? "." : "", node->type,
+                                        *cause ? ": " : "", cause);
         Obstacle **entry = (Obstacle **)table_slot(&by_text, arena, what);
-        if (!*entry) PUSH(arena, obstacles, *entry = arena_copy(arena, &(Obstacle){what, node_label(node), 0}, sizeof(Obstacle)));
+        if (!*entry)
+            PUSH(arena, obstacles,
+                 *entry = arena_copy(arena, &(Obstacle){what, node_label(node), 0}, sizeof(Obstacle)));
         (*entry)->count++;
     }
     Strings texts = {0};

@@ -33,19 +33,24 @@ static bool check_attributes(const Node *node, int opset, Error *error) {
 
 static bool resolve_node(Resolver *resolver, Node *node) {
     Error *error = resolver->error;
-    if (attributes_find(&node->attributes, RESULT_TYPE)) return FAIL(error, "the attribute " RESULT_TYPE " is reserved");
-    if (resolver->functions.count) node->callee = table_get(&resolver->functions, function_key(resolver, node->domain, node->type, node->overload));
+    if (attributes_find(&node->attributes, RESULT_TYPE))
+        return FAIL(error, "the attribute " RESULT_TYPE " is reserved");
+    if (resolver->functions.count)
+        node->callee =
+            table_get(&resolver->functions, function_key(resolver, node->domain, node->type, node->overload));
     if (node->callee) {
         const Graph *body = node->callee->body;
         return (node->input_count <= body->inputs.count && node->output_count <= body->sink->input_count) ||
-               FAIL(error, "the function takes %d inputs and gives %d outputs", body->inputs.count, body->sink->input_count);
+               FAIL(error, "the function takes %d inputs and gives %d outputs", body->inputs.count,
+                    body->sink->input_count);
     }
     int opset = graph_opset(node->graph);
     const Schema *schema = *node->domain ? NULL : schema_find(node->type, opset);
     if (!schema) return true;
     if (opset < 1) return FAIL(error, "the model imports no valid opset of the standard domain");
     /* Outside the opsets that we know the op from, a misfit is no error: the node passes through as unknown. */
-    if (!schema_check(schema, node, error) || !check_attributes(node, opset, error)) return opset > NEWEST_OPSET || opset < schema->since;
+    if (!schema_check(schema, node, error) || !check_attributes(node, opset, error))
+        return opset > NEWEST_OPSET || opset < schema->since;
     if (!schema->obsolete) node->op = record_named(resolver, node->type);
     return true;
 }
@@ -70,9 +75,13 @@ static bool measure(Resolver *resolver, const Graph *graph, int depth, double *s
         *size += *inlined;
         *height = MAX(*height, callee->height);
         if (!callee->height || depth + callee->height > MAX_NESTING)
-            return FAIL_UNSUPPORTED(resolver->error, "the function calls itself, or calls nest deeper than the limit of %d", MAX_NESTING) || node_blame(node, resolver->error);
+            return FAIL_UNSUPPORTED(resolver->error,
+                                    "the function calls itself, or calls nest deeper than the limit of %d",
+                                    MAX_NESTING) ||
+                   node_blame(node, resolver->error);
         if (*size > MAX_NODES)
-            return FAIL_UNSUPPORTED(resolver->error, "calls expand to more than the limit of %d nodes", MAX_NODES) || node_blame(node, resolver->error);
+            return FAIL_UNSUPPORTED(resolver->error, "calls expand to more than the limit of %d nodes", MAX_NODES) ||
+                   node_blame(node, resolver->error);
     }
     return true;
 }
@@ -81,15 +90,18 @@ bool resolve_model(Model *model, Error *error) {
     Resolver resolver = {.error = error};
     for (int i = 0; i < model->functions.count; i++) {
         Function *function = model->functions.items[i];
-        *table_slot(&resolver.functions, &resolver.arena, function_key(&resolver, function->domain, function->name, function->overload)) = function;
+        *table_slot(&resolver.functions, &resolver.arena,
+                    function_key(&resolver, function->domain, function->name, function->overload)) = function;
     }
     Nodes nodes = model_nodes(model, &resolver.arena);
     resolver.sizes = NEW_ARRAY(&resolver.arena, double, model->node_count);
     bool ok = true;
-    for (int i = 0; ok && i < nodes.count; i++) ok = resolve_node(&resolver, nodes.items[i]) || node_blame(nodes.items[i], error);
+    for (int i = 0; ok && i < nodes.count; i++)
+        ok = resolve_node(&resolver, nodes.items[i]) || node_blame(nodes.items[i], error);
     ok = ok && measure(&resolver, model->graph, 0, &(double){0}, &(int){0});
     /* A function that nothing calls has no height, but what it calls must be finite too. */
-    for (int i = 0; ok && i < model->functions.count; i++) ok = measure(&resolver, model->functions.items[i]->body, 1, &(double){0}, &(int){0});
+    for (int i = 0; ok && i < model->functions.count; i++)
+        ok = measure(&resolver, model->functions.items[i]->body, 1, &(double){0}, &(int){0});
     arena_free(&resolver.arena);
     return ok;
 }

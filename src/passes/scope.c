@@ -17,7 +17,8 @@ static const char *from_name_scopes(const char *list, Arena *arena) {
 const char *node_scope(const Node *node, Arena *arena) {
     if (node->scope) return node->scope;
     for (int i = 0; i < node->metadata.count; i++)
-        if (!strcmp(node->metadata.items[i].key, "pkg.torch.onnx.name_scopes")) return from_name_scopes(node->metadata.items[i].value, arena);
+        if (!strcmp(node->metadata.items[i].key, "pkg.torch.onnx.name_scopes"))
+            return from_name_scopes(node->metadata.items[i].value, arena);
     const char *start = node->name + (*node->name == '/'), *end = strrchr(start, '/');
     return end ? arena_strndup(arena, start, (size_t)(end - start)) : "";
 }

@@ -10,14 +10,16 @@ static bool is_bf16(const Value *value) {
 /* Right after the value is made, so that one cast serves all its readers. */
 static Value *widen(Value *value, Error *error) {
     Graph *graph = value->graph;
-    Emitter emitter = {graph, value->producer ? value->producer->next : graph->first, value->producer, true, false, error};
+    Emitter emitter = {graph, value->producer ? value->producer->next : graph->first, value->producer, true, false,
+                       error};
     return emit_cast(&emitter, value, TYPE_F32);
 }
 
 static void round_result(Node *node, int slot, Error *error) {
     Model *model = node->graph->model;
     Value *rounded = node->outputs[slot];
-    Value *wide = graph_add_value(node->graph, model_fresh_name(model, arena_printf(&model->arena, "%s.unrounded", rounded->name)));
+    Value *wide = graph_add_value(node->graph,
+                                  model_fresh_name(model, arena_printf(&model->arena, "%s.unrounded", rounded->name)));
     wide->type = TYPE_F32;
     node_set_output(node, slot, wide);
     Emitter emitter = {node->graph, node->next, node, true, false, error};
@@ -32,7 +34,8 @@ void simulate_model(Model *model) {
     Value **widened = NEW_ARRAY(&scratch, Value *, model->value_count);
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];
-        if (!schema_of(node) || node_next_body(node, NULL) || node->op == &op_cast || node->op == &op_constant) continue;
+        if (!schema_of(node) || node_next_body(node, NULL) || node->op == &op_cast || node->op == &op_constant)
+            continue;
         for (int slot = 0; slot < node->input_count; slot++) {
             Value *value = node->inputs[slot];
             if (!is_bf16(value)) continue;

@@ -1,4 +1,5 @@
-/* Needs: ops in their newest form, and no calls. Guarantees: every node of known shapes is one that the runtime runs. */
+/* Needs: ops in their newest form, and no calls. Guarantees: every node of known shapes is one that the runtime runs.
+ */
 #include "passes/execution.h"
 
 /* Makes initializers of the results, if they are all constant or known. */
@@ -24,7 +25,8 @@ static void drop_unread_results(Node *node) {
 static bool check_operand_types(const Node *node, Error *error) {
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *value = node->inputs[slot];
-        if (value && value->type == TYPE_SEQUENCE && !node->op->compute && node->op != &op_loop && node->op != &op_identity)
+        if (value && value->type == TYPE_SEQUENCE && !node->op->compute && node->op != &op_loop &&
+            node->op != &op_identity)
             return FAIL(error, "\"%s\" is a sequence, and must be a tensor", value->name);
     }
     return true;

@@ -25,9 +25,11 @@ static bool prepare(const Model *model, Model **copy, Error *error) {
     if (!copy_without_calls(model, copy, error)) return false;
     Arena scratch = {0};
     Strings obstacles = find_obstacles(*copy, &scratch);
-    bool ok = !obstacles.count || FAIL_UNSUPPORTED(error, "%s: cannot execute %s", model->path, text_join(&scratch, &obstacles, ", "));
+    bool ok = !obstacles.count ||
+              FAIL_UNSUPPORTED(error, "%s: cannot execute %s", model->path, text_join(&scratch, &obstacles, ", "));
     arena_free(&scratch);
-    return ok && (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || upgrade_model(*copy, HIGHEST_RAISED_OPSET, error));
+    return ok &&
+           (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || upgrade_model(*copy, HIGHEST_RAISED_OPSET, error));
 }
 
 bool executable_create(const Model *model, const RunOptions *options, Executable **executable, Error *error) {
@@ -86,7 +88,8 @@ bool context_run(Context *context, const Tensor *inputs, Results *results, Error
     }
     if (!context->program) context->program = program_create(context, graph, true);
     context->careful = false;
-    for (int i = 0; i < graph->inputs.count; i++) context->careful |= !graph->inputs.items[i]->constant && !is_finite(&inputs[i]);
+    for (int i = 0; i < graph->inputs.count; i++)
+        context->careful |= !graph->inputs.items[i]->constant && !is_finite(&inputs[i]);
     arena_free(&context->run_arena);
     int threads = cpu_set_threads(executable->options.threads);
     bool ok = program_run(context->program, inputs, &context->run_arena, results, error);
@@ -111,5 +114,6 @@ const Strings *context_warnings(const Context *context) {
 
 RunCounts context_counts(const Context *context) {
     const Plan *plan = program_last_plan(context->program);
-    return (RunCounts){context->plans_made, weights_made(context->executable->weights), context->emulates_bf16, plan ? plan->buffer_size : 0};
+    return (RunCounts){context->plans_made, weights_made(context->executable->weights), context->emulates_bf16,
+                       plan ? plan->buffer_size : 0};
 }

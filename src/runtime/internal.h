@@ -37,7 +37,7 @@ typedef struct {
     size_t size, offset; /* if planned: in the program's buffer */
     int first, last;     /* if planned: the steps during which it is needed */
     int readers_left;
-    int writes;          /* how often it has been overwritten in place */
+    int writes;        /* how often it has been overwritten in place */
     const Value *root; /* if fixed: the value that it is, which is computed only when a step needs it */
 } Storage;
 
@@ -55,7 +55,7 @@ typedef struct {
     struct Place {
         Storage *storage; /* NULL if left out */
         size_t offset;
-    } *places;       /* operands, then results */
+    } * places;      /* operands, then results */
     void **pointers; /* the same, during a run */
     Tensor *in, *out;
     Storage *scratch;

@@ -17,12 +17,14 @@ static const RunOptions *options_of(const Lowering *lowering) {
 static void warn(const Lowering *lowering, const Step *step, const char *cause) {
     Context *context = lowering->plan->context;
     const char *text = arena_printf(lowering->arena, "%s %s, which is slow", step->info.op, cause);
-    if (lowering->defer_fixed && !strings_contain(&context->warnings, text)) PUSH(&context->arena, context->warnings, arena_strdup(&context->arena, text));
+    if (lowering->defer_fixed && !strings_contain(&context->warnings, text))
+        PUSH(&context->arena, context->warnings, arena_strdup(&context->arena, text));
 }
 
 static void finish_reading(Lowering *lowering, const Node *node) {
     for (int slot = 0; slot < node->input_count; slot++)
-        if (node->inputs[slot] && lowering->views[node->inputs[slot]->id].storage) lowering->views[node->inputs[slot]->id].storage->readers_left--;
+        if (node->inputs[slot] && lowering->views[node->inputs[slot]->id].storage)
+            lowering->views[node->inputs[slot]->id].storage->readers_left--;
 }
 
 static bool conform_dense(Lowering *lowering, const Node *reader, const Value *value, View *view) {
@@ -62,11 +64,13 @@ static bool lower_to_loops(Lowering *lowering, const Node *node) {
     step->out = node_tensors(node->output_count, lowering->arena);
     for (int i = 0; i < count; i++) {
         step_place(lowering, step, i, &views[i]);
-        *(i < node->input_count ? &step->in[i] : &step->out[i - node->input_count]) = (Tensor){views[i].layout.type, views[i].layout.shape, NULL};
+        *(i < node->input_count ? &step->in[i] : &step->out[i - node->input_count]) =
+            (Tensor){views[i].layout.type, views[i].layout.shape, NULL};
     }
     step->info.work = node->op->work ? node->op->work(node) : 0;
     step->info.slow = !options_of(lowering)->reference && MAX((double)largest, step->info.work) >= NOTICEABLE;
-    if (step->info.slow) warn(lowering, step, arena_printf(lowering->arena, "on %s runs as plain loops", dtype_name(step->info.type)));
+    if (step->info.slow)
+        warn(lowering, step, arena_printf(lowering->arena, "on %s runs as plain loops", dtype_name(step->info.type)));
     return true;
 }
 
@@ -82,8 +86,11 @@ static bool spec_of(const Lowering *lowering, const Node *node, KernelSpec *spec
 /* Whether the node only changes between fp32 and bf16, to this type. */
 static bool casts_to(const Lowering *lowering, const Node *node, DType type) {
     KernelSpec spec;
-    if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || node->outputs[0]->type != type || !spec_of(lowering, node, &spec)) return false;
-    return map_is_copy(&spec.program) && dtype_is_fast(node->inputs[0]->type) && shape_equal(&node->inputs[0]->shape, &node->outputs[0]->shape);
+    if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || node->outputs[0]->type != type ||
+        !spec_of(lowering, node, &spec))
+        return false;
+    return map_is_copy(&spec.program) && dtype_is_fast(node->inputs[0]->type) &&
+           shape_equal(&node->inputs[0]->shape, &node->outputs[0]->shape);
 }
 
 /* A cast to bf16 of a norm's result, which the norm can write beside it. */
@@ -99,18 +106,23 @@ static void describe_operand(Lowering *lowering, const Value *value, bool in_own
     *view = view_of(lowering, value);
     operand->layout = view->layout;
     operand->layout.offset = 0;
-    if (in_own_type && value->type != view->layout.type) operand->layout = layout_following(value->type, &value->shape, &view->layout);
+    if (in_own_type && value->type != view->layout.type)
+        operand->layout = layout_following(value->type, &value->shape, &view->layout);
     operand->fixed = view->storage->kind == STORAGE_FIXED;
-    operand->expendable = view->storage->kind == STORAGE_PLANNED && view->storage->readers_left == 1 && !view->layout.offset &&
+    operand->expendable = view->storage->kind == STORAGE_PLANNED && view->storage->readers_left == 1 &&
+                          !view->layout.offset &&
                           view->storage->size == (size_t)shape_count(&value->shape) * dtype_size(view->layout.type);
 }
 
-static bool place_results(Lowering *lowering, const Node *node, Kernel *kernel, View *views, const Value *const *results) {
+static bool place_results(Lowering *lowering, const Node *node, Kernel *kernel, View *views,
+                          const Value *const *results) {
     int count = kernel->operand_count;
     for (int i = 0; i < MAX_KERNEL_RESULTS; i++) {
         bool in_place = !i && kernel->in_place != NO_OPERAND;
         if (in_place) views[kernel->in_place].storage->writes++;
-        views[count + i] = in_place ? (View){views[kernel->in_place].storage, kernel->results[0]} : results[i] ? view_allocate(lowering, &kernel->results[i]) : (View){0};
+        views[count + i] = in_place     ? (View){views[kernel->in_place].storage, kernel->results[0]}
+                           : results[i] ? view_allocate(lowering, &kernel->results[i])
+                                        : (View){0};
     }
     Step *step = step_add(lowering, node, kernel, count, MAX_KERNEL_RESULTS);
     for (int i = 0; i < count + MAX_KERNEL_RESULTS; i++) step_place(lowering, step, i, &views[i]);
@@ -136,14 +148,17 @@ static Outcome lower_to_kernel(Lowering *lowering, const Node *node, const Node 
     KernelSpec spec, *after = NEW(lowering->arena, KernelSpec);
     if (!spec_of(lowering, node, &spec) || (epilogue && !spec_of(lowering, epilogue, after))) return DECLINED;
     int own = op_has(node, OP_HEAVY) ? MAX(node->input_count, LEAST_OWN_OPERANDS) : node->input_count;
-    Kernel *kernel = kernel_open(lowering, own + (epilogue && !map_is_copy(&after->program) ? epilogue->input_count : 0));
+    Kernel *kernel =
+        kernel_open(lowering, own + (epilogue && !map_is_copy(&after->program) ? epilogue->input_count : 0));
     View *views = NEW_ARRAY(lowering->arena, View, kernel->operand_count + MAX_KERNEL_RESULTS);
     kernel->spec = spec;
     kernel->epilogue.program = epilogue ? &after->program : NULL;
     for (int i = 0; i < kernel->operand_count; i++) {
         const Value *value = i < own ? node_input(node, i) : epilogue->inputs[i - own];
         if (i >= own) kernel->epilogue.operands[i - own] = value == node->outputs[0] ? NO_OPERAND : i;
-        if (value && value != node->outputs[0]) describe_operand(lowering, value, op_has(node, OP_HEAVY) && i < MIN(own, LEAST_OWN_OPERANDS), &kernel->operands[i], &views[i]);
+        if (value && value != node->outputs[0])
+            describe_operand(lowering, value, op_has(node, OP_HEAVY) && i < MIN(own, LEAST_OWN_OPERANDS),
+                             &kernel->operands[i], &views[i]);
     }
     const Value *result = (epilogue ? epilogue : node)->outputs[0];
     const Node *twin = twin_cast(lowering, epilogue, result, &spec);
@@ -153,7 +168,9 @@ static Outcome lower_to_kernel(Lowering *lowering, const Node *node, const Node 
     if (!kernel_create(kernel)) return DECLINED;
     for (int i = 0; i < kernel->operand_count; i++) {
         const Operand *operand = &kernel->operands[i];
-        if (operand->layout.type && !(operand->packed_size ? view_pack(lowering, node, &views[i], kernel, operand) : view_conform(lowering, node, &views[i], &operand->layout, i == kernel->in_place)))
+        if (operand->layout.type &&
+            !(operand->packed_size ? view_pack(lowering, node, &views[i], kernel, operand)
+                                   : view_conform(lowering, node, &views[i], &operand->layout, i == kernel->in_place)))
             return BROKEN;
     }
     return place_results(lowering, node, kernel, views, results) ? LOWERED : BROKEN;
@@ -174,9 +191,14 @@ static bool is_deferred(const Lowering *lowering, const Value *value) {
 static bool awaits_epilogue(const Lowering *lowering, const Node *node) {
     const Value *result = node_output(node, 0);
     const Node *reader = result ? value_sole_reader(result) : NULL;
-    if (!reader || reader->op != &op_map || !node->op->lower || op_has(node, OP_ELEMENTWISE | OP_MOVES) || node_output(node, 1)) return false;
-    if (!dtype_is_fast(result->type) || !dtype_is_fast(reader->outputs[0]->type) || !shape_equal(&result->shape, &reader->outputs[0]->shape)) return false;
-    return !is_deferred(lowering, result) && (!lowering->plan->context->careful || casts_to(lowering, reader, reader->outputs[0]->type));
+    if (!reader || reader->op != &op_map || !node->op->lower || op_has(node, OP_ELEMENTWISE | OP_MOVES) ||
+        node_output(node, 1))
+        return false;
+    if (!dtype_is_fast(result->type) || !dtype_is_fast(reader->outputs[0]->type) ||
+        !shape_equal(&result->shape, &reader->outputs[0]->shape))
+        return false;
+    return !is_deferred(lowering, result) &&
+           (!lowering->plan->context->careful || casts_to(lowering, reader, reader->outputs[0]->type));
 }
 
 /* Of the kernels that wait for this Map, the last may take it; the others run by themselves. */
@@ -184,7 +206,8 @@ static bool lower_map(Lowering *lowering, const Node *map, bool *done) {
     const Node *host = NULL;
     for (int slot = 0; slot < map->input_count; slot++) {
         const Node *producer = map->inputs[slot]->producer;
-        if (!producer || lowering->views[map->inputs[slot]->id].storage || !awaits_epilogue(lowering, producer)) continue;
+        if (!producer || lowering->views[map->inputs[slot]->id].storage || !awaits_epilogue(lowering, producer))
+            continue;
         if (host && !lower_alone(lowering, host)) return false;
         host = producer;
     }
@@ -205,7 +228,9 @@ static bool lower_node(Lowering *lowering, const Node *node) {
     bool done = result && lowering->views[result->id].storage;
     if (!done && !has_elements(node)) {
         for (int slot = 0; slot < node->output_count; slot++)
-            if (node->outputs[slot]) view_bind(lowering, node->outputs[slot], view_allocate(lowering, &(Layout){node->outputs[slot]->type, node->outputs[slot]->shape}));
+            if (node->outputs[slot])
+                view_bind(lowering, node->outputs[slot],
+                          view_allocate(lowering, &(Layout){node->outputs[slot]->type, node->outputs[slot]->shape}));
         done = true;
     }
     if (!done && node->op->view) {
@@ -231,7 +256,8 @@ static bool lower_outputs(Lowering *lowering, const Node *sink) {
         plan->outputs[slot] = (Tensor){value->type, value->shape, NULL};
         plan->output_views[slot] = view_of(lowering, value);
         if (value->type == TYPE_SEQUENCE) continue;
-        if (!conform_dense(lowering, value->producer ? value->producer : sink, value, &plan->output_views[slot])) return FAIL_IN(lowering->error, "%s: output \"%s\"", plan->model->path, value->name);
+        if (!conform_dense(lowering, value->producer ? value->producer : sink, value, &plan->output_views[slot]))
+            return FAIL_IN(lowering->error, "%s: output \"%s\"", plan->model->path, value->name);
     }
     for (int slot = 0; slot < sink->input_count; slot++) plan->output_views[slot].storage->last = INT32_MAX;
     return true;
@@ -240,7 +266,12 @@ static bool lower_outputs(Lowering *lowering, const Node *sink) {
 bool plan_lower(Plan *plan, bool defer_fixed, Error *error) {
     const Graph *graph = plan->model->graph;
     Arena scratch = {0}, *arena = &plan->model->arena;
-    Lowering lowering = {plan, arena, identify_values(graph, &scratch), defer_fixed, NEW_ARRAY(&scratch, View, plan->model->value_count), .error = error};
+    Lowering lowering = {plan,
+                         arena,
+                         identify_values(graph, &scratch),
+                         defer_fixed,
+                         NEW_ARRAY(&scratch, View, plan->model->value_count),
+                         .error = error};
     plan->inputs = NEW_ARRAY(arena, Storage *, graph->inputs.count);
     for (int i = 0; i < graph->inputs.count; i++) {
         const Value *input = graph->inputs.items[i];

@@ -7,7 +7,8 @@ static size_t bytes_of(const Layout *layout) {
 
 static Storage *plan_storage(Lowering *lowering, size_t size) {
     int step = lowering->plan->steps.count;
-    Storage *storage = arena_copy(lowering->arena, &(Storage){STORAGE_PLANNED, .size = size, .first = step, .last = step}, sizeof *storage);
+    Storage *storage = arena_copy(
+        lowering->arena, &(Storage){STORAGE_PLANNED, .size = size, .first = step, .last = step}, sizeof *storage);
     PUSH(lowering->arena, lowering->plan->planned, storage);
     return storage;
 }
@@ -33,13 +34,21 @@ void view_bind(Lowering *lowering, const Value *value, View view) {
 
 Kernel *kernel_open(Lowering *lowering, int operand_count) {
     Kernel *kernel = NEW(lowering->arena, Kernel);
-    *kernel = (Kernel){.operand_count = operand_count, .operands = NEW_ARRAY(lowering->arena, Operand, operand_count), .arena = lowering->arena};
+    *kernel = (Kernel){.operand_count = operand_count,
+                       .operands = NEW_ARRAY(lowering->arena, Operand, operand_count),
+                       .arena = lowering->arena};
     PUSH(lowering->arena, lowering->plan->kernels, kernel);
     return kernel;
 }
 
 Step *step_add(Lowering *lowering, const Node *node, Kernel *kernel, int operand_count, int result_count) {
-    Step step = {{kernel ? STEP_KERNEL : STEP_PLAIN_LOOPS, node_label(node), node->type, kernel ? kernel->name : "plain loops"}, node, kernel, false, operand_count, result_count};
+    Step step = {
+        {kernel ? STEP_KERNEL : STEP_PLAIN_LOOPS, node_label(node), node->type, kernel ? kernel->name : "plain loops"},
+        node,
+        kernel,
+        false,
+        operand_count,
+        result_count};
     step.places = NEW_ARRAY(lowering->arena, struct Place, operand_count + result_count);
     step.pointers = NEW_ARRAY(lowering->arena, void *, operand_count + result_count);
     if (kernel && kernel->scratch_size) step.scratch = plan_storage(lowering, kernel->scratch_size);
@@ -62,7 +71,8 @@ static Kernel *copy_kernel(Lowering *lowering, const Layout *from, const Layout 
     kernel->operands[0].layout.offset = 0;
     kernel->results[0] = *to;
     if (kernel_create(kernel)) return kernel;
-    error_set(lowering->error, ERROR_UNSUPPORTED, "cannot convert %s to %s", dtype_name(from->type), dtype_name(to->type));
+    error_set(lowering->error, ERROR_UNSUPPORTED, "cannot convert %s to %s", dtype_name(from->type),
+              dtype_name(to->type));
     return NULL;
 }
 
@@ -88,7 +98,8 @@ static bool convert_now(const Recipe *recipe, const char *from, void *to) {
     Lowering *lowering = recipe->lowering;
     Pages scratch = {0};
     const Kernel *kernel = copy_kernel(lowering, &recipe->view.layout, recipe->wanted);
-    bool ok = kernel && pages_reserve(&scratch, kernel->scratch_size, lowering->error) && kernel->run(kernel, (void *[]){(void *)from}, &to, scratch.data, lowering->error);
+    bool ok = kernel && pages_reserve(&scratch, kernel->scratch_size, lowering->error) &&
+              kernel->run(kernel, (void *[]){(void *)from}, &to, scratch.data, lowering->error);
     pages_free(&scratch);
     return ok;
 }
@@ -112,13 +123,16 @@ static bool make_weight(void *argument, void *data, Error *error) {
     return ok;
 }
 
-static bool acquire(Lowering *lowering, View *view, const Layout *wanted, const Kernel *packer, const Operand *operand) {
+static bool acquire(Lowering *lowering, View *view, const Layout *wanted, const Kernel *packer,
+                    const Operand *operand) {
     Plan *plan = lowering->plan;
     Recipe recipe = {lowering, *view, wanted, packer};
     uint64_t key = hash_layout(lowering->identities[view->storage->root->id].key, &view->layout);
     key = packer ? HASH(key, operand->packing) : hash_layout(key, wanted);
     Weight *weight;
-    if (!weights_acquire(plan->context->executable->weights, key, packer ? operand->packed_size : bytes_of(wanted), make_weight, &recipe, &weight, lowering->error)) return false;
+    if (!weights_acquire(plan->context->executable->weights, key, packer ? operand->packed_size : bytes_of(wanted),
+                         make_weight, &recipe, &weight, lowering->error))
+        return false;
     PUSH(lowering->arena, plan->weights, weight);
     *view = (View){arena_copy(lowering->arena, &(Storage){STORAGE_GIVEN, weight->data}, sizeof(Storage)), *wanted};
     return true;
@@ -143,7 +157,9 @@ bool view_conform(Lowering *lowering, const Node *reader, View *view, const Layo
     }
     if (view->storage->kind == STORAGE_FIXED) return conform_fixed(lowering, view, wanted);
     if (lies_as(&view->layout, wanted)) return true;
-    uint64_t *key = arena_copy(lowering->arena, &(uint64_t){hash_layout(hash_layout(HASH(0, view->storage), &view->layout), wanted)}, sizeof *key);
+    uint64_t *key =
+        arena_copy(lowering->arena,
+                   &(uint64_t){hash_layout(hash_layout(HASH(0, view->storage), &view->layout), wanted)}, sizeof *key);
     /* A storage may since have been overwritten in place, so a copy is known by what wrote its source last. */
     *key = HASH(*key, view->storage->writes);
     const View *shared = exclusive ? NULL : table_get_bytes(&lowering->copies, key, sizeof *key);
@@ -162,7 +178,8 @@ bool view_conform(Lowering *lowering, const Node *reader, View *view, const Layo
     if (exclusive) return true;
     /* Later readers may come, so nobody may take it in place. */
     copy.storage->readers_left++;
-    *table_slot_bytes(&lowering->copies, lowering->arena, key, sizeof *key) = arena_copy(lowering->arena, &copy, sizeof copy);
+    *table_slot_bytes(&lowering->copies, lowering->arena, key, sizeof *key) =
+        arena_copy(lowering->arena, &copy, sizeof copy);
     return true;
 }
 

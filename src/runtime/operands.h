@@ -18,7 +18,8 @@ View view_allocate(Lowering *lowering, const Layout *layout);
 /* Where the value lies; for a fixed one, where it would if it were computed. */
 View view_of(Lowering *lowering, const Value *value);
 void view_bind(Lowering *lowering, const Value *value, View view);
-/* The view itself if it has the wanted type and strides, else a copy. An `exclusive` copy is the caller's to overwrite. */
+/* The view itself if it has the wanted type and strides, else a copy. An `exclusive` copy is the caller's to overwrite.
+ */
 bool view_conform(Lowering *lowering, const Node *reader, View *view, const Layout *wanted, bool exclusive);
 /* The packed form of a kernel's operand. */
 bool view_pack(Lowering *lowering, const Node *reader, View *view, Kernel *kernel, const Operand *operand);

@@ -14,7 +14,9 @@ bool plan_create(Context *context, Model *model, Plan **plan, Error *error) {
     const RunOptions *options = &context->executable->options;
     *plan = plan_open(context, model);
     context->plans_made++;
-    if (plan_split(*plan, error) && (options->no_fuse || options->reference || fuse_graph(model->graph, error)) && plan_lower(*plan, true, error)) return true;
+    if (plan_split(*plan, error) && (options->no_fuse || options->reference || fuse_graph(model->graph, error)) &&
+        plan_lower(*plan, true, error))
+        return true;
     plan_free(*plan);
     return false;
 }
@@ -23,7 +25,8 @@ void plan_free(Plan *plan) {
     for (int i = 0; i < plan->discoveries.count; i++) program_free(plan->discoveries.items[i].body);
     program_free(plan->rest);
     for (int i = 0; i < plan->kernels.count; i++) kernel_destroy(plan->kernels.items[i]);
-    for (int i = 0; i < plan->weights.count; i++) weights_release(plan->context->executable->weights, plan->weights.items[i]);
+    for (int i = 0; i < plan->weights.count; i++)
+        weights_release(plan->context->executable->weights, plan->weights.items[i]);
     plan->context->plans_alive--;
     model_free(plan->frontier);
     model_free(plan->remainder);
@@ -44,13 +47,15 @@ static bool run_step(const Step *step, Error *error) {
         step->pointers[i] = step->places[i].storage ? step->places[i].storage->data + step->places[i].offset : NULL;
     if (step->packs) return kernel_pack(step->kernel, step->pointers[0], step->pointers[1], error);
     if (!step->kernel) return run_loops(step, error);
-    return step->kernel->run(step->kernel, step->pointers, step->pointers + step->operand_count, step->scratch ? step->scratch->data : NULL, error);
+    return step->kernel->run(step->kernel, step->pointers, step->pointers + step->operand_count,
+                             step->scratch ? step->scratch->data : NULL, error);
 }
 
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error) {
     const Graph *graph = plan->model->graph;
     bool profiling = plan->context->profiling;
-    for (int i = 0; i < plan->planned.count; i++) plan->planned.items[i]->data = buffer + plan->planned.items[i]->offset;
+    for (int i = 0; i < plan->planned.count; i++)
+        plan->planned.items[i]->data = buffer + plan->planned.items[i]->offset;
     for (int i = 0; i < graph->inputs.count; i++) plan->inputs[i]->data = inputs[i].data;
     for (Step *step = plan->steps.items, *end = step ? step + plan->steps.count : NULL; step != end; step++) {
         double start = profiling ? clock_seconds() : 0;
@@ -77,10 +82,14 @@ static Model *extract(const Value *value) {
     while (stack.count) {
         const Value *top = stack.items[stack.count - 1], *missing = NULL;
         for (int slot = 0; top->producer && slot < top->producer->input_count; slot++)
-            if (top->producer->inputs[slot] && !cloner_twin(&cloner, top->producer->inputs[slot])) missing = top->producer->inputs[slot];
-        if (missing) PUSH(&scratch, stack, missing);
-        else if (stack.count--, top->producer) clone_node(&cloner, top->producer, model->graph, NULL);
-        else clone_value(&cloner, top, model->graph);
+            if (top->producer->inputs[slot] && !cloner_twin(&cloner, top->producer->inputs[slot]))
+                missing = top->producer->inputs[slot];
+        if (missing)
+            PUSH(&scratch, stack, missing);
+        else if (stack.count--, top->producer)
+            clone_node(&cloner, top->producer, model->graph, NULL);
+        else
+            clone_value(&cloner, top, model->graph);
     }
     graph_add_output(model->graph, cloner_twin(&cloner, value));
     arena_free(&scratch);
@@ -96,7 +105,8 @@ bool evaluate_fixed(Context *context, const Value *value, Pages *buffer, const v
     }
     assert(value->producer && "only a fixed value is left without a place");
     Plan *plan = plan_open(context, extract(value));
-    bool ok = plan_lower(plan, false, error) && pages_reserve(buffer, plan->buffer_size, error) && plan_run(plan, buffer->data, NULL, error);
+    bool ok = plan_lower(plan, false, error) && pages_reserve(buffer, plan->buffer_size, error) &&
+              plan_run(plan, buffer->data, NULL, error);
     *data = ok ? plan->outputs[0].data : NULL;
     const Values *sources = &plan->model->graph->initializers;
     for (int i = 0; i < sources->count; i++) constant_release(sources->items[i]->constant);

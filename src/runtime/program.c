@@ -11,7 +11,7 @@ struct Program {
     bool outermost;
     bool *by_value; /* for each input: its contents decide shapes, so a plan holds for those contents alone */
     Plan *plans[MOST_PLANS];
-    Pages buffer;   /* shared by the plans, since only one runs at a time */
+    Pages buffer; /* shared by the plans, since only one runs at a time */
     Arena arena;
 };
 
@@ -84,8 +84,11 @@ static bool bind_input(Value *value, const Tensor *given, bool by_value, Error *
         fixed->known = known;
         value_replace_uses(value, fixed);
     }
-    *value = (Value){value->name, value->id, given->type, .shape = given->type && given->type != TYPE_SEQUENCE ? given->shape : UNKNOWN_SHAPE,
-                     .is_input = true, .graph = graph, .uses = value->uses};
+    *value =
+        (Value){value->name,        value->id,
+                given->type,        .shape = given->type && given->type != TYPE_SEQUENCE ? given->shape : UNKNOWN_SHAPE,
+                .is_input = true,   .graph = graph,
+                .uses = value->uses};
     return true;
 }
 
@@ -102,7 +105,8 @@ static bool specialize(const Program *program, const Tensor *inputs, Model *mode
     for (int i = 0; i < graph->inputs.count; i++)
         if (!bind_input(graph->inputs.items[i], &inputs[i], program->by_value[i], error)) return false;
     if (!program->outermost || !options->transform) return specialize_graph(graph, error);
-    return specialize_graph(graph, error) && options->transform(options->argument, graph, error) && specialize_graph(graph, error);
+    return specialize_graph(graph, error) && options->transform(options->argument, graph, error) &&
+           specialize_graph(graph, error);
 }
 
 static bool find_plan(Program *program, const Tensor *inputs, Error *error) {
@@ -122,7 +126,8 @@ static bool find_plan(Program *program, const Tensor *inputs, Error *error) {
     }
     memmove(program->plans + 1, program->plans, (size_t)at * sizeof(Plan *));
     program->plans[0] = plan;
-    return pages_reserve(&program->buffer, plan->buffer_size, error) || FAIL_IN(error, "%s: the plan for these shapes", program->graph->model->path);
+    return pages_reserve(&program->buffer, plan->buffer_size, error) ||
+           FAIL_IN(error, "%s: the plan for these shapes", program->graph->model->path);
 }
 
 bool program_run(Program *program, const Tensor *inputs, Arena *arena, Results *results, Error *error) {

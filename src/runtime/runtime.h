@@ -30,7 +30,8 @@ typedef struct {
 } Results;
 
 /* Takes one tensor for each of the graph's inputs, in its type; TYPE_UNKNOWN leaves an input at its default. The
- * results last until the next run. For shapes that it has seen, and that do not depend on data, it allocates nothing. */
+ * results last until the next run. For shapes that it has seen, and that do not depend on data, it allocates nothing.
+ */
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error);
 
 typedef enum { STEP_KERNEL, STEP_CAST, STEP_REORDER, STEP_PLAIN_LOOPS } StepKind;
@@ -40,7 +41,7 @@ typedef struct {
     const char *label, *op, *implementation;
     DType type; /* that it computes on */
     Shape shape;
-    double work; /* multiply-adds */
+    double work;    /* multiply-adds */
     double seconds; /* summed over the runs that were profiled */
     bool fused_epilogue, slow;
 } StepInfo;

@@ -72,14 +72,17 @@ static void move_to_frontier(Splitter *splitter, const Node *node, const Values 
     PUSH(arena, plan->discoveries, discovery);
 }
 
-/* Marks the fixed nodes that the rest needs, so that it gets weights as weights. What decides shapes must be an input. */
+/* Marks the fixed nodes that the rest needs, so that it gets weights as weights. What decides shapes must be an input.
+ */
 static bool *fixed_for_rest(const Graph *graph, const Stage *stages, const Identity *identities, Arena *scratch) {
     bool *needed = NEW_ARRAY(scratch, bool, graph->model->node_count);
     EACH_NODE_REVERSED (node, graph) {
         if (stages[node->id] != LATER && !needed[node->id]) continue;
         Values operands = node_operands(node, scratch);
         for (int i = 0; i < operands.count; i++)
-            if (operands.items[i]->producer && identities[operands.items[i]->id].fixed && !value_decides_shapes(operands.items[i])) needed[operands.items[i]->producer->id] = true;
+            if (operands.items[i]->producer && identities[operands.items[i]->id].fixed &&
+                !value_decides_shapes(operands.items[i]))
+                needed[operands.items[i]->producer->id] = true;
     }
     return needed;
 }
@@ -143,13 +146,18 @@ bool plan_discover(Plan *plan, const Tensor *inputs, Arena *arena, const Tensor 
     const Graph *frontier = plan->frontier->graph;
     int given = plan->model->graph->inputs.count;
     Tensor *known = NEW_ARRAY(arena, Tensor, plan->frontier->value_count);
-    for (int i = 0; i < frontier->inputs.count; i++) known[frontier->inputs.items[i]->id] = i < given ? inputs[i] : plan->outputs[i - given];
+    for (int i = 0; i < frontier->inputs.count; i++)
+        known[frontier->inputs.items[i]->id] = i < given ? inputs[i] : plan->outputs[i - given];
     for (int i = 0; i < plan->discoveries.count; i++) {
         const Discovery *discovery = &plan->discoveries.items[i];
         const Node *node = discovery->node;
-        Tensor *in = gather(known, node->inputs, node->input_count, arena), *out = node_tensors(node->output_count, arena);
-        bool ok = node->op->compute ? node->op->compute(node, in, out, arena, error)
-                                    : loop_run(discovery, in, gather(known, discovery->captures.items, discovery->captures.count, arena), out, arena, error);
+        Tensor *in = gather(known, node->inputs, node->input_count, arena),
+               *out = node_tensors(node->output_count, arena);
+        bool ok =
+            node->op->compute
+                ? node->op->compute(node, in, out, arena, error)
+                : loop_run(discovery, in, gather(known, discovery->captures.items, discovery->captures.count, arena),
+                           out, arena, error);
         if (!ok) return node_blame(node, error);
         for (int slot = 0; slot < node->output_count; slot++)
             if (node->outputs[slot]) known[node->outputs[slot]->id] = out[slot];

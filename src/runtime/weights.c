@@ -50,7 +50,8 @@ static bool place(WeightStore *store, Weight *weight, size_t size, Error *error)
     size = align_up(size, ALIGNMENT);
     if (!slab || size > slab->pages.size - slab->used) {
         Slab fresh = {.users = 1};
-        if (!pages_reserve(&fresh.pages, MAX(size, slab ? MIN(4 * slab->pages.size, LARGEST_SLAB) : FIRST_SLAB), error)) return false;
+        if (!pages_reserve(&fresh.pages, MAX(size, slab ? MIN(4 * slab->pages.size, LARGEST_SLAB) : FIRST_SLAB), error))
+            return false;
         release_slab(slab);
         slab = store->filling = malloc(sizeof *slab);
         if (!slab) abort();
@@ -63,7 +64,8 @@ static bool place(WeightStore *store, Weight *weight, size_t size, Error *error)
     return true;
 }
 
-static Weight *make_weight(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Error *error) {
+static Weight *make_weight(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument,
+                           Error *error) {
     Weight made = {.key = key};
     if (!place(store, &made, size, error) || !make(argument, made.data, error)) {
         release_slab(made.slab);
@@ -77,7 +79,8 @@ static Weight *make_weight(WeightStore *store, uint64_t key, size_t size, Weight
     return store->buckets[key % BUCKETS] = weight;
 }
 
-bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight, Error *error) {
+bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight,
+                     Error *error) {
     pthread_mutex_lock(&store->lock);
     Weight *found = store->buckets[key % BUCKETS];
     while (found && found->key != key) found = found->next;

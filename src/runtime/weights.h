@@ -21,7 +21,8 @@ typedef bool WeightMaker(void *argument, void *data, Error *error);
 WeightStore *weights_create(void);
 void weights_free(WeightStore *store);
 /* Finds the weight with this key, or has `make` fill a new one. `make` may itself acquire weights. */
-bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight, Error *error);
+bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight,
+                     Error *error);
 void weights_release(WeightStore *store, Weight *weight);
 /* How many have been made so far. */
 int weights_made(WeightStore *store);

@@ -16,7 +16,8 @@ bool append_gradients(Graph *graph, Node *last, const Values *targets, Gradients
     if (!differentiate(graph, last, targets, gradients, error)) return false;
     for (int i = 0; i < targets->count; i++) {
         const Value *target = targets->items[i];
-        Value *gradient = gradients->of[target->id] ? gradients->of[target->id] : emit_zeros(&emitter, target, target->shape);
+        Value *gradient =
+            gradients->of[target->id] ? gradients->of[target->id] : emit_zeros(&emitter, target, target->shape);
         graph_add_output(graph, emit_cast(&emitter, gradient, target->type == TYPE_F64 ? TYPE_F64 : TYPE_F32));
     }
     return !emitter.failed;
@@ -27,12 +28,18 @@ static bool seed(const Request *request, Emitter *emitter, int slot, Gradients *
     const char *name = request->model->graph->sink->inputs[slot]->name;
     const Tensor *given = request->given ? tensors_find(request->given, name) : NULL;
     if (!dtype_is_float(output->type) || (request->given && !given)) return true;
-    if (!shape_is_known(&output->shape)) return FAIL_UNSUPPORTED(emitter->error, "%s: the shape of output \"%s\" depends on the data, so it has no gradient", request->model->path, name);
+    if (!shape_is_known(&output->shape))
+        return FAIL_UNSUPPORTED(emitter->error,
+                                "%s: the shape of output \"%s\" depends on the data, so it has no gradient",
+                                request->model->path, name);
     if (given && (!shape_equal(&given->shape, &output->shape) || !dtype_is_float(given->type)))
-        return FAIL(emitter->error, "the gradient of output \"%s\" is %s%s, and the output is %s%s", name, dtype_name(given->type), shape_text(&given->shape).text, dtype_name(output->type), shape_text(&output->shape).text);
+        return FAIL(emitter->error, "the gradient of output \"%s\" is %s%s, and the output is %s%s", name,
+                    dtype_name(given->type), shape_text(&given->shape).text, dtype_name(output->type),
+                    shape_text(&output->shape).text);
     Tensor contents;
     Value *gradient = emit_constant(emitter, output->type == TYPE_F64 ? TYPE_F64 : TYPE_F32, output->shape, &contents);
-    for (int64_t i = 0, count = shape_count(&contents.shape); i < count; i++) tensor_set(&contents, i, given ? tensor_get(given, i) : 1);
+    for (int64_t i = 0, count = shape_count(&contents.shape); i < count; i++)
+        tensor_set(&contents, i, given ? tensor_get(given, i) : 1);
     /* Two outputs may be one value. */
     *sum = *sum ? EMIT(emitter, add, *sum, gradient) : gradient;
     return !emitter->failed;
@@ -44,7 +51,8 @@ static bool add_backward(void *argument, Graph *graph, Error *error) {
     Gradients gradients = {NEW_ARRAY(request->arena, Value *, graph->model->value_count)};
     Node *last = graph->last;
     Values targets = {0};
-    for (int i = 0; i < request->targets.count; i++) PUSH(request->arena, targets, graph->inputs.items[request->targets.items[i]]);
+    for (int i = 0; i < request->targets.count; i++)
+        PUSH(request->arena, targets, graph->inputs.items[request->targets.items[i]]);
     for (int slot = 0; slot < graph->sink->input_count; slot++)
         if (!seed(request, &emitter, slot, &gradients)) return false;
     node_truncate_inputs(graph->sink, 0);
@@ -57,12 +65,14 @@ static bool check_names(const Model *model, const Tensors *given, Error *error) 
         int slot = 0;
         while (slot < sink->input_count && strcmp(sink->inputs[slot]->name, given->items[i].name) != 0) slot++;
         if (slot == sink->input_count)
-            return FAIL(error, "a gradient is given for \"%s\", which is no output of %s; the first is \"%s\"", given->items[i].name, model->path, slot ? sink->inputs[0]->name : "");
+            return FAIL(error, "a gradient is given for \"%s\", which is no output of %s; the first is \"%s\"",
+                        given->items[i].name, model->path, slot ? sink->inputs[0]->name : "");
     }
     return true;
 }
 
-bool compute_gradients(Model *model, Samples *samples, const Tensors *output_gradients, RunOptions options, Runner *runner, Arena *arena, Tensors *gradients, Error *error) {
+bool compute_gradients(Model *model, Samples *samples, const Tensors *output_gradients, RunOptions options,
+                       Runner *runner, Arena *arena, Tensors *gradients, Error *error) {
     Request request = {model, output_gradients, .arena = arena};
     const Values *inputs = &model->graph->inputs;
     Tensors arrays;
@@ -80,7 +90,9 @@ bool compute_gradients(Model *model, Samples *samples, const Tensors *output_gra
     if (!request.targets.count) return FAIL(error, "%s has no float input or weight to differentiate by", model->path);
     options.transform = add_backward;
     options.argument = arena_copy(arena, &request, sizeof request);
-    if (!runner_open(runner, model, &options, error) || !runner_feed(runner, samples, 0, &arrays, arena, error)) return false;
-    for (int i = 0; i < request.targets.count; i++) PUSH(arena, *gradients, (NamedTensor){inputs->items[request.targets.items[i]]->name, runner->results.items[i]});
+    if (!runner_open(runner, model, &options, error) || !runner_feed(runner, samples, 0, &arrays, arena, error))
+        return false;
+    for (int i = 0; i < request.targets.count; i++)
+        PUSH(arena, *gradients, (NamedTensor){inputs->items[request.targets.items[i]]->name, runner->results.items[i]});
     return true;
 }

@@ -11,7 +11,7 @@ enum { OUTPUT_LOSS, OUTPUT_CORRECT, FIRST_GRADIENT };
 /* The labels are the graph's last input. */
 typedef struct {
     Loss loss;
-    int target_count; /* 0 for the loss alone */
+    int target_count;   /* 0 for the loss alone */
     const int *targets; /* places among the inputs */
 } Objective;
 

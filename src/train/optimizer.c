@@ -7,13 +7,15 @@ enum { SMALLEST_PARALLEL = 1 << 14 };
 
 bool parameter_open(Parameter *parameter, const OptimizerOptions *options, Arena *arena, Error *error) {
     Tensor velocity = parameter->weight, energy = parameter->weight;
-    if (!tensor_allocate(&velocity, arena, error) || (options->adam && !tensor_allocate(&energy, arena, error))) return false;
+    if (!tensor_allocate(&velocity, arena, error) || (options->adam && !tensor_allocate(&energy, arena, error)))
+        return false;
     parameter->velocity = velocity.data;
     parameter->energy = options->adam ? energy.data : NULL;
     return true;
 }
 
-void parameter_update(const Parameter *parameter, const OptimizerOptions *options, int64_t step, const float *gradient, int threads) {
+void parameter_update(const Parameter *parameter, const OptimizerOptions *options, int64_t step, const float *gradient,
+                      int threads) {
     float *weight = parameter->weight.data, *velocity = parameter->velocity, *energy = parameter->energy;
     int64_t count = shape_count(&parameter->weight.shape);
     const float rate = options->rate, momentum = options->momentum, decay = 0.999F, epsilon = 1e-8F;

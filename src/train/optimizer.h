@@ -15,4 +15,5 @@ typedef struct {
 
 bool parameter_open(Parameter *parameter, const OptimizerOptions *options, Arena *arena, Error *error);
 /* `step` counts from 1. */
-void parameter_update(const Parameter *parameter, const OptimizerOptions *options, int64_t step, const float *gradient, int threads);
+void parameter_update(const Parameter *parameter, const OptimizerOptions *options, int64_t step, const float *gradient,
+                      int threads);

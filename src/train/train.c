@@ -43,16 +43,21 @@ static bool choose_weights(Trainer *trainer, const Model *source) {
         Nearest nearest = {.wanted = frozen->items[g]};
         bool any = false;
         for (int i = 0; i < all.count; i++) {
-            bool matches = !strcmp(frozen->items[g], all.items[i]->name) || !fnmatch(frozen->items[g], all.items[i]->name, 0);
+            bool matches =
+                !strcmp(frozen->items[g], all.items[i]->name) || !fnmatch(frozen->items[g], all.items[i]->name, 0);
             is_frozen[i] |= matches;
             any |= matches;
             nearest_offer(&nearest, all.items[i]->name);
         }
-        if (!any) return FAIL_USAGE(trainer->error, "--freeze %s matches no trainable weight%s", frozen->items[g], nearest_hint(&nearest, &trainer->arena));
+        if (!any)
+            return FAIL_USAGE(trainer->error, "--freeze %s matches no trainable weight%s", frozen->items[g],
+                              nearest_hint(&nearest, &trainer->arena));
     }
     for (int i = 0; i < all.count; i++)
         if (!is_frozen[i]) PUSH(&trainer->arena, trainer->weights, all.items[i]);
-    return trainer->weights.count || FAIL_USAGE(trainer->error, "%s has no fp32 weight left to train; train the fp32 model, with --amp for bf16", source->path);
+    return trainer->weights.count ||
+           FAIL_USAGE(trainer->error, "%s has no fp32 weight left to train; train the fp32 model, with --amp for bf16",
+                      source->path);
 }
 
 /* He's initialisation for the weights of products; their biases start at zero, and other vectors stay as they are. */
@@ -62,8 +67,10 @@ static void reinitialize(const Value *value, const Tensor *weight, Random *rando
     bool of_product = op_has(node, OP_HEAVY), bias = of_product ? value->uses->slot == 2 : node->op == &op_add;
     if (weight->shape.rank < 2 && !bias) return;
     bool by_rows = node->op == &op_matmul || (node->op == &op_gemm && !attribute_int(node, "transB", 0));
-    int64_t fan_in = by_rows && !bias ? weight->shape.dims[weight->shape.rank - 2] : shape_span(&weight->shape, 1, weight->shape.rank);
-    for (int64_t i = 0; i < count; i++) tensor_set(weight, i, bias ? 0 : random_normal(random) * sqrt(2 / (double)fan_in));
+    int64_t fan_in = by_rows && !bias ? weight->shape.dims[weight->shape.rank - 2]
+                                      : shape_span(&weight->shape, 1, weight->shape.rank);
+    for (int64_t i = 0; i < count; i++)
+        tensor_set(weight, i, bias ? 0 : random_normal(random) * sqrt(2 / (double)fan_in));
 }
 
 static bool prepare(Trainer *trainer, const Model *source) {
@@ -71,17 +78,21 @@ static bool prepare(Trainer *trainer, const Model *source) {
     Arena *arena = &trainer->arena;
     Error *error = trainer->error;
     if (!choose_weights(trainer, source) || !copy_model(source, &trainer->model, error) ||
-        (options->policy && !amp_rewrite(trainer->model, options->policy, (RewriteOptions){.master_weights = true}, &trainer->rewrite, error)))
+        (options->policy && !amp_rewrite(trainer->model, options->policy, (RewriteOptions){.master_weights = true},
+                                         &trainer->rewrite, error)))
         return false;
     Graph *graph = trainer->model->graph;
     Table copies = {0};
-    for (int i = 0; i < graph->initializers.count; i++) *table_slot(&copies, arena, graph->initializers.items[i]->name) = graph->initializers.items[i];
+    for (int i = 0; i < graph->initializers.count; i++)
+        *table_slot(&copies, arena, graph->initializers.items[i]->name) = graph->initializers.items[i];
     int count = trainer->weights.count, *targets = NEW_ARRAY(arena, int, count);
     trainer->parameters = NEW_ARRAY(arena, Parameter, count);
     trainer->inputs = NEW_ARRAY(arena, Tensor, graph->inputs.count + count + 1);
     for (int i = 0; i < count; i++) {
         Parameter *parameter = &trainer->parameters[i];
-        if (!read_weight(trainer->weights.items[i], arena, &parameter->weight, error) || !parameter_open(parameter, &options->optimizer, arena, error)) return false;
+        if (!read_weight(trainer->weights.items[i], arena, &parameter->weight, error) ||
+            !parameter_open(parameter, &options->optimizer, arena, error))
+            return false;
         if (options->reinitialize) reinitialize(trainer->weights.items[i], &parameter->weight, &trainer->random);
         targets[i] = expose_weight(table_get(&copies, trainer->weights.items[i]->name));
         trainer->inputs[targets[i]] = parameter->weight;
@@ -93,31 +104,39 @@ static bool prepare(Trainer *trainer, const Model *source) {
     learning.transform = judging.transform = add_loss;
     learning.argument = &trainer->objective;
     judging.argument = &trainer->validation_objective;
-    return runner_open(&trainer->learner, trainer->model, &learning, error) && runner_open(&trainer->judge, trainer->model, &judging, error);
+    return runner_open(&trainer->learner, trainer->model, &learning, error) &&
+           runner_open(&trainer->judge, trainer->model, &judging, error);
 }
 
 static bool check_classes(const Trainer *trainer, const Tensor *labels) {
     const Value *output = node_input(trainer->model->graph->sink, 0);
     int64_t classes = output && output->shape.rank > 0 ? output->shape.dims[output->shape.rank - 1] : INT64_MAX;
-    for (int64_t i = 0; trainer->options->loss == LOSS_CROSS_ENTROPY && !dtype_is_float(labels->type) && i < shape_count(&labels->shape); i++)
+    for (int64_t i = 0; trainer->options->loss == LOSS_CROSS_ENTROPY && !dtype_is_float(labels->type) &&
+                        i < shape_count(&labels->shape);
+         i++)
         if (tensor_get_int(labels, i) < 0 || tensor_get_int(labels, i) >= classes)
-            return FAIL(trainer->error, "label %" PRId64 " is %" PRId64 ", and the model has classes 0 to %" PRId64, i, tensor_get_int(labels, i), classes - 1);
+            return FAIL(trainer->error, "label %" PRId64 " is %" PRId64 ", and the model has classes 0 to %" PRId64, i,
+                        tensor_get_int(labels, i), classes - 1);
     return true;
 }
 
-static bool load_column(Trainer *trainer, const Dataset *data, const Value *input, const char *key, Examples *examples, Tensor *column) {
+static bool load_column(Trainer *trainer, const Dataset *data, const Value *input, const char *key, Examples *examples,
+                        Tensor *column) {
     const Tensor *given = tensors_find(&data->arrays, key);
     Nearest nearest = {.wanted = key};
     for (int i = 0; !given && i < data->arrays.count; i++) nearest_offer(&nearest, data->arrays.items[i].name);
     if (!given) return FAIL(trainer->error, "there is no array \"%s\"%s", key, nearest_hint(&nearest, &trainer->arena));
     if (!given->shape.rank || !given->shape.dims[0] || (examples->size && given->shape.dims[0] != examples->size))
-        return FAIL(trainer->error, "\"%s\" has shape %s; every array needs one row for each example", key, shape_text(&given->shape).text);
+        return FAIL(trainer->error, "\"%s\" has shape %s; every array needs one row for each example", key,
+                    shape_text(&given->shape).text);
     examples->size = given->shape.dims[0];
     /* The first axis counts examples here; if the model fixes its size, that is the size of a batch. */
     Declaration declared = input->declared ? *input->declared : (Declaration){.shape = UNKNOWN_SHAPE};
-    if (declared.shape.rank > 0 && declared.shape.dims[0] > 0) trainer->batch = declared.shape.dims[0], trainer->whole_batches = true;
+    if (declared.shape.rank > 0 && declared.shape.dims[0] > 0)
+        trainer->batch = declared.shape.dims[0], trainer->whole_batches = true;
     declared.shape.dims[0] = UNKNOWN;
-    return conform_input(&(Value){.name = key, .type = input->type, .declared = &declared}, given, &trainer->arena, column, &(const char *){NULL}, trainer->error);
+    return conform_input(&(Value){.name = key, .type = input->type, .declared = &declared}, given, &trainer->arena,
+                         column, &(const char *){NULL}, trainer->error);
 }
 
 static bool load_examples(Trainer *trainer, const Dataset *data, Examples *examples) {
@@ -126,16 +145,21 @@ static bool load_examples(Trainer *trainer, const Dataset *data, Examples *examp
     bool ok = true;
     for (int i = 0; ok && i < inputs->count; i++)
         if (!inputs->items[i]->constant)
-            ok = load_column(trainer, data, inputs->items[i], i + 1 < inputs->count ? inputs->items[i]->name : trainer->options->labels, examples, &examples->columns[i]);
+            ok = load_column(trainer, data, inputs->items[i],
+                             i + 1 < inputs->count ? inputs->items[i]->name : trainer->options->labels, examples,
+                             &examples->columns[i]);
     ok = ok && check_classes(trainer, &examples->columns[inputs->count - 1]);
-    if (ok && trainer->whole_batches && examples->size < trainer->batch) ok = FAIL(trainer->error, "the model takes batches of exactly %" PRId64 ", and there are fewer examples", trainer->batch);
+    if (ok && trainer->whole_batches && examples->size < trainer->batch)
+        ok = FAIL(trainer->error, "the model takes batches of exactly %" PRId64 ", and there are fewer examples",
+                  trainer->batch);
     examples->order = NEW_ARRAY(&trainer->arena, int64_t, examples->size);
     for (int64_t i = 0; i < examples->size; i++) examples->order[i] = i;
     return ok || FAIL_IN(trainer->error, "%s", data->path);
 }
 
 /* Runs on examples [first, first + count) of the current order, and adds to `sums`. */
-static bool run_batch(Trainer *trainer, Runner *runner, const Examples *examples, int64_t first, int64_t count, Score *sums) {
+static bool run_batch(Trainer *trainer, Runner *runner, const Examples *examples, int64_t first, int64_t count,
+                      Score *sums) {
     Arena arena = {0};
     bool ok = true;
     for (int i = 0; ok && i < trainer->model->graph->inputs.count; i++) {
@@ -146,13 +170,16 @@ static bool run_batch(Trainer *trainer, Runner *runner, const Examples *examples
         input->shape.dims[0] = count;
         ok = tensor_allocate(input, &arena, trainer->error);
         int64_t length = shape_span(&column->shape, 1, column->shape.rank);
-        for (int64_t row = 0; ok && row < count; row++) tensor_copy(input, row * length, column, examples->order[first + row] * length, length);
+        for (int64_t row = 0; ok && row < count; row++)
+            tensor_copy(input, row * length, column, examples->order[first + row] * length, length);
     }
     ok = ok && context_run(runner->context, trainer->inputs, &runner->results, trainer->error);
     arena_free(&arena);
     if (!ok) return false;
     sums->loss += (double)count * tensor_get(&runner->results.items[OUTPUT_LOSS], 0);
-    sums->accuracy += trainer->options->loss == LOSS_CROSS_ENTROPY ? (double)count * tensor_get(&runner->results.items[OUTPUT_CORRECT], 0) : NAN;
+    sums->accuracy += trainer->options->loss == LOSS_CROSS_ENTROPY
+                          ? (double)count * tensor_get(&runner->results.items[OUTPUT_CORRECT], 0)
+                          : NAN;
     return true;
 }
 
@@ -164,7 +191,8 @@ static bool validate(Trainer *trainer, const Examples *examples, Score *score) {
     int64_t total = usable(trainer, examples);
     Score sums = {0};
     for (int64_t first = 0; first < total; first += trainer->batch)
-        if (!run_batch(trainer, &trainer->judge, examples, first, MIN(trainer->batch, total - first), &sums)) return false;
+        if (!run_batch(trainer, &trainer->judge, examples, first, MIN(trainer->batch, total - first), &sums))
+            return false;
     *score = (Score){sums.loss / (double)total, sums.accuracy / (double)total};
     return true;
 }
@@ -183,10 +211,15 @@ static bool run_epoch(Trainer *trainer, const Examples *examples, Progress *prog
         int64_t count = MIN(trainer->batch, progress->total - progress->done);
         double start = clock_seconds();
         if (!run_batch(trainer, &trainer->learner, examples, progress->done, count, &sums)) return false;
-        if (!isfinite(sums.loss)) return FAIL(trainer->error, "the loss is not finite in epoch %d, step %d; try a lower --learning-rate, and check the data", progress->epoch, times.count + 1);
+        if (!isfinite(sums.loss))
+            return FAIL(trainer->error,
+                        "the loss is not finite in epoch %d, step %d; try a lower --learning-rate, and check the data",
+                        progress->epoch, times.count + 1);
         trainer->steps++;
         for (int i = 0; i < trainer->weights.count; i++)
-            parameter_update(&trainer->parameters[i], &options->optimizer, trainer->steps, trainer->learner.results.items[FIRST_GRADIENT + i].data, options->run.threads ? options->run.threads : cpu_threads());
+            parameter_update(&trainer->parameters[i], &options->optimizer, trainer->steps,
+                             trainer->learner.results.items[FIRST_GRADIENT + i].data,
+                             options->run.threads ? options->run.threads : cpu_threads());
         PUSH(&trainer->arena, times, clock_seconds() - start);
         progress->done += count;
         progress->training = (Score){sums.loss / (double)progress->done, sums.accuracy / (double)progress->done};
@@ -203,7 +236,9 @@ static bool keep_weights(const Trainer *trainer, Model *source, bool first) {
         Value *value = trainer->weights.items[i];
         const Tensor *weight = &trainer->parameters[i].weight;
         for (int64_t at = 0; at < shape_count(&weight->shape); at++)
-            if (!isfinite(((const float *)weight->data)[at])) return FAIL(trainer->error, "weight \"%s\" is no longer finite; try a lower --learning-rate", value->name);
+            if (!isfinite(((const float *)weight->data)[at]))
+                return FAIL(trainer->error, "weight \"%s\" is no longer finite; try a lower --learning-rate",
+                            value->name);
         Tensor kept = first ? *weight : constant_stored(value->constant);
         if (first && !tensor_allocate(&kept, &source->arena, trainer->error)) return false;
         tensor_copy(&kept, 0, weight, 0, shape_count(&kept.shape));
@@ -218,19 +253,23 @@ static bool keep_weights(const Trainer *trainer, Model *source, bool first) {
 static void collect_warnings(const Trainer *trainer, Arena *arena, TrainResult *result) {
     const Strings *lists[] = {&trainer->rewrite.warnings, context_warnings(trainer->learner.context)};
     for (int list = 0; list < COUNT_OF(lists); list++)
-        for (int i = 0; i < lists[list]->count; i++) PUSH(arena, result->warnings, arena_strdup(arena, lists[list]->items[i]));
+        for (int i = 0; i < lists[list]->count; i++)
+            PUSH(arena, result->warnings, arena_strdup(arena, lists[list]->items[i]));
     result->emulated = context_counts(trainer->learner.context).emulates_bf16;
 }
 
-bool train(Model *model, const Dataset *data, const Dataset *validation, const TrainOptions *options, Arena *arena, TrainResult *result, Error *error) {
+bool train(Model *model, const Dataset *data, const Dataset *validation, const TrainOptions *options, Arena *arena,
+           TrainResult *result, Error *error) {
     Trainer trainer = {options, .batch = options->batch, .random = {options->seed}, .error = error};
     Examples examples, held_out;
-    bool ok = prepare(&trainer, model) && load_examples(&trainer, data, &examples) && (!validation || load_examples(&trainer, validation, &held_out));
+    bool ok = prepare(&trainer, model) && load_examples(&trainer, data, &examples) &&
+              (!validation || load_examples(&trainer, validation, &held_out));
     for (*result = (TrainResult){0}; ok && result->epochs < options->epochs;) {
         Progress progress = {.epoch = result->epochs + 1, .validation = {NAN, NAN}};
         ok = run_epoch(&trainer, &examples, &progress);
         if (!ok || !progress.finished) break;
-        ok = (!validation || validate(&trainer, &held_out, &progress.validation)) && keep_weights(&trainer, model, !result->epochs);
+        ok = (!validation || validate(&trainer, &held_out, &progress.validation)) &&
+             keep_weights(&trainer, model, !result->epochs);
         result->epochs += ok;
         if (ok && !options->progress(options->argument, &progress)) break;
     }

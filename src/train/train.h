@@ -47,4 +47,5 @@ typedef struct {
 } TrainResult;
 
 /* Leaves in `model` the weights of the last finished epoch. `validation` may be NULL. */
-bool train(Model *model, const Dataset *data, const Dataset *validation, const TrainOptions *options, Arena *arena, TrainResult *result, Error *error);
+bool train(Model *model, const Dataset *data, const Dataset *validation, const TrainOptions *options, Arena *arena,
+           TrainResult *result, Error *error);

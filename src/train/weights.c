@@ -6,7 +6,9 @@
 static bool is_statistic(const Value *value) {
     EACH_USE (use, value) {
         const Node *node = use->node;
-        if (node->op && (slots_have(node->op->statistic_operands, use->slot) || (op_has(node, OP_PASSES) && is_statistic(node->outputs[0])))) return true;
+        if (node->op && (slots_have(node->op->statistic_operands, use->slot) ||
+                         (op_has(node, OP_PASSES) && is_statistic(node->outputs[0]))))
+            return true;
     }
     return false;
 }
@@ -15,15 +17,19 @@ Values find_weights(const Model *model, bool trainable, Arena *arena) {
     bool *shapes_depend = NEW_ARRAY(arena, bool, model->value_count);
     EACH_NODE_REVERSED (node, model->graph) {
         bool onward = false;
-        for (int slot = 0; slot < node->output_count && !op_has(node, OP_READS_SHAPE); slot++) onward |= node->outputs[slot] && shapes_depend[node->outputs[slot]->id];
+        for (int slot = 0; slot < node->output_count && !op_has(node, OP_READS_SHAPE); slot++)
+            onward |= node->outputs[slot] && shapes_depend[node->outputs[slot]->id];
         for (int slot = 0; slot < node->input_count; slot++)
-            if (node->inputs[slot]) shapes_depend[node->inputs[slot]->id] |= onward || (node->op && slots_have(node->op->shape_operands, slot));
+            if (node->inputs[slot])
+                shapes_depend[node->inputs[slot]->id] |=
+                    onward || (node->op && slots_have(node->op->shape_operands, slot));
     }
     Values weights = {0};
     for (int i = 0; i < model->graph->initializers.count; i++) {
         Value *value = model->graph->initializers.items[i];
         if (!dtype_is_float(value->type) || shapes_depend[value->id]) continue;
-        if (!trainable || (value->type == TYPE_F32 && value->shape.rank && value->uses && !is_statistic(value))) PUSH(arena, weights, value);
+        if (!trainable || (value->type == TYPE_F32 && value->shape.rank && value->uses && !is_statistic(value)))
+            PUSH(arena, weights, value);
     }
     return weights;
 }

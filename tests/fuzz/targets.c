@@ -32,8 +32,10 @@ static bool fuzz_model(Bytes input, bool rewrites) {
     Rewrite rewrite = {0};
     if (!load_model_from_memory("input", input, &model, &error)) return false;
     policy_add_list(&policy, POLICY_PRESET, input.size % 2 ? "pure" : "default", &error);
-    bool ok = !rewrites || amp_rewrite(model, &policy, (RewriteOptions){.simulate = input.size % 3 == 0}, &rewrite, &error);
-    for (int xml = 0; ok && rewrites && xml < 2 && model_weight_bytes(model) < LARGEST_WRITTEN; xml++) write_and_reload(model, xml);
+    bool ok =
+        !rewrites || amp_rewrite(model, &policy, (RewriteOptions){.simulate = input.size % 3 == 0}, &rewrite, &error);
+    for (int xml = 0; ok && rewrites && xml < 2 && model_weight_bytes(model) < LARGEST_WRITTEN; xml++)
+        write_and_reload(model, xml);
     rewrite_free(&rewrite);
     policy_free(&policy);
     model_free(model);

@@ -121,9 +121,11 @@ INLINE Floats exponential(Floats x) {
 INLINE Floats logarithm(Floats x) {
     const int32_t root_half = 0x3F3504F3;
     Masks denormal = x < 0x1p-126F, bits = (Masks)((Words)pick(denormal, x * 0x1p23F, x) - root_half);
-    Floats n = __builtin_convertvector((bits >> 23) - (denormal & 23), Floats), m = (Floats)((bits & 0x7FFFFF) + root_half);
+    Floats n = __builtin_convertvector((bits >> 23) - (denormal & 23), Floats),
+           m = (Floats)((bits & 0x7FFFFF) + root_half);
     Floats s = (m - 1) / (m + 1), z = s * s;
-    Floats y = n * LN2_HIGH + (n * LN2_LOW + s * (2 + z * (2 / 3.0F + z * (2 / 5.0F + z * (2 / 7.0F + z * (2 / 9.0F))))));
+    Floats y =
+        n * LN2_HIGH + (n * LN2_LOW + s * (2 + z * (2 / 3.0F + z * (2 / 5.0F + z * (2 / 7.0F + z * (2 / 9.0F))))));
     return pick(x < 0, splat(NAN), pick(x == 0, splat(-INFINITY), pick(x < INFINITY, y, x)));
 }
 
@@ -145,11 +147,13 @@ INLINE Floats exponential_minus_one(Floats x) {
 /* erfc(|x|) within 1.5e-7: Abramowitz and Stegun, formula 7.1.26. */
 INLINE Floats error_tail(Floats x) {
     Floats t = 1 / (1 + 0.3275911F * magnitude(x));
-    return t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)))) * exponential(-x * x);
+    return t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)))) *
+           exponential(-x * x);
 }
 
 INLINE Floats error_function(Floats x) {
-    Floats z = x * x, series = (float)M_2_SQRTPI * x * (1 + z * (-1 / 3.0F + z * (0.1F + z * (-1 / 42.0F + z * (1 / 216.0F)))));
+    Floats z = x * x,
+           series = (float)M_2_SQRTPI * x * (1 + z * (-1 / 3.0F + z * (0.1F + z * (-1 / 42.0F + z * (1 / 216.0F)))));
     return pick(z < 0.1F, series, with_sign_of(1 - error_tail(x), x));
 }
 

@@ -18,14 +18,20 @@ INLINE float load_one(const void *memory, DType type, int64_t at) {
 }
 
 INLINE void store_one(void *memory, DType type, int64_t at, float value) {
-    if (type == TYPE_BOOL) ((uint8_t *)memory)[at] = value != 0;
-    else if (type == TYPE_F32) memcpy((char *)memory + 4 * at, &value, 4);
-    else memcpy((char *)memory + 2 * at, &(uint16_t){type == TYPE_BF16 ? bf16_from_float(value, ROUND_NEAREST) : f16_from_double(value)}, 2);
+    if (type == TYPE_BOOL)
+        ((uint8_t *)memory)[at] = value != 0;
+    else if (type == TYPE_F32)
+        memcpy((char *)memory + 4 * at, &value, 4);
+    else
+        memcpy((char *)memory + 2 * at,
+               &(uint16_t){type == TYPE_BF16 ? bf16_from_float(value, ROUND_NEAREST) : f16_from_double(value)}, 2);
 }
 
 /* Gives each common type a copy of the loop in which the type is a constant. */
-#define FOR_EACH_TYPE(function, type, ...) \
-    ((type) == TYPE_F32 ? function(TYPE_F32, __VA_ARGS__) : (type) == TYPE_BF16 ? function(TYPE_BF16, __VA_ARGS__) : function(type, __VA_ARGS__))
+#define FOR_EACH_TYPE(function, type, ...)                                                                             \
+    ((type) == TYPE_F32    ? function(TYPE_F32, __VA_ARGS__)                                                           \
+     : (type) == TYPE_BF16 ? function(TYPE_BF16, __VA_ARGS__)                                                          \
+                           : function(type, __VA_ARGS__))
 
 INLINE Floats load_vector(const void *memory, DType type, int64_t at) {
     return type == TYPE_F32 ? load_floats((const char *)memory + 4 * at) : load_bf16((const char *)memory + 2 * at);
@@ -36,7 +42,8 @@ INLINE void load_as(DType type, float *row, int64_t row_stride, const void *memo
     if (row_stride == 1 && stride == 1 && dtype_is_fast(type))
         for (; i + LANES <= count; i += LANES) store_floats(row + i, load_vector(memory, type, i));
     if (row_stride == 1 && !stride)
-        for (Floats same = splat(load_one(memory, type, 0)); i + LANES <= count; i += LANES) store_floats(row + i, same);
+        for (Floats same = splat(load_one(memory, type, 0)); i + LANES <= count; i += LANES)
+            store_floats(row + i, same);
     for (; i < count; i++) row[i * row_stride] = load_one(memory, type, i * stride);
 }
 
@@ -47,8 +54,10 @@ static void load(float *row, int64_t row_stride, const void *memory, DType type,
 INLINE void store_as(DType type, const float *row, int64_t row_stride, void *memory, int64_t stride, int64_t count) {
     int64_t i = 0;
     for (; row_stride == 1 && stride == 1 && dtype_is_fast(type) && i + LANES <= count; i += LANES) {
-        if (type == TYPE_F32) store_floats((char *)memory + 4 * i, load_floats(row + i));
-        else store_bf16((char *)memory + 2 * i, load_floats(row + i));
+        if (type == TYPE_F32)
+            store_floats((char *)memory + 4 * i, load_floats(row + i));
+        else
+            store_bf16((char *)memory + 2 * i, load_floats(row + i));
     }
     for (; i < count; i++) store_one(memory, type, i * stride, row[i * row_stride]);
 }
@@ -63,24 +72,28 @@ INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
 
 INLINE void accumulate_as(DType type, Reduction reduction, float *totals, const void *memory, int64_t count) {
     int64_t i = 0;
-    for (; dtype_is_fast(type) && i + LANES <= count; i += LANES) store_floats(totals + i, combine(reduction, load_floats(totals + i), load_vector(memory, type, i)));
+    for (; dtype_is_fast(type) && i + LANES <= count; i += LANES)
+        store_floats(totals + i, combine(reduction, load_floats(totals + i), load_vector(memory, type, i)));
     for (; i < count; i++) totals[i] = combine(reduction, splat(totals[i]), splat(load_one(memory, type, i)))[0];
 }
 
 static void accumulate(Reduction reduction, float *totals, const void *memory, DType type, int64_t count) {
-    if (reduction == REDUCE_MAX) FOR_EACH_TYPE(accumulate_as, type, REDUCE_MAX, totals, memory, count);
-    else if (reduction == REDUCE_MIN) FOR_EACH_TYPE(accumulate_as, type, REDUCE_MIN, totals, memory, count);
-    else FOR_EACH_TYPE(accumulate_as, type, REDUCE_SUM, totals, memory, count);
+    if (reduction == REDUCE_MAX)
+        FOR_EACH_TYPE(accumulate_as, type, REDUCE_MAX, totals, memory, count);
+    else if (reduction == REDUCE_MIN)
+        FOR_EACH_TYPE(accumulate_as, type, REDUCE_MIN, totals, memory, count);
+    else
+        FOR_EACH_TYPE(accumulate_as, type, REDUCE_SUM, totals, memory, count);
 }
 
 #define X load_floats(first + i)
 #define Y load_floats(second + i)
 #define Z load_floats(third + i)
-#define EACH(formula) \
-    for (int64_t i = 0; i < count; i += LANES) store_floats(result + i, formula); \
+#define EACH(formula)                                                                                                  \
+    for (int64_t i = 0; i < count; i += LANES) store_floats(result + i, formula);                                      \
     break
-#define EACH_SCALAR(formula) \
-    for (int64_t i = 0; i < count; i++) result[i] = formula; \
+#define EACH_SCALAR(formula)                                                                                           \
+    for (int64_t i = 0; i < count; i++) result[i] = formula;                                                           \
     break
 
 static void apply(const MapInstruction *instruction, float *result, const float *const *operands, int64_t count) {
@@ -159,11 +172,14 @@ INLINE float fold_as(Reduction reduction, float *row, int64_t count) {
         even = combine(reduction, even, load_floats(row + i));
         odd = combine(reduction, odd, load_floats(row + i + LANES));
     }
-    return across(reduction, combine(reduction, i < count ? combine(reduction, even, load_floats(row + i)) : even, odd));
+    return across(reduction,
+                  combine(reduction, i < count ? combine(reduction, even, load_floats(row + i)) : even, odd));
 }
 
 static float fold(Reduction reduction, float *row, int64_t count) {
-    return reduction == REDUCE_MAX ? fold_as(REDUCE_MAX, row, count) : reduction == REDUCE_MIN ? fold_as(REDUCE_MIN, row, count) : fold_as(REDUCE_SUM, row, count);
+    return reduction == REDUCE_MAX   ? fold_as(REDUCE_MAX, row, count)
+           : reduction == REDUCE_MIN ? fold_as(REDUCE_MIN, row, count)
+                                     : fold_as(REDUCE_SUM, row, count);
 }
 
 /* All ones in the lanes of the vector at `i` that lie within a row of `count`. */
@@ -199,8 +215,11 @@ static void normalise(float *row, int64_t count, const float *scale, const float
     float inverse = 1 / sqrtf(across(REDUCE_SUM, squares) / (float)count + epsilon);
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        store_floats(row + i, (load_floats(row + i) - mean) * inverse * (scale ? load_floats(scale + i) : splat(1)) + (bias ? load_floats(bias + i) : splat(0)));
-    for (; i < count; i++) row[i] = (row[i] - mean) * inverse * (scale ? load_one(scale, TYPE_F32, i) : 1) + (bias ? load_one(bias, TYPE_F32, i) : 0);
+        store_floats(row + i, (load_floats(row + i) - mean) * inverse * (scale ? load_floats(scale + i) : splat(1)) +
+                                  (bias ? load_floats(bias + i) : splat(0)));
+    for (; i < count; i++)
+        row[i] = (row[i] - mean) * inverse * (scale ? load_one(scale, TYPE_F32, i) : 1) +
+                 (bias ? load_one(bias, TYPE_F32, i) : 0);
 }
 
 const Routines ROUTINES = {ISA_NAME, load, store, accumulate, apply, fold, softmax, normalise};

@@ -13,13 +13,14 @@ typedef struct {
     struct Twin {
         Value *value;
         int cast; /* its place in the list of casts */
-    } *twins;      /* by the id of a weight */
+    } * twins;    /* by the id of a weight */
     Node *last_at_start;
     Uses crossing; /* the uses of the value at hand that want the other precision */
 } Applier;
 
 static const char *cast_name(Model *model, const char *name, DType type) {
-    return model_fresh_name(model, arena_printf(&model->arena, "%s.cast_%s", name, type == TYPE_BF16 ? "bf16" : "fp32"));
+    return model_fresh_name(model,
+                            arena_printf(&model->arena, "%s.cast_%s", name, type == TYPE_BF16 ? "bf16" : "fp32"));
 }
 
 static void set_type(Value *value, DType type) {
@@ -36,15 +37,18 @@ static void add_readers(Applier *applier, Cast *cast) {
 }
 
 static void redirect_crossing(const Applier *applier, Value *value) {
-    for (int i = 0; i < applier->crossing.count; i++) node_set_input(applier->crossing.items[i]->node, applier->crossing.items[i]->slot, value);
+    for (int i = 0; i < applier->crossing.count; i++)
+        node_set_input(applier->crossing.items[i]->node, applier->crossing.items[i]->slot, value);
 }
 
 static void convert_weight(Applier *applier, const Value *weight) {
     Model *model = applier->pass->model;
     struct Twin *twin = &applier->twins[weight->id];
     if (!twin->value) {
-        twin->value = graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16), constant_rounded(&model->arena, weight->constant, applier->rounding));
-        twin->cast = PUSH(applier->pass->arena, applier->rewrite->casts, (Cast){weight->name, twin->value->name, TYPE_BF16, true, applier->sizes[weight->id]});
+        twin->value = graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16),
+                                            constant_rounded(&model->arena, weight->constant, applier->rounding));
+        twin->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
+                          (Cast){weight->name, twin->value->name, TYPE_BF16, true, applier->sizes[weight->id]});
     }
     add_readers(applier, &applier->rewrite->casts.items[twin->cast]);
     redirect_crossing(applier, twin->value);
@@ -53,13 +57,16 @@ static void convert_weight(Applier *applier, const Value *weight) {
 /* Right after the value is made, where it serves every reader, those inside subgraphs too. */
 static Node *place_after(const Applier *applier, const Value *value) {
     if (value->producer) return value->producer->next;
-    return applier->last_at_start && applier->last_at_start->graph == value->graph ? applier->last_at_start->next : value->graph->first;
+    return applier->last_at_start && applier->last_at_start->graph == value->graph ? applier->last_at_start->next
+                                                                                   : value->graph->first;
 }
 
 /* The model's own cast of the value to bf16, moved up so that it can serve all readers; or NULL. */
 static Value *reuse_cast(const Applier *applier, const Value *value) {
     EACH_USE (use, value) {
-        if (use->node->op != &op_cast || use->node->graph != value->graph || !use_is_indifferent(use) || use->node->outputs[0]->type != TYPE_BF16) continue;
+        if (use->node->op != &op_cast || use->node->graph != value->graph || !use_is_indifferent(use) ||
+            use->node->outputs[0]->type != TYPE_BF16)
+            continue;
         node_move(use->node, place_after(applier, value));
         return use->node->outputs[0];
     }
@@ -72,7 +79,8 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     Cast cast = {value->name, NULL, to, false, applier->sizes[value->id], decision_of(applier->rewrite, producer)};
     add_readers(applier, &cast);
     bool keeps_name = false;
-    for (int i = 0; i < applier->crossing.count; i++) keeps_name |= producer && applier->crossing.items[i]->node == value->graph->sink;
+    for (int i = 0; i < applier->crossing.count; i++)
+        keeps_name |= producer && applier->crossing.items[i]->node == value->graph->sink;
     Value *result = to == TYPE_BF16 && !keeps_name ? reuse_cast(applier, value) : NULL;
     if (result) {
         redirect_crossing(applier, result);
@@ -90,7 +98,8 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     }
     result = graph_add_value(value->graph, node->name);
     result->type = to;
-    if (value->declared && cast.for_output) result->declared = arena_copy(&model->arena, value->declared, sizeof *value->declared);
+    if (value->declared && cast.for_output)
+        result->declared = arena_copy(&model->arena, value->declared, sizeof *value->declared);
     if (keeps_name) {
         /* An output's name belongs to the cast's result, so the producer's gets a new one. */
         result->name = value->name;
@@ -132,16 +141,22 @@ static int compare_places(const void *a, const void *b) {
 }
 
 static void explain(Cast *cast, Arena *arena) {
-    if (cast->readers.count) qsort(cast->readers.items, (size_t)cast->readers.count, sizeof(Decision *), compare_places);
+    if (cast->readers.count)
+        qsort(cast->readers.items, (size_t)cast->readers.count, sizeof(Decision *), compare_places);
     int unique = 0;
     for (int i = 0; i < cast->readers.count; i++)
-        if (!i || cast->readers.items[i] != cast->readers.items[i - 1]) cast->readers.items[unique++] = cast->readers.items[i];
+        if (!i || cast->readers.items[i] != cast->readers.items[i - 1])
+            cast->readers.items[unique++] = cast->readers.items[i];
     cast->readers.count = unique;
     const Decision *reader = unique ? cast->readers.items[0] : NULL;
     Precision wanted = cast->to == TYPE_BF16 ? PRECISION_BF16 : PRECISION_FP32;
-    if (!reader) cast->reason = wanted == PRECISION_BF16 ? "--bf16-io names the output" : "an output keeps its type";
-    else if (wanted == PRECISION_FP32 && reader->precision == PRECISION_BF16) cast->reason = arena_printf(arena, "%s takes this operand in fp32", decision_title(reader, arena));
-    else cast->reason = arena_printf(arena, "%s is %s: %s", decision_title(reader, arena), precision_name(wanted), reader->reason);
+    if (!reader)
+        cast->reason = wanted == PRECISION_BF16 ? "--bf16-io names the output" : "an output keeps its type";
+    else if (wanted == PRECISION_FP32 && reader->precision == PRECISION_BF16)
+        cast->reason = arena_printf(arena, "%s takes this operand in fp32", decision_title(reader, arena));
+    else
+        cast->reason =
+            arena_printf(arena, "%s is %s: %s", decision_title(reader, arena), precision_name(wanted), reader->reason);
 }
 
 /* Lists the uses that want the other precision, and returns the one that the value is made in. */
@@ -159,8 +174,9 @@ void amp_apply(Pass *pass, bool master_weights) {
     Model *model = pass->model;
     Rewrite *rewrite = pass->rewrite;
     int ids = model->value_count;
-    Applier applier = {pass, rewrite, policy_chooses(pass->policy, POLICY_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST, amp_sizes(pass),
-                       NEW_ARRAY(&pass->scratch, struct Twin, ids)};
+    Applier applier = {pass, rewrite,
+                       policy_chooses(pass->policy, POLICY_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
+                       amp_sizes(pass), NEW_ARRAY(&pass->scratch, struct Twin, ids)};
     Values converted = {0};
     /* In graph order, so a reader's own results still have their old types when it is asked what it wants. */
     for (int i = 0; i < pass->values.count; i++) {
@@ -175,7 +191,8 @@ void amp_apply(Pass *pass, bool master_weights) {
         }
         if (!made_bf16) continue;
         set_type(value, TYPE_BF16);
-        if (value->producer && value->producer->op && value->producer->op->retype) value->producer->op->retype(value->producer, TYPE_BF16);
+        if (value->producer && value->producer->op && value->producer->op->retype)
+            value->producer->op->retype(value->producer, TYPE_BF16);
     }
     bool *dead = NEW_ARRAY(&pass->scratch, bool, ids);
     for (int i = 0; i < converted.count; i++) remove_unread(converted.items[i], dead);
@@ -186,7 +203,8 @@ void amp_apply(Pass *pass, bool master_weights) {
     for (int i = 0; i < rewrite->casts.count; i++) {
         Cast *cast = &rewrite->casts.items[i];
         explain(cast, pass->arena);
-        if (!cast->offline) rewrite->placed = (CastTotal){rewrite->placed.count + 1, rewrite->placed.bytes + cast->bytes};
+        if (!cast->offline)
+            rewrite->placed = (CastTotal){rewrite->placed.count + 1, rewrite->placed.bytes + cast->bytes};
     }
     if (rewrite->casts.count) model_require_ir_for(model, graph_opset(model->graph));
 }

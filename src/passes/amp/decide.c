@@ -1,4 +1,5 @@
-/* The order of precedence. Needs: an inferred model, which it does not change. Guarantees: a decision for every node. */
+/* The order of precedence. Needs: an inferred model, which it does not change. Guarantees: a decision for every node.
+ */
 #include "passes/amp/internal.h"
 
 /* Counts the nodes for which one rule of the policy earns one kind of warning. */
@@ -16,7 +17,8 @@ typedef struct {
     Complaint *refused, *overriding; /* by the rule's place in the policy */
 } Judge;
 
-static void complain(const Judge *judge, Complaint *complaints, const PolicyRule *rule, const Decision *decision, const char *detail) {
+static void complain(const Judge *judge, Complaint *complaints, const PolicyRule *rule, const Decision *decision,
+                     const char *detail) {
     Complaint *complaint = &complaints[rule - judge->pass->policy->rules.items];
     if (!complaint->count++) *complaint = (Complaint){decision, detail, 1};
 }
@@ -25,10 +27,11 @@ static void warn(const Pass *pass, const Complaint *complaints, const char *verb
     for (int i = 0; i < pass->policy->rules.count; i++) {
         const Complaint *complaint = &complaints[i];
         if (!complaint->count) continue;
-        const char *others = complaint->count > 1 ? arena_printf(pass->arena, " and %d more", complaint->count - 1) : "";
+        const char *others =
+            complaint->count > 1 ? arena_printf(pass->arena, " and %d more", complaint->count - 1) : "";
         PUSH(pass->arena, pass->rewrite->warnings,
-             arena_printf(pass->arena, "%s %s %s%s: %s", policy_rule_text(&pass->policy->rules.items[i], pass->arena), verb,
-                          decision_title(complaint->first, pass->arena), others, complaint->detail));
+             arena_printf(pass->arena, "%s %s %s%s: %s", policy_rule_text(&pass->policy->rules.items[i], pass->arena),
+                          verb, decision_title(complaint->first, pass->arena), others, complaint->detail));
     }
 }
 
@@ -42,10 +45,16 @@ static void settle_by_default_list(const Policy *policy, Decision *decision) {
     const OpDef *op = decision->node->op;
     bool paddle = policy_chooses(policy, POLICY_PRESET, "paddle");
     AmpList list = !op ? AMP_FP32 : paddle ? op->paddle : op->amp;
-    if (policy_chooses(policy, POLICY_PRESET, "pure")) settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
-    else if (list == AMP_BF16) settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST, paddle ? "on the paddle preset's bf16 list" : "on the default bf16 list");
-    else if (list == AMP_FP32) settle(decision, PRECISION_FP32, RULE_DEFAULT_LIST, paddle ? "on the paddle preset's fp32 list" : "on the default fp32 list");
-    else settle(decision, PRECISION_GRAY, RULE_GRAY, NULL);
+    if (policy_chooses(policy, POLICY_PRESET, "pure"))
+        settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
+    else if (list == AMP_BF16)
+        settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST,
+               paddle ? "on the paddle preset's bf16 list" : "on the default bf16 list");
+    else if (list == AMP_FP32)
+        settle(decision, PRECISION_FP32, RULE_DEFAULT_LIST,
+               paddle ? "on the paddle preset's fp32 list" : "on the default fp32 list");
+    else
+        settle(decision, PRECISION_GRAY, RULE_GRAY, NULL);
 }
 
 static void decide_node(const Judge *judge, Decision *decision) {
@@ -62,12 +71,16 @@ static void decide_node(const Judge *judge, Decision *decision) {
             complain(judge, judge->refused, requests->listed, decision, decision->reason);
     } else if (requests->pinned) {
         const char *rule = policy_rule_text(requests->pinned, arena);
-        settle(decision, PRECISION_FP32, RULE_NAME, requests->pinned_tensor ? arena_printf(arena, "tensor \"%s\" matches %s", requests->pinned_tensor, rule) : rule);
+        settle(decision, PRECISION_FP32, RULE_NAME,
+               requests->pinned_tensor ? arena_printf(arena, "tensor \"%s\" matches %s", requests->pinned_tensor, rule)
+                                       : rule);
     } else if (judge->has_guards && !requests->guarded) {
         settle(decision, PRECISION_FP32, RULE_GUARD, "outside every guard");
     } else if (requests->listed) {
-        settle(decision, asked_for ? PRECISION_BF16 : PRECISION_FP32, RULE_USER_LIST, policy_rule_text(requests->listed, arena));
-        if (asked_for && protection->name) complain(judge, judge->overriding, requests->listed, decision, protection->reason);
+        settle(decision, asked_for ? PRECISION_BF16 : PRECISION_FP32, RULE_USER_LIST,
+               policy_rule_text(requests->listed, arena));
+        if (asked_for && protection->name)
+            complain(judge, judge->overriding, requests->listed, decision, protection->reason);
     } else if (protection->name) {
         settle(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
         if (protection->anchor != decision->node) decision->because = decision_of(pass->rewrite, protection->anchor);
@@ -80,12 +93,14 @@ static void decide_node(const Judge *judge, Decision *decision) {
 static double work_of(const Node *node) {
     if (!node->op || !node->op->work) return 0;
     bool known = true;
-    for (int slot = 0; slot < node->input_count; slot++) known &= !node->inputs[slot] || shape_is_known(&node->inputs[slot]->shape);
+    for (int slot = 0; slot < node->input_count; slot++)
+        known &= !node->inputs[slot] || shape_is_known(&node->inputs[slot]->shape);
     /* Shapes taken from declarations need not fit each other, so only what `infer` accepts is counted. */
     Node trial = *node;
     Value results[4] = {0}, *outputs[] = {&results[0], &results[1], &results[2], &results[3]};
     trial.outputs = outputs;
-    if (known && node->op->infer(&trial, &(Error){0}) && shape_check(&results[0].shape, &(Error){0})) return node->op->work(&trial);
+    if (known && node->op->infer(&trial, &(Error){0}) && shape_check(&results[0].shape, &(Error){0}))
+        return node->op->work(&trial);
     const Value *weight = node_input(node, 1);
     return weight && shape_is_known(&weight->shape) ? (double)shape_count(&weight->shape) : 1;
 }

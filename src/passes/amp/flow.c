@@ -16,13 +16,17 @@ static void add_link(const Flow *flow, Value *from, Value *to) {
 static void link_body(const Flow *flow, const Node *node, const Graph *body) {
     int input_shift = node->callee ? 0 : body->inputs.count - node->input_count;
     int output_shift = node->callee ? 0 : body->sink->input_count - node->output_count;
-    for (int slot = MAX(-input_shift, 0); slot < node->input_count; slot++) add_link(flow, node->inputs[slot], body->inputs.items[slot + input_shift]);
-    for (int slot = MAX(-output_shift, 0); slot < node->output_count; slot++) add_link(flow, body->sink->inputs[slot + output_shift], node->outputs[slot]);
-    for (int i = 1; node->op == &op_loop && i < body->inputs.count; i++) add_link(flow, node_input(body->sink, i - 1), body->inputs.items[i]);
+    for (int slot = MAX(-input_shift, 0); slot < node->input_count; slot++)
+        add_link(flow, node->inputs[slot], body->inputs.items[slot + input_shift]);
+    for (int slot = MAX(-output_shift, 0); slot < node->output_count; slot++)
+        add_link(flow, body->sink->inputs[slot + output_shift], node->outputs[slot]);
+    for (int i = 1; node->op == &op_loop && i < body->inputs.count; i++)
+        add_link(flow, node_input(body->sink, i - 1), body->inputs.items[i]);
 }
 
 Flow flow_create(const Model *model, const Nodes *nodes, Arena *arena) {
-    Flow flow = {arena, model->value_count, NEW_ARRAY(arena, Link *, model->value_count), NEW_ARRAY(arena, Link *, model->value_count)};
+    Flow flow = {arena, model->value_count, NEW_ARRAY(arena, Link *, model->value_count),
+                 NEW_ARRAY(arena, Link *, model->value_count)};
     for (int i = 0; i < nodes->count; i++) {
         const Node *node = nodes->items[i];
         EACH_BODY (body, node) link_body(&flow, node, body);
@@ -60,9 +64,11 @@ void flood_forward(Flood *flood, FloodRule *rule, void *context) {
     while (flood->pending.count) {
         const Value *value = flood->pending.items[--flood->pending.count];
         const Node *origin = flood->origin[value->id];
-        for (const Link *link = flood->flow->onward[value->id]; link; link = link->next) flood_add(flood, link->value, origin);
+        for (const Link *link = flood->flow->onward[value->id]; link; link = link->next)
+            flood_add(flood, link->value, origin);
         EACH_USE (use, value)
-            if (is_plain(use->node) && rule(context, use->node, use->slot, origin)) flood_add_results(flood, use->node, origin);
+            if (is_plain(use->node) && rule(context, use->node, use->slot, origin))
+                flood_add_results(flood, use->node, origin);
     }
 }
 
@@ -70,7 +76,8 @@ void flood_backward(Flood *flood, FloodRule *rule, void *context) {
     while (flood->pending.count) {
         const Value *value = flood->pending.items[--flood->pending.count];
         const Node *origin = flood->origin[value->id], *node = value->producer;
-        for (const Link *link = flood->flow->backward[value->id]; link; link = link->next) flood_add(flood, link->value, origin);
+        for (const Link *link = flood->flow->backward[value->id]; link; link = link->next)
+            flood_add(flood, link->value, origin);
         int slot = 0;
         while (node && node->outputs[slot] != value) slot++;
         if (is_plain(node) && rule(context, node, slot, origin)) flood_add_operands(flood, node, origin);

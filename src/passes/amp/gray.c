@@ -15,7 +15,8 @@ Precision made_in(const Rewrite *rewrite, const Value *value) {
 }
 
 Precision wanted_in(const Rewrite *rewrite, const Value *value, const Use *use) {
-    if (use->node == value->graph->model->graph->sink) return rewrite->bf16_io[value->id] ? PRECISION_BF16 : PRECISION_FP32;
+    if (use->node == value->graph->model->graph->sink)
+        return rewrite->bf16_io[value->id] ? PRECISION_BF16 : PRECISION_FP32;
     if (use_is_indifferent(use)) return PRECISION_OTHER;
     const Decision *decision = decision_of(rewrite, use->node);
     return decision_covers_input(decision, use->slot) ? decision->precision : PRECISION_FP32;
@@ -27,7 +28,8 @@ double *amp_sizes(Pass *pass) {
         const Value *value = pass->values.items[i];
         double *size = &sizes[value->id];
         *size = sizeof(float) * (shape_is_known(&value->shape) ? (double)shape_count(&value->shape) : 1);
-        for (int slot = 0; !shape_is_known(&value->shape) && value->producer && slot < value->producer->input_count; slot++) {
+        for (int slot = 0; !shape_is_known(&value->shape) && value->producer && slot < value->producer->input_count;
+             slot++) {
             Value *operand = value->producer->inputs[slot];
             if (operand && !weight_behind(operand)) *size = MAX(*size, sizes[operand->id]);
         }
@@ -52,7 +54,8 @@ static void list_parties(Pass *pass, const Value *value, Parties *parties) {
     parties->count = 0;
     PUSH(&pass->scratch, *parties, (Party){decision_of(rewrite, value->producer), made_in(rewrite, value)});
     EACH_USE (use, value)
-        if (!use_is_indifferent(use)) PUSH(&pass->scratch, *parties, (Party){decision_of(rewrite, use->node), wanted_in(rewrite, value, use)});
+        if (!use_is_indifferent(use))
+            PUSH(&pass->scratch, *parties, (Party){decision_of(rewrite, use->node), wanted_in(rewrite, value, use)});
 }
 
 /* Bit p: some party is in Precision p. */
@@ -92,7 +95,10 @@ static void follow_producers(Pass *pass, Decision *decision, bool explain) {
         decision->because = voter;
     }
     decision->precision = verdict ? verdict : PRECISION_FP32;
-    if (explain) decision->reason = verdict ? arena_printf(pass->arena, "gray op, follows %s", decision_title(decision->because, pass->arena)) : "gray op, with no producer to follow";
+    if (explain)
+        decision->reason =
+            verdict ? arena_printf(pass->arena, "gray op, follows %s", decision_title(decision->because, pass->arena))
+                    : "gray op, with no producer to follow";
 }
 
 static void cut(Pass *pass, const double *sizes) {
@@ -132,14 +138,18 @@ static void explain_around(Pass *pass, Value *value, Parties *parties, Queue *ex
     list_parties(pass, value, parties);
     const Party *leaders[PRECISION_GRAY] = {0};
     for (int i = parties->count - 1; i >= 0; i--)
-        if (!parties->items[i].decision || parties->items[i].decision->reason) leaders[parties->items[i].precision] = &parties->items[i];
+        if (!parties->items[i].decision || parties->items[i].decision->reason)
+            leaders[parties->items[i].precision] = &parties->items[i];
     for (int i = 0; i < parties->count; i++) {
         Decision *decision = parties->items[i].decision;
         const Party *leader = decision && !decision->reason ? leaders[decision->precision] : NULL;
         if (!leader || parties->items[i].precision != decision->precision) continue;
         decision->because = leader->decision;
-        decision->reason = arena_printf(pass->arena, "gray op, fewest casts beside %s", leader->decision ? decision_title(leader->decision, pass->arena)
-                                        : arena_printf(pass->arena, "%s \"%s\"", leader == parties->items ? "input" : "output", value->name));
+        decision->reason =
+            arena_printf(pass->arena, "gray op, fewest casts beside %s",
+                         leader->decision ? decision_title(leader->decision, pass->arena)
+                                          : arena_printf(pass->arena, "%s \"%s\"",
+                                                         leader == parties->items ? "input" : "output", value->name));
         PUSH(&pass->scratch, *explained, decision);
     }
 }
@@ -161,13 +171,15 @@ static void explain_cut(Pass *pass) {
         }
     }
     for (int i = 0; i < pass->rewrite->decisions.count; i++)
-        if (!pass->rewrite->decisions.items[i].reason) pass->rewrite->decisions.items[i].reason = "gray op, and bf16 would save no cast";
+        if (!pass->rewrite->decisions.items[i].reason)
+            pass->rewrite->decisions.items[i].reason = "gray op, and bf16 would save no cast";
 }
 
 void amp_place_gray(Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     const double *sizes = amp_sizes(pass);
-    bool follow = policy_last(pass->policy, POLICY_GRAY) ? policy_chooses(pass->policy, POLICY_GRAY, "follow") : policy_chooses(pass->policy, POLICY_PRESET, "paddle");
+    bool follow = policy_last(pass->policy, POLICY_GRAY) ? policy_chooses(pass->policy, POLICY_GRAY, "follow")
+                                                         : policy_chooses(pass->policy, POLICY_PRESET, "paddle");
     for (int i = 0; i < rewrite->decisions.count; i++)
         if (rewrite->decisions.items[i].rule == RULE_GRAY) follow_producers(pass, &rewrite->decisions.items[i], follow);
     rewrite->placed = rewrite->by_follow_rule = total_casts(pass, sizes);

@@ -10,8 +10,8 @@ typedef struct {
     Arena *arena; /* the rewrite's, for what outlives the pass */
     Arena scratch;
     Values values;
-    int ceiling;              /* the highest opset that the model may be raised to */
-    const char *why_ceiling;  /* if that is below HIGHEST_RAISED_OPSET */
+    int ceiling;             /* the highest opset that the model may be raised to */
+    const char *why_ceiling; /* if that is below HIGHEST_RAISED_OPSET */
     Error *error;
 } Pass;
 

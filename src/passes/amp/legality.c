@@ -4,13 +4,15 @@
 Value *weight_behind(Value *value) {
     /* Exporters chain one or two; the bound keeps a long chain from costing its square. */
     enum { LONGEST_CHAIN = 16 };
-    for (int i = 0; i < LONGEST_CHAIN && value->producer && op_has(value->producer, OP_PASSES); i++) value = value->producer->inputs[0];
+    for (int i = 0; i < LONGEST_CHAIN && value->producer && op_has(value->producer, OP_PASSES); i++)
+        value = value->producer->inputs[0];
     return value_is_constant(value) ? value : NULL;
 }
 
 bool use_is_indifferent(const Use *use) {
     const Node *node = use->node;
-    return op_has(node, OP_READS_SHAPE) || (op_has(node, OP_CONVERTS) && !use->slot && node->outputs[0]->type && node->outputs[0]->type != TYPE_F32);
+    return op_has(node, OP_READS_SHAPE) ||
+           (op_has(node, OP_CONVERTS) && !use->slot && node->outputs[0]->type && node->outputs[0]->type != TYPE_F32);
 }
 
 static bool covers(const Decision *decision, const char *pattern, int slot) {
@@ -31,12 +33,14 @@ static unsigned lowerable_variables(const Schema *schema, const Node *node, DTyp
     unsigned data = 0, allowed = 0;
     for (int slot = 0; slot < node->input_count; slot++) {
         int variable = schema_variable(schema->inputs, slot);
-        if (variable != NO_VARIABLE && node->inputs[slot] && node->inputs[slot]->type == type && !use_is_indifferent(&node->uses[slot]) &&
-            !(node->op && slots_have(node->op->precise_operands, slot)))
+        if (variable != NO_VARIABLE && node->inputs[slot] && node->inputs[slot]->type == type &&
+            !use_is_indifferent(&node->uses[slot]) && !(node->op && slots_have(node->op->precise_operands, slot)))
             data |= 1U << variable;
     }
-    if (node->op && node->op->retype && node->outputs[0]->type == type) data |= 1U << schema_variable(schema->outputs, 0);
-    for (int variable = 0; variable < MAX_TYPE_VARIABLES; variable++) allowed |= (schema->allowed[variable] >> TYPE_BF16 & 1) << variable;
+    if (node->op && node->op->retype && node->outputs[0]->type == type)
+        data |= 1U << schema_variable(schema->outputs, 0);
+    for (int variable = 0; variable < MAX_TYPE_VARIABLES; variable++)
+        allowed |= (schema->allowed[variable] >> TYPE_BF16 & 1) << variable;
     return data & allowed;
 }
 
@@ -66,7 +70,8 @@ static bool find_form(Decision *decision, DType type, int ceiling) {
 
 static bool has_operand(const Node *node, DType type) {
     for (int slot = 0; slot < node->input_count; slot++)
-        if (node->inputs[slot] && node->inputs[slot]->type == type && !use_is_indifferent(&node->uses[slot])) return true;
+        if (node->inputs[slot] && node->inputs[slot]->type == type && !use_is_indifferent(&node->uses[slot]))
+            return true;
     return false;
 }
 
@@ -82,7 +87,9 @@ static bool has_implicit_result(const Node *node, const Schema *schema) {
         int variable = schema_variable(schema->outputs, slot);
         if (!node->outputs[slot] || variable == NO_VARIABLE) continue;
         bool bound = strchr(schema->inputs, 'a' + variable) || strchr(schema->inputs, 'A' + variable);
-        if (node->outputs[slot]->type >= TYPE_SEQUENCE || (!node->op && !bound && __builtin_popcount(schema->allowed[variable]) > 1)) return true;
+        if (node->outputs[slot]->type >= TYPE_SEQUENCE ||
+            (!node->op && !bound && __builtin_popcount(schema->allowed[variable]) > 1))
+            return true;
     }
     return false;
 }
@@ -118,8 +125,10 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
         refuse(decision, PRECISION_FP32, "the type of its result would change with its operand's");
     } else if (!find_form(decision, TYPE_F32, pass->ceiling)) {
         bool later = find_form(decision, TYPE_F32, HIGHEST_RAISED_OPSET) && pass->why_ceiling;
-        refuse(decision, PRECISION_FP32, later ? arena_printf(pass->arena, "bf16 needs opset %d, and %s", decision->opset, pass->why_ceiling)
-                                               : arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type, MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph))));
+        refuse(decision, PRECISION_FP32,
+               later ? arena_printf(pass->arena, "bf16 needs opset %d, and %s", decision->opset, pass->why_ceiling)
+                     : arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type,
+                                    MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph))));
         if (!later) decision->opset = 0;
     }
 }

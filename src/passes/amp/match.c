@@ -14,12 +14,14 @@ typedef struct {
 } Matcher;
 
 static bool matches_nothing(const Matcher *matcher, const PolicyRule *rule, const char *what, const Nearest *nearest) {
-    return FAIL_USAGE(matcher->pass->error, "%s matches no %s%s", policy_rule_text(rule, matcher->scratch), what, nearest_hint(nearest, matcher->scratch));
+    return FAIL_USAGE(matcher->pass->error, "%s matches no %s%s", policy_rule_text(rule, matcher->scratch), what,
+                      nearest_hint(nearest, matcher->scratch));
 }
 
 /* Marks the names that are the rule's value or, if none is, those that it matches as a glob. NULL if there are none. */
 static const bool *match_names(const Matcher *matcher, const PolicyRule *rule, const Strings *names, const char *what) {
-    bool *matched = NEW_ARRAY(matcher->scratch, bool, names->count), exact = strings_contain(names, rule->value), any = false;
+    bool *matched = NEW_ARRAY(matcher->scratch, bool, names->count), exact = strings_contain(names, rule->value),
+         any = false;
     for (int i = 0; i < names->count; i++)
         any |= matched[i] = exact ? !strcmp(rule->value, names->items[i]) : !fnmatch(rule->value, names->items[i], 0);
     if (any) return matched;
@@ -29,7 +31,8 @@ static const bool *match_names(const Matcher *matcher, const PolicyRule *rule, c
     return NULL;
 }
 
-static const bool *match_values(const Matcher *matcher, const PolicyRule *rule, const Values *values, const char *what) {
+static const bool *match_values(const Matcher *matcher, const PolicyRule *rule, const Values *values,
+                                const char *what) {
     Strings names = {0};
     for (int i = 0; i < values->count; i++) PUSH(matcher->scratch, names, values->items[i]->name);
     return match_names(matcher, rule, &names, what);
@@ -63,7 +66,8 @@ static bool match_io(const Matcher *matcher, const PolicyRule *rule) {
     for (int i = 0; i < graph->inputs.count; i++) PUSH(matcher->scratch, ends, graph->inputs.items[i]);
     const bool *matched = match_values(matcher, rule, &ends, "input or output");
     for (int i = 0; matched && i < ends.count; i++)
-        matcher->pass->rewrite->bf16_io[ends.items[i]->id] |= matched[i] && ends.items[i]->type == TYPE_F32 && !ends.items[i]->constant && !weight_behind(ends.items[i]);
+        matcher->pass->rewrite->bf16_io[ends.items[i]->id] |=
+            matched[i] && ends.items[i]->type == TYPE_F32 && !ends.items[i]->constant && !weight_behind(ends.items[i]);
     return matched;
 }
 
@@ -86,24 +90,32 @@ static bool scope_matches(const char *pattern, bool exact, const char *scope, Ne
         for (int count = 1; first + count <= parts.count; count++)
             for (const char *const *joint = (const char *[]){"/", ".", NULL}; *joint; joint++) {
                 const char *run = text_join(arena, &(Strings){parts.items + first, count, 0}, *joint);
-                if (nearest) nearest_offer(nearest, run);
-                else if (exact ? !strcmp(pattern, run) : !fnmatch(pattern, run, 0)) return true;
+                if (nearest)
+                    nearest_offer(nearest, run);
+                else if (exact ? !strcmp(pattern, run) : !fnmatch(pattern, run, 0))
+                    return true;
             }
     return false;
 }
 
 /* Marks the nodes in matching scopes or, given `nearest`, looks for a suggestion. */
-static bool mark_scopes(const Matcher *matcher, const PolicyRule *rule, const char *pattern, bool exact, Nearest *nearest) {
+static bool mark_scopes(const Matcher *matcher, const PolicyRule *rule, const char *pattern, bool exact,
+                        Nearest *nearest) {
     Table verdicts = {0};
     bool any = false;
     for (int i = 0; i < matcher->count; i++) {
         const Decision *decision = &matcher->decisions[i];
         void **verdict = table_slot(&verdicts, matcher->scratch, decision->scope);
-        if (!*verdict) *verdict = arena_copy(matcher->scratch, &(bool){scope_matches(pattern, exact, decision->scope, nearest, matcher->scratch)}, sizeof(bool));
+        if (!*verdict)
+            *verdict = arena_copy(matcher->scratch,
+                                  &(bool){scope_matches(pattern, exact, decision->scope, nearest, matcher->scratch)},
+                                  sizeof(bool));
         if (!*(bool *)*verdict) continue;
         any = true;
-        if (rule->option == POLICY_GUARD) matcher->requests[decision->node->id].guarded = true;
-        else pin(matcher, decision->node, rule, NULL);
+        if (rule->option == POLICY_GUARD)
+            matcher->requests[decision->node->id].guarded = true;
+        else
+            pin(matcher, decision->node, rule, NULL);
     }
     return any;
 }
@@ -114,7 +126,8 @@ static bool match_scopes(const Matcher *matcher, const PolicyRule *rule) {
     const char *pattern = text_join(matcher->scratch, &parts, "/");
     Nearest nearest = {.wanted = pattern};
     return mark_scopes(matcher, rule, pattern, true, NULL) || mark_scopes(matcher, rule, pattern, false, NULL) ||
-           mark_scopes(matcher, rule, pattern, true, &nearest) || matches_nothing(matcher, rule, nearest.best ? "scope" : "scope: the model has none", &nearest);
+           mark_scopes(matcher, rule, pattern, true, &nearest) ||
+           matches_nothing(matcher, rule, nearest.best ? "scope" : "scope: the model has none", &nearest);
 }
 
 /* ONNX's names come before other frameworks': Paddle's "mul" is a matrix product, and ours is Mul. */
@@ -126,10 +139,12 @@ static bool op_types_named(const Matcher *matcher, const PolicyRule *rule, Strin
     for (int i = 0; i < matcher->count; i++)
         if (!matcher->decisions[i].node->op) PUSH(scratch, known, matcher->decisions[i].node->type);
     for (int i = 0; i < known.count; i++)
-        if (!strcasecmp(known.items[i], rule->value) && !strings_contain(types, known.items[i])) PUSH(scratch, *types, known.items[i]);
+        if (!strcasecmp(known.items[i], rule->value) && !strings_contain(types, known.items[i]))
+            PUSH(scratch, *types, known.items[i]);
     const char *word = arena_printf(scratch, " %s ", rule->value);
     for (int i = 0, by_name = types->count; !by_name && op_at(i); i++)
-        if (op_at(i)->aliases && strcasestr(arena_printf(scratch, " %s ", op_at(i)->aliases), word)) PUSH(scratch, *types, op_at(i)->name);
+        if (op_at(i)->aliases && strcasestr(arena_printf(scratch, " %s ", op_at(i)->aliases), word))
+            PUSH(scratch, *types, op_at(i)->name);
     /* The other frameworks write reduce_mean and leaky_relu for ReduceMean and LeakyRelu. */
     Strings words = {0};
     text_split(scratch, rule->value, "_", &words);
@@ -145,7 +160,8 @@ static bool match_op_types(const Matcher *matcher, const PolicyRule *rule, Table
     for (int i = 0; i < types.count; i++) {
         const PolicyRule **listed = (const PolicyRule **)table_slot(lists, matcher->scratch, types.items[i]);
         if (*listed && (*listed)->option != rule->option)
-            return FAIL_USAGE(matcher->pass->error, "%s is on both lists: %s and %s", types.items[i], policy_rule_text(*listed, matcher->scratch), policy_rule_text(rule, matcher->scratch));
+            return FAIL_USAGE(matcher->pass->error, "%s is on both lists: %s and %s", types.items[i],
+                              policy_rule_text(*listed, matcher->scratch), policy_rule_text(rule, matcher->scratch));
         *listed = rule;
     }
     return true;

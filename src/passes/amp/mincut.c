@@ -21,7 +21,8 @@ static void find_levels(const Network *network, int *levels, int *queue) {
     levels[SOURCE] = 1;
     queue[0] = SOURCE;
     for (int head = 0, tail = 1; head < tail; head++)
-        for (int i = network->first_edge.items[queue[head]]; i != NONE && queue[head] != SINK; i = network->edges.items[i].next) {
+        for (int i = network->first_edge.items[queue[head]]; i != NONE && queue[head] != SINK;
+             i = network->edges.items[i].next) {
             const Edge *edge = &network->edges.items[i];
             if (!edge->room || levels[edge->to]) continue;
             levels[edge->to] = levels[queue[head]] + 1;
@@ -42,7 +43,8 @@ static int augment(Edge *edges, const int *path, int length) {
     return narrowest;
 }
 
-/* The sink is entered from any level: those paths are as valid, and many short parts of a model then finish together. */
+/* The sink is entered from any level: those paths are as valid, and many short parts of a model then finish together.
+ */
 static void saturate(const Network *network, const int *levels, int *next_edge, int *path) {
     Edge *edges = network->edges.items;
     memcpy(next_edge, network->first_edge.items, (size_t)network->first_edge.count * sizeof *next_edge);
@@ -52,7 +54,9 @@ static void saturate(const Network *network, const int *levels, int *next_edge, 
             length = augment(edges, path, length);
             continue;
         }
-        while (*next != NONE && !(edges[*next].room && (edges[*next].to == SINK || levels[edges[*next].to] == levels[at] + 1))) *next = edges[*next].next;
+        while (*next != NONE &&
+               !(edges[*next].room && (edges[*next].to == SINK || levels[edges[*next].to] == levels[at] + 1)))
+            *next = edges[*next].next;
         if (*next != NONE) {
             path[length++] = *next;
         } else if (length) {
@@ -66,8 +70,10 @@ static void saturate(const Network *network, const int *levels, int *next_edge, 
 
 bool *network_cut(Network *network) {
     int count = network->first_edge.count;
-    int *levels = NEW_ARRAY(network->arena, int, count), *next_edge = NEW_ARRAY(network->arena, int, count), *path = NEW_ARRAY(network->arena, int, count);
-    for (find_levels(network, levels, path); levels[SINK]; find_levels(network, levels, path)) saturate(network, levels, next_edge, path);
+    int *levels = NEW_ARRAY(network->arena, int, count), *next_edge = NEW_ARRAY(network->arena, int, count),
+        *path = NEW_ARRAY(network->arena, int, count);
+    for (find_levels(network, levels, path); levels[SINK]; find_levels(network, levels, path))
+        saturate(network, levels, next_edge, path);
     bool *with_source = NEW_ARRAY(network->arena, bool, count);
     for (int vertex = 0; vertex < count; vertex++) with_source[vertex] = levels[vertex];
     return with_source;

@@ -21,8 +21,9 @@ static void protect(Analysis *analysis, const Node *node, const Node *anchor) {
     const char **reason = &analysis->reasons[anchor->id];
     Arena *arena = analysis->pass->arena;
     if (!*reason)
-        *reason = arena_printf(arena, "%s protection: %s %s", analysis->name, analysis->hazard,
-                               node_is_sink(anchor) ? "an output" : decision_title(decision_of(analysis->pass->rewrite, anchor), arena));
+        *reason = arena_printf(
+            arena, "%s protection: %s %s", analysis->name, analysis->hazard,
+            node_is_sink(anchor) ? "an output" : decision_title(decision_of(analysis->pass->rewrite, anchor), arena));
     analysis->protections[node->id] = (Protection){analysis->name, *reason, anchor};
 }
 
@@ -55,7 +56,8 @@ static void classify_values(Analysis *analysis) {
     analysis->learned = flood_create(&analysis->flow);
     for (int i = 0; i < analysis->nodes.count; i++) {
         const Node *node = analysis->nodes.items[i];
-        if (op_has(node, OP_COUNTS) || (op_has(node, OP_CONVERTS) && is_integer(node->inputs[0]))) flood_add_results(&analysis->counted, node, node);
+        if (op_has(node, OP_COUNTS) || (op_has(node, OP_CONVERTS) && is_integer(node->inputs[0])))
+            flood_add_results(&analysis->counted, node, node);
     }
     flood_forward(&analysis->counted, keeps_magnitude, NULL);
     for (int i = 0; i < analysis->nodes.count; i++) {
@@ -66,7 +68,8 @@ static void classify_values(Analysis *analysis) {
 }
 
 static bool is_positional(const Analysis *analysis, const Value *value) {
-    return value && dtype_is_float(value->type) && (flood_has(&analysis->counted, value) || !flood_has(&analysis->learned, value));
+    return value && dtype_is_float(value->type) &&
+           (flood_has(&analysis->counted, value) || !flood_has(&analysis->learned, value));
 }
 
 /* Goes back through arithmetic, and no further into the features than the op that last made or squashed them. */
@@ -82,12 +85,15 @@ static void protect_index(Analysis *analysis) {
     Flood flood = flood_create(&analysis->flow);
     for (int i = 0; i < analysis->nodes.count; i++) {
         const Node *node = analysis->nodes.items[i];
-        bool converts = op_has(node, OP_CONVERTS), tests = op_has(node, OP_COMPARES) || (converts && node->outputs[0]->type == TYPE_BOOL);
+        bool converts = op_has(node, OP_CONVERTS),
+             tests = op_has(node, OP_COMPARES) || (converts && node->outputs[0]->type == TYPE_BOOL);
         for (int slot = 0; node->op && slot < node->input_count; slot++) {
             Value *operand = node->inputs[slot];
             bool coordinate = slots_have(node->op->coordinate_operands, slot);
             if (!operand || !dtype_is_float(operand->type)) continue;
-            if (!coordinate && !(converts && !slot && is_integer(node->outputs[0])) && !(tests && is_positional(analysis, operand) && !weight_behind(operand))) continue;
+            if (!coordinate && !(converts && !slot && is_integer(node->outputs[0])) &&
+                !(tests && is_positional(analysis, operand) && !weight_behind(operand)))
+                continue;
             /* ONNX itself keeps the coordinates of a gray op, such as the scales of a Resize, apart from its data. */
             if (!coordinate || node->op->amp != AMP_GRAY) protect(analysis, node, node);
             flood_add(&flood, operand, node);
@@ -170,13 +176,16 @@ static void protect_range(Analysis *analysis) {
 static const Node *arithmetic_behind(const Value *value) {
     enum { MOST_SKIPPED = 8 };
     const Node *node = value->producer;
-    for (int i = 0; i < MOST_SKIPPED && node && op_has(node, OP_CONVERTS | OP_MOVES); i++) node = node->inputs[0]->producer;
+    for (int i = 0; i < MOST_SKIPPED && node && op_has(node, OP_CONVERTS | OP_MOVES); i++)
+        node = node->inputs[0]->producer;
     return node;
 }
 
 static bool squares(const Node *node) {
-    return node && (op_has(node, OP_SQUARES) || (op_has(node, OP_MULTIPLIES) && arithmetic_behind(node->inputs[0]) == arithmetic_behind(node->inputs[1]) &&
-                                                 (node->inputs[0]->producer || node->inputs[0] == node->inputs[1])));
+    return node &&
+           (op_has(node, OP_SQUARES) ||
+            (op_has(node, OP_MULTIPLIES) && arithmetic_behind(node->inputs[0]) == arithmetic_behind(node->inputs[1]) &&
+             (node->inputs[0]->producer || node->inputs[0] == node->inputs[1])));
 }
 
 /* A statistic is the result of a reduction, or is made of nothing but statistics, constants and sizes. */
@@ -188,8 +197,8 @@ static Flood find_statistics(const Analysis *analysis) {
         for (int slot = 0; all && slot < node->input_count; slot++) {
             Value *operand = node->inputs[slot];
             some |= flood_has(&statistics, operand);
-            all = !operand || flood_has(&statistics, operand) || !dtype_is_float(operand->type) || weight_behind(operand) ||
-                  (operand->known && shape_count(&operand->shape) == 1);
+            all = !operand || flood_has(&statistics, operand) || !dtype_is_float(operand->type) ||
+                  weight_behind(operand) || (operand->known && shape_count(&operand->shape) == 1);
         }
         if (op_has(node, OP_REDUCES) || (some && all)) flood_add_results(&statistics, node, node);
     }
@@ -202,7 +211,8 @@ static bool has_constant_operand(const Node *node) {
 
 /* Protects the node where data meets a statistic, and the scale and shift that follow it. */
 static void protect_join(Analysis *analysis, const Node *node, const Node *anchor) {
-    for (int step = 0; step < 3 && node && op_has(node, OP_ELEMENTWISE) && (!step || has_constant_operand(node)); step++) {
+    for (int step = 0; step < 3 && node && op_has(node, OP_ELEMENTWISE) && (!step || has_constant_operand(node));
+         step++) {
         protect(analysis, node, anchor);
         node = value_sole_reader(node->outputs[0]);
     }
@@ -220,13 +230,15 @@ static void add_statistics_read(Flood *region, const Flood *statistics, const No
         if (flood_has(statistics, node->inputs[slot])) flood_add(region, node->inputs[slot], anchor);
 }
 
-/* A norm is known by its sum of squares. The region is that sum, the statistics joined to it, and where they meet the data. */
+/* A norm is known by its sum of squares. The region is that sum, the statistics joined to it, and where they meet the
+ * data. */
 static void protect_norm(Analysis *analysis) {
     Flood statistics = find_statistics(analysis), region = flood_create(&analysis->flow);
     for (int i = 0; i < analysis->nodes.count; i++) {
         const Node *sum = analysis->nodes.items[i];
         if (!op_has(sum, OP_REDUCES) || !(squares(sum) || squares(arithmetic_behind(sum->inputs[0])))) continue;
-        const Node *square = squares(sum) ? sum : protect_behind(analysis, sum, sum), *centring = arithmetic_behind(square->inputs[0]);
+        const Node *square = squares(sum) ? sum : protect_behind(analysis, sum, sum),
+                   *centring = arithmetic_behind(square->inputs[0]);
         flood_add_results(&region, sum, sum);
         int before = region.pending.count;
         if (centring && op_has(centring, OP_ELEMENTWISE)) add_statistics_read(&region, &statistics, centring, sum);
@@ -238,8 +250,10 @@ static void protect_norm(Analysis *analysis) {
         protect(analysis, value->producer, anchor);
         add_statistics_read(&region, &statistics, value->producer, anchor);
         EACH_USE (use, value) {
-            if (flood_has(&statistics, node_output(use->node, 0))) flood_add_results(&region, use->node, anchor);
-            else protect_join(analysis, use->node, anchor);
+            if (flood_has(&statistics, node_output(use->node, 0)))
+                flood_add_results(&region, use->node, anchor);
+            else
+                protect_join(analysis, use->node, anchor);
         }
     }
 }
@@ -281,7 +295,8 @@ static void protect_tail(Analysis *analysis) {
 static bool is_lifted(const Policy *policy, const char *name) {
     for (int i = 0; i < policy->rules.count; i++) {
         const PolicyRule *rule = &policy->rules.items[i];
-        if (rule->option == POLICY_NO_PROTECT && (!strcmp(rule->value, name) || !strcmp(rule->value, "all"))) return true;
+        if (rule->option == POLICY_NO_PROTECT && (!strcmp(rule->value, name) || !strcmp(rule->value, "all")))
+            return true;
     }
     return policy_chooses(policy, POLICY_PRESET, "paddle");
 }

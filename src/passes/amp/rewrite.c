@@ -20,7 +20,8 @@ static void find_ceiling(Pass *pass) {
     pass->ceiling = keep ? 0 : upgrade_limit(pass->model, HIGHEST_RAISED_OPSET, &obstacle);
     if (keep) pass->why_ceiling = arena_printf(pass->arena, "%s holds it", policy_rule_text(keep, pass->arena));
     if (obstacle)
-        pass->why_ceiling = arena_printf(pass->arena, "%s \"%s\" cannot be raised past %d", obstacle->type, node_label(obstacle), pass->ceiling);
+        pass->why_ceiling = arena_printf(pass->arena, "%s \"%s\" cannot be raised past %d", obstacle->type,
+                                         node_label(obstacle), pass->ceiling);
 }
 
 /* 0 if every bf16 node has the opset that it needs. */
@@ -30,9 +31,12 @@ static int opset_needed(const Pass *pass, bool simulate) {
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         const Decision *decision = &pass->rewrite->decisions.items[i];
         int opset = simulate ? FIRST_WITH_BF16 : decision->opset;
-        if (decision->precision == PRECISION_BF16 && opset > graph_opset(decision->node->graph) && opset <= pass->ceiling) needed = MAX(needed, opset);
+        if (decision->precision == PRECISION_BF16 && opset > graph_opset(decision->node->graph) &&
+            opset <= pass->ceiling)
+            needed = MAX(needed, opset);
     }
-    if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_WITH_BF16 && pass->ceiling >= FIRST_WITH_BF16)
+    if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_WITH_BF16 &&
+        pass->ceiling >= FIRST_WITH_BF16)
         needed = FIRST_WITH_BF16;
     return needed;
 }
@@ -45,7 +49,8 @@ static const char *why_nothing_lowered(const Pass *pass) {
     }
     if (!heaviest) return "the model has no convolution or matrix product, and no other op was asked for";
     if (heaviest->precision == PRECISION_BF16) return "the model is in bf16 already";
-    return arena_printf(pass->arena, "the heaviest node, %s, stays as it is: %s", decision_title(heaviest, pass->arena), heaviest->reason);
+    return arena_printf(pass->arena, "the heaviest node, %s, stays as it is: %s", decision_title(heaviest, pass->arena),
+                        heaviest->reason);
 }
 
 static void tally(const Pass *pass) {
@@ -55,11 +60,16 @@ static void tally(const Pass *pass) {
         const Decision *decision = &rewrite->decisions.items[i];
         lowered |= decision_lowers(decision);
         rewrite->work += decision->work;
-        if (decision->precision == PRECISION_BF16) rewrite->bf16_work += decision->work;
-        else if (!decision->schema && decision->opset) rewrite->work_lost_to_opset += decision->work;
+        if (decision->precision == PRECISION_BF16)
+            rewrite->bf16_work += decision->work;
+        else if (!decision->schema && decision->opset)
+            rewrite->work_lost_to_opset += decision->work;
     }
-    for (int i = 0; i < pass->model->graph->inputs.count; i++) rewrite->sizes_guessed |= pass->model->graph->inputs.items[i]->guessed;
-    if (!lowered) PUSH(pass->arena, rewrite->warnings, arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_lowered(pass)));
+    for (int i = 0; i < pass->model->graph->inputs.count; i++)
+        rewrite->sizes_guessed |= pass->model->graph->inputs.items[i]->guessed;
+    if (!lowered)
+        PUSH(pass->arena, rewrite->warnings,
+             arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_lowered(pass)));
 }
 
 static bool run(Pass *pass, RewriteOptions options) {

@@ -10,7 +10,9 @@ typedef struct {
 } Product;
 
 static const MapInstruction *made(const MapProgram *program, int reg, MapOp op) {
-    return reg >= MAP_MAX_OPERANDS && program->code[reg - MAP_MAX_OPERANDS].op == op ? &program->code[reg - MAP_MAX_OPERANDS] : NULL;
+    return reg >= MAP_MAX_OPERANDS && program->code[reg - MAP_MAX_OPERANDS].op == op
+               ? &program->code[reg - MAP_MAX_OPERANDS]
+               : NULL;
 }
 
 /* Does not look inside the register `atom`. */
@@ -55,13 +57,17 @@ static Polynomial polynomial_in(const MapProgram *program, int reg, int x) {
         MapOp op = instruction->op;
         if (at == x) continue;
         if (op == MAP_CONSTANT) all[at] = (Polynomial){{instruction->alpha}, true, instruction->beta != 0};
-        if (!(op == MAP_ADD || op == MAP_MUL || (op == MAP_DIV && made(program, instruction->in[1], MAP_CONSTANT))) || !a->valid || !b->valid) continue;
+        if (!(op == MAP_ADD || op == MAP_MUL || (op == MAP_DIV && made(program, instruction->in[1], MAP_CONSTANT))) ||
+            !a->valid || !b->valid)
+            continue;
         Polynomial result = {.valid = true, .rounded = a->rounded || b->rounded};
         for (int i = 0; i < MOST_FACTORS; i++) {
             if (op != MAP_MUL) result.terms[i] = op == MAP_ADD ? a->terms[i] + b->terms[i] : a->terms[i] / b->terms[0];
             for (int j = 0; op == MAP_MUL && j < MOST_FACTORS; j++) {
-                if (i + j < MOST_FACTORS) result.terms[i + j] += a->terms[i] * b->terms[j];
-                else result.valid &= a->terms[i] * b->terms[j] == 0;
+                if (i + j < MOST_FACTORS)
+                    result.terms[i + j] += a->terms[i] * b->terms[j];
+                else
+                    result.valid &= a->terms[i] * b->terms[j] == 0;
             }
         }
         all[at] = result;
@@ -70,7 +76,8 @@ static Polynomial polynomial_in(const MapProgram *program, int reg, int x) {
 }
 
 static bool is_odd_cubic(Polynomial polynomial, double linear, double cubic) {
-    return polynomial.valid && !polynomial.terms[0] && !polynomial.terms[2] && is_near(polynomial.terms[1], linear, polynomial.rounded) &&
+    return polynomial.valid && !polynomial.terms[0] && !polynomial.terms[2] &&
+           is_near(polynomial.terms[1], linear, polynomial.rounded) &&
            is_near(polynomial.terms[3], cubic, polynomial.rounded);
 }
 
@@ -89,11 +96,15 @@ static MapInstruction recognise(const MapProgram *program, double coefficient, i
     const MapInstruction *erf = one_plus(program, gate, MAP_ERF), *tanh = one_plus(program, gate, MAP_TANH);
     const MapInstruction *sigmoid = made(program, gate, MAP_SIGMOID), *hard = made(program, gate, MAP_HARD_SIGMOID);
     const double gain = M_2_SQRTPI * M_SQRT1_2;
-    if (coefficient == 0.5 && erf && is_odd_cubic(polynomial_in(program, erf->in[0], x), M_SQRT1_2, 0)) return (MapInstruction){MAP_GELU, {x}};
-    if (coefficient == 0.5 && tanh && is_odd_cubic(polynomial_in(program, tanh->in[0], x), gain, gain * 0.044715)) return (MapInstruction){MAP_GELU_TANH, {x}};
-    if (coefficient == 1 && hard && hard->in[0] == x) return (MapInstruction){MAP_HARD_SWISH, {x}, hard->alpha, hard->beta};
+    if (coefficient == 0.5 && erf && is_odd_cubic(polynomial_in(program, erf->in[0], x), M_SQRT1_2, 0))
+        return (MapInstruction){MAP_GELU, {x}};
+    if (coefficient == 0.5 && tanh && is_odd_cubic(polynomial_in(program, tanh->in[0], x), gain, gain * 0.044715))
+        return (MapInstruction){MAP_GELU_TANH, {x}};
+    if (coefficient == 1 && hard && hard->in[0] == x)
+        return (MapInstruction){MAP_HARD_SWISH, {x}, hard->alpha, hard->beta};
     Polynomial argument = sigmoid ? polynomial_in(program, sigmoid->in[0], x) : (Polynomial){0};
-    if (coefficient == 1 && is_odd_cubic(argument, argument.terms[1], 0)) return (MapInstruction){MAP_SWISH, {x}, (float)argument.terms[1]};
+    if (coefficient == 1 && is_odd_cubic(argument, argument.terms[1], 0))
+        return (MapInstruction){MAP_SWISH, {x}, (float)argument.terms[1]};
     return (MapInstruction){MAP_CONSTANT};
 }
 
@@ -102,7 +113,8 @@ static void remove_unused(MapProgram *program) {
     int renamed[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS];
     used[MAP_MAX_OPERANDS + program->count - 1] = true;
     for (int i = program->count - 1; i >= 0; i--)
-        for (int j = 0; used[MAP_MAX_OPERANDS + i] && j < map_arity(program->code[i].op); j++) used[program->code[i].in[j]] = true;
+        for (int j = 0; used[MAP_MAX_OPERANDS + i] && j < map_arity(program->code[i].op); j++)
+            used[program->code[i].in[j]] = true;
     MapProgram kept = {0};
     for (int reg = 0; reg < MAP_MAX_OPERANDS + program->count; reg++) {
         renamed[reg] = reg;

@@ -39,9 +39,12 @@ static bool trace_scores(Value *value, Scores *scores, int depth) {
     if (node->op == &op_matmul) return (scores->product = node);
     Value *inner = unwidened(value) != value ? unwidened(value) : unscaled(value, &scores->scale);
     if (inner != value) return trace_scores(inner, scores, depth + 1);
-    for (int slot = node->op == &op_where; (node->op == &op_add || node->op == &op_where) && slot < node->input_count; slot++) {
+    for (int slot = node->op == &op_where; (node->op == &op_add || node->op == &op_where) && slot < node->input_count;
+         slot++) {
         *scores = before;
-        if (scores->mask_count == MOST_MASKS || !shape_equal(&node->inputs[slot]->shape, &value->shape) || (node->op == &op_where && !swamps(node->inputs[3 - slot]))) continue;
+        if (scores->mask_count == MOST_MASKS || !shape_equal(&node->inputs[slot]->shape, &value->shape) ||
+            (node->op == &op_where && !swamps(node->inputs[3 - slot])))
+            continue;
         scores->masks[scores->mask_count].node = node;
         scores->masks[scores->mask_count].scores = slot;
         scores->masks[scores->mask_count++].scale = scores->scale;
@@ -55,8 +58,10 @@ static Value *emit_mask(Emitter *emitter, const Scores *scores) {
     for (int i = 0; i < scores->mask_count; i++) {
         const Node *node = scores->masks[i].node;
         int slot = scores->masks[i].scores;
-        Value *mask = emit_widen(emitter, node->inputs[node->op == &op_where ? 3 - slot : !slot]), *zero = emit_number(emitter, mask, 0);
-        if (node->op == &op_where) mask = EMIT(emitter, where, node->inputs[0], slot == 1 ? zero : mask, slot == 1 ? mask : zero);
+        Value *mask = emit_widen(emitter, node->inputs[node->op == &op_where ? 3 - slot : !slot]),
+              *zero = emit_number(emitter, mask, 0);
+        if (node->op == &op_where)
+            mask = EMIT(emitter, where, node->inputs[0], slot == 1 ? zero : mask, slot == 1 ? mask : zero);
         mask = emit_scale(emitter, mask, scores->masks[i].scale);
         sum = sum ? EMIT(emitter, add, sum, mask) : mask;
     }
@@ -73,13 +78,17 @@ static Value *after_nan_guard(Value *weights) {
         if (use->node->op == &op_is_nan) where = read_by(use->node->outputs[0], &op_where);
     }
     return uses == 2 && where && where->inputs[2] == weights && value_scalar(where->inputs[1], &zero) && zero == 0 &&
-           shape_equal(&where->outputs[0]->shape, &weights->shape) ? where->outputs[0] : weights;
+                   shape_equal(&where->outputs[0]->shape, &weights->shape)
+               ? where->outputs[0]
+               : weights;
 }
 
 /* Broadcasts to the batch of the scores, and to rank 4. */
 static Value *as_heads(Emitter *emitter, Value *value, const Shape *scores, bool whole) {
     Shape shape = SHAPE(1, 1, 1, 1);
-    for (int axis = 1; axis <= scores->rank; axis++) shape.dims[4 - axis] = axis > 2 || whole ? scores->dims[scores->rank - axis] : value->shape.dims[value->shape.rank - axis];
+    for (int axis = 1; axis <= scores->rank; axis++)
+        shape.dims[4 - axis] =
+            axis > 2 || whole ? scores->dims[scores->rank - axis] : value->shape.dims[value->shape.rank - axis];
     return emit_expand(emitter, value, shape);
 }
 
@@ -91,21 +100,31 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
     (void)fuser;
     const Shape *shape = &node->outputs[0]->shape;
     Scores scores = {.scale = 1};
-    if (node->op != &op_softmax || shape->rank > 4 || node_axis(node, -1) != shape->rank - 1 || !trace_scores(node->inputs[0], &scores, 0)) return;
-    Value *rounded = after_cast(node->outputs[0]), *guarded = after_nan_guard(rounded), *weights = rounded == node->outputs[0] ? after_cast(guarded) : guarded;
+    if (node->op != &op_softmax || shape->rank > 4 || node_axis(node, -1) != shape->rank - 1 ||
+        !trace_scores(node->inputs[0], &scores, 0))
+        return;
+    Value *rounded = after_cast(node->outputs[0]), *guarded = after_nan_guard(rounded),
+          *weights = rounded == node->outputs[0] ? after_cast(guarded) : guarded;
     Node *second = read_by(weights, &op_matmul);
-    if (!second || second->inputs[0] != weights || second->inputs[1] == weights || !dtype_is_fast(scores.product->inputs[0]->type)) return;
+    if (!second || second->inputs[0] != weights || second->inputs[1] == weights ||
+        !dtype_is_fast(scores.product->inputs[0]->type))
+        return;
     Value *result = second->outputs[0];
-    if (result->shape.rank != shape->rank || shape_span(&result->shape, 0, shape->rank - 1) != shape_span(shape, 0, shape->rank - 1) ||
+    if (result->shape.rank != shape->rank ||
+        shape_span(&result->shape, 0, shape->rank - 1) != shape_span(shape, 0, shape->rank - 1) ||
         !shape_count(&result->shape) || !shape_count(&scores.product->inputs[0]->shape))
         return;
     emitter->before = second;
-    Value *q = query_or_key(emitter, scores.product->inputs[0], &scores.scale), *k = query_or_key(emitter, scores.product->inputs[1], &scores.scale);
+    Value *q = query_or_key(emitter, scores.product->inputs[0], &scores.scale),
+          *k = query_or_key(emitter, scores.product->inputs[1], &scores.scale);
     Value *mask = emit_mask(emitter, &scores);
-    Value *operands[] = {as_heads(emitter, q, shape, false), as_heads(emitter, k, shape, false), as_heads(emitter, second->inputs[1], shape, false),
+    Value *operands[] = {as_heads(emitter, q, shape, false), as_heads(emitter, k, shape, false),
+                         as_heads(emitter, second->inputs[1], shape, false),
                          mask ? as_heads(emitter, mask, shape, true) : NULL};
     Value like = {.type = result->type, .shape = operands[0]->shape};
     like.shape.dims[3] = operands[2]->shape.dims[3];
     KernelSpec spec = {KERNEL_ATTENTION, .scale = (float)scores.scale, .nan_rows_to_zero = guarded != rounded};
-    emit_replace(emitter, result, emit_reshape(emitter, emit_fused(emitter, &op_fused_attention, &spec, operands, 4, &like), result->shape));
+    emit_replace(
+        emitter, result,
+        emit_reshape(emitter, emit_fused(emitter, &op_fused_attention, &spec, operands, 4, &like), result->shape));
 }

@@ -10,7 +10,9 @@ bool is_fixed(const Fuser *fuser, const Value *value) {
 
 Value *unwidened(Value *value) {
     const Node *node = value->producer;
-    return node && node->op == &op_cast && value->type == TYPE_F32 && node->inputs[0]->type == TYPE_BF16 ? node->inputs[0] : value;
+    return node && node->op == &op_cast && value->type == TYPE_F32 && node->inputs[0]->type == TYPE_BF16
+               ? node->inputs[0]
+               : value;
 }
 
 Node *made_by(Value *value, const OpDef *op) {
@@ -34,19 +36,24 @@ Value *other_operand(const Node *node, const Value *operand) {
 
 Value *beside_number(const Node *node, double *number) {
     for (int slot = 1; node && slot >= 0; slot--)
-        if (value_scalar(node->inputs[slot], number) && shape_equal(&node->inputs[!slot]->shape, &node->outputs[0]->shape)) return node->inputs[!slot];
+        if (value_scalar(node->inputs[slot], number) &&
+            shape_equal(&node->inputs[!slot]->shape, &node->outputs[0]->shape))
+            return node->inputs[!slot];
     return NULL;
 }
 
 bool runs_along(const Value *value, const Shape *shape, int axis) {
     int own = axis - (shape->rank - value->shape.rank);
-    return own >= 0 && value->shape.rank <= shape->rank && value->shape.dims[own] == shape->dims[axis] && shape_count(&value->shape) == shape->dims[axis];
+    return own >= 0 && value->shape.rank <= shape->rank && value->shape.dims[own] == shape->dims[axis] &&
+           shape_count(&value->shape) == shape->dims[axis];
 }
 
-Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count, const Value *like) {
+Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count,
+                  const Value *like) {
     Node *node = emit_begin(emitter, op, count, operands);
     Bytes bytes = {arena_copy(node_arena(node), spec, sizeof *spec), sizeof *spec};
-    attribute_set(node, (Attribute){"spec", ATTRIBUTE_STRING, 1, .strings = arena_copy(node_arena(node), &bytes, sizeof bytes)});
+    attribute_set(
+        node, (Attribute){"spec", ATTRIBUTE_STRING, 1, .strings = arena_copy(node_arena(node), &bytes, sizeof bytes)});
     node->outputs[0]->type = like->type;
     node->outputs[0]->shape = like->shape;
     return node->outputs[0];
@@ -69,7 +76,8 @@ bool fuse_graph(Graph *graph, Error *error) {
         EACH_NODE (node, graph) {
             const Value *result = node_output(node, 0);
             Emitter emitter = emitter_at(node, error);
-            if (ok && result && result->uses && dtype_is_fast(result->type) && shape_count(&result->shape) && !is_fixed(&fuser, result))
+            if (ok && result && result->uses && dtype_is_fast(result->type) && shape_count(&result->shape) &&
+                !is_fixed(&fuser, result))
                 fusions[i](&fuser, &emitter, node);
             if (emitter.failed) ok = node_blame(node, error);
         }

@@ -36,4 +36,5 @@ Value *beside_number(const Node *node, double *number);
 /* Whether the value has one entry for each index of an axis of `shape`, to which it broadcasts. */
 bool runs_along(const Value *value, const Shape *shape, int axis);
 /* A node that runs `spec`, with a result of the type and shape of `like`. */
-Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count, const Value *like);
+Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count,
+                  const Value *like);

@@ -37,9 +37,12 @@ static bool admit(Fuser *fuser, Region *region, Node *node, const MapProgram *pr
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
         if (!operand || find_operand(&grown, operand) != UNKNOWN) continue;
-        if (value_scalar(operand, &(double){0})) grown.instructions++;
-        else if (grown.operand_count == MAP_MAX_OPERANDS) return false;
-        else grown.operands[grown.operand_count++] = operand;
+        if (value_scalar(operand, &(double){0}))
+            grown.instructions++;
+        else if (grown.operand_count == MAP_MAX_OPERANDS)
+            return false;
+        else
+            grown.operands[grown.operand_count++] = operand;
     }
     if (grown.instructions >= MAP_MAX_INSTRUCTIONS) return false;
     PUSH(&fuser->scratch, grown.members, node);
@@ -58,7 +61,7 @@ static Region *region_of_readers(Region *const *regions, const Value *value) {
 /* A cast to bf16 must really round only if the author then casts back; otherwise the rounding may be skipped. */
 static bool must_round(const Node *cast, const Region *region) {
     EACH_USE (use, cast->outputs[0])
-        if (use->node->op == &op_cast && cast != region->root) return true;
+        if (use->node->op == &op_cast && cast != region->root && !attribute_int(cast, IMPLIED_CAST, 0)) return true;
     return false;
 }
 
@@ -74,7 +77,9 @@ static int register_of(Compiler *compiler, Value *value) {
     Region *region = compiler->region;
     if (value->producer && compiler->regions[value->producer->id] == region) return compiler->registers[value->id];
     /* beta marks a constant that is stored as bf16, for those who compare it with a known one. */
-    if (value_scalar(value, &number)) return map_append(&compiler->program, (MapInstruction){MAP_CONSTANT, {0}, (float)number, value->type == TYPE_BF16});
+    if (value_scalar(value, &number))
+        return map_append(&compiler->program,
+                          (MapInstruction){MAP_CONSTANT, {0}, (float)number, value->type == TYPE_BF16});
     if (find_operand(region, value) == UNKNOWN) region->operands[region->operand_count++] = value;
     return find_operand(region, value);
 }
@@ -91,8 +96,10 @@ static void compile_node(Compiler *compiler, const Node *node) {
             if (*from == UNKNOWN) *from = register_of(compiler, node->inputs[instruction.in[j]]);
             instruction.in[j] = *from;
         }
-        bool idle = instruction.op == MAP_COPY || (instruction.op == MAP_ROUND_BF16 && !must_round(node, compiler->region));
-        result = registers[MAP_MAX_OPERANDS + i] = idle ? instruction.in[0] : map_append(&compiler->program, instruction);
+        bool idle =
+            instruction.op == MAP_COPY || (instruction.op == MAP_ROUND_BF16 && !must_round(node, compiler->region));
+        result = registers[MAP_MAX_OPERANDS + i] =
+            idle ? instruction.in[0] : map_append(&compiler->program, instruction);
     }
     compiler->registers[node->outputs[0]->id] = result;
 }
@@ -106,7 +113,9 @@ static void compile_region(Compiler compiler) {
         map_append(&compiler.program, (MapInstruction){MAP_COPY, {compiler.registers[result->id]}});
     map_simplify(&compiler.program);
     Emitter emitter = emitter_at(region->root, NULL);
-    Node *map = emit_fused(&emitter, &op_map, &(KernelSpec){KERNEL_MAP, compiler.program}, region->operands, region->operand_count, result)->producer;
+    Node *map = emit_fused(&emitter, &op_map, &(KernelSpec){KERNEL_MAP, compiler.program}, region->operands,
+                           region->operand_count, result)
+                    ->producer;
     /* The old value moves to the new node, so that the regions after this one still find it. */
     node_set_output(map, 0, result);
     node_remove(region->root);
@@ -123,7 +132,8 @@ void fuse_maps(Fuser *fuser) {
         const Value *result = node->outputs[0];
         Region *region = region_of_readers(regions, result);
         /* What is smaller than the region, or fixed, would be computed again for each element or each run. */
-        bool joins = region && shape_equal(&result->shape, &region->root->outputs[0]->shape) && is_fixed(fuser, result) == is_fixed(fuser, region->root->outputs[0]);
+        bool joins = region && shape_equal(&result->shape, &region->root->outputs[0]->shape) &&
+                     is_fixed(fuser, result) == is_fixed(fuser, region->root->outputs[0]);
         if (!joins || !admit(fuser, region, node, &program)) {
             region = NEW(&fuser->scratch, Region);
             region->root = node;
@@ -133,6 +143,7 @@ void fuse_maps(Fuser *fuser) {
         regions[node->id] = region;
     }
     int *registers = NEW_ARRAY(&fuser->scratch, int, graph->model->value_count);
-    for (int i = all.count - 1; i >= 0; i--) compile_region((Compiler){.region = all.items[i], .registers = registers, .regions = regions});
+    for (int i = all.count - 1; i >= 0; i--)
+        compile_region((Compiler){.region = all.items[i], .registers = registers, .regions = regions});
     graph_prune(graph);
 }

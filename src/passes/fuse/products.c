@@ -9,11 +9,16 @@ typedef struct {
 } Projection;
 
 static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, Projection *projection) {
-    if (node->op != &op_matmul || node->inputs[0] != x || node->inputs[1]->shape.rank != 2 || !is_fixed(fuser, node->inputs[1])) return false;
+    if (node->op != &op_matmul || node->inputs[0] != x || node->inputs[1]->shape.rank != 2 ||
+        !is_fixed(fuser, node->inputs[1]))
+        return false;
     Value *result = after_cast(node->outputs[0]);
     const Node *add = read_by(result, &op_add);
-    *projection = (Projection){node->inputs[1], add ? other_operand(add, result) : NULL, add ? after_cast(add->outputs[0]) : result};
-    if (add && !(is_fixed(fuser, projection->bias) && runs_along(projection->bias, &result->shape, result->shape.rank - 1))) return false;
+    *projection = (Projection){node->inputs[1], add ? other_operand(add, result) : NULL,
+                               add ? after_cast(add->outputs[0]) : result};
+    if (add &&
+        !(is_fixed(fuser, projection->bias) && runs_along(projection->bias, &result->shape, result->shape.rank - 1)))
+        return false;
     EACH_USE (use, projection->result)
         if (!use->node->op || !use->node->op->view) return false;
     return projection->result->uses;
@@ -28,19 +33,23 @@ void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
     EACH_USE (use, x)
         if (count < MOST_PROJECTIONS && use->node != node && is_projection(fuser, use->node, x, &projections[count]))
             /* A product that was merged just now lies before this node, and cannot be merged again. */
-            count += projections[count].result->type == projections[0].result->type && projections[count].result->id < fuser->identified;
+            count += projections[count].result->type == projections[0].result->type &&
+                     projections[count].result->id < fuser->identified;
     if (count == 1) return;
     bool biased = false;
     for (int i = 0; i < count; i++) {
         Shape row = SHAPE(projections[i].weights->shape.dims[1]);
         weights[i] = projections[i].weights;
-        biases[i] = projections[i].bias ? emit_reshape(emitter, emit_widen(emitter, projections[i].bias), row) : emit_zeros(emitter, &(Value){.type = TYPE_F32}, row);
+        biases[i] = projections[i].bias ? emit_reshape(emitter, emit_widen(emitter, projections[i].bias), row)
+                                        : emit_zeros(emitter, &(Value){.type = TYPE_F32}, row);
         biased |= projections[i].bias != NULL;
     }
     Value *all = emit_product(emitter, x, emit_concat(emitter, weights, count, 1));
-    all = emit_cast(emitter, biased ? EMIT(emitter, add, all, emit_concat(emitter, biases, count, 0)) : all, projections[0].result->type);
+    all = emit_cast(emitter, biased ? EMIT(emitter, add, all, emit_concat(emitter, biases, count, 0)) : all,
+                    projections[0].result->type);
     for (int64_t i = 0, start = 0; i < count; start += weights[i++]->shape.dims[1])
-        emit_replace(emitter, projections[i].result, emit_slice(emitter, all, all->shape.rank - 1, start, start + weights[i]->shape.dims[1], 1));
+        emit_replace(emitter, projections[i].result,
+                     emit_slice(emitter, all, all->shape.rank - 1, start, start + weights[i]->shape.dims[1], 1));
 }
 
 /* Batch norms and other per-channel scales and shifts go into a convolution's weights and bias. Only in fp32: bf16
@@ -49,12 +58,15 @@ void fold_into_weights(const Fuser *fuser, Emitter *emitter, Node *node) {
     if (node->op != &op_conv || node->inputs[0]->type != TYPE_F32 || !is_fixed(fuser, node->inputs[1])) return;
     Value *result = node->outputs[0], *weights = node->inputs[1], *bias = node_input(node, 2);
     if (bias && !is_fixed(fuser, bias)) return;
-    for (const Node *reader; (reader = read_by(result, &op_mul)) || (reader = read_by(result, &op_add)); result = reader->outputs[0]) {
+    for (const Node *reader; (reader = read_by(result, &op_mul)) || (reader = read_by(result, &op_add));
+         result = reader->outputs[0]) {
         Value *vector = other_operand(reader, result);
         if (!is_fixed(fuser, vector) || !runs_along(vector, &result->shape, 1)) break;
         vector = emit_along(emitter, vector, 0, 1);
-        if (reader->op == &op_mul) weights = EMIT(emitter, mul, weights, emit_along(emitter, vector, 0, weights->shape.rank));
-        if (bias || reader->op == &op_add) bias = bias ? emit_end(emitter, emit_begin(emitter, reader->op, 2, (Value *[]){bias, vector})) : vector;
+        if (reader->op == &op_mul)
+            weights = EMIT(emitter, mul, weights, emit_along(emitter, vector, 0, weights->shape.rank));
+        if (bias || reader->op == &op_add)
+            bias = bias ? emit_end(emitter, emit_begin(emitter, reader->op, 2, (Value *[]){bias, vector})) : vector;
     }
     node_set_input(node, 1, weights);
     if (bias) node_set_input(node, 2, bias);
@@ -89,7 +101,8 @@ void sink_reshape(const Fuser *fuser, Emitter *emitter, Node *node) {
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
         const Node *maker = operand ? operand->producer : NULL;
-        if (maker && maker->op == &op_reshape && shape_equal(&maker->inputs[0]->shape, flat)) operand = maker->inputs[0];
+        if (maker && maker->op == &op_reshape && shape_equal(&maker->inputs[0]->shape, flat))
+            operand = maker->inputs[0];
         operands[slot] = operand && operand->shape.rank ? emit_reshape(emitter, operand, *flat) : operand;
     }
     Node *sunk = emit_begin(emitter, node->op, node->input_count, operands);

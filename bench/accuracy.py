@@ -1,0 +1,176 @@
+"""Measure accuracy on pretrained models against ONNX Runtime, OpenVINO and PyTorch, and print Markdown tables."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from peer import onnxruntime_runner, openvino_runner
+from speed import CORES, model_path, output_of
+
+MODELS = ["resnet50", "minilm", "bert", "distilbert", "vit", "distilgpt2", "detr", "whisper"]
+
+
+def error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
+    """The largest relative L2 error; NaN if any result is."""
+    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(got, want, strict=True)]))
+
+
+def agreement(name: str, got: np.ndarray, want: np.ndarray) -> str:
+    if name == "logits":
+        return f"top-1 {np.mean(got.argmax(-1) == want.argmax(-1)):.1%}"
+    return f"cosine {np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want):.5f}"
+
+
+def outputs(tool: Path, folder: Path) -> None:
+    import openvino
+
+    has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    print(
+        "| Model | Multiply-adds in bf16 | Our fp32 | Our bf16 | Agreement | With bf16 norms | OpenVINO bf16 |\n|---|---|---|---|---|---|---|"
+    )
+    for name in MODELS:
+        model = model_path(name)
+        feeds, results = dict(np.load(model.with_suffix(".npz"))), []
+        for flags in ([], ["--amp"], ["--bf16-ops", "LayerNormalization"]):
+            output_of([tool, "run", model, *flags, "--inputs", model.with_suffix(".npz"), "-o", folder / "out.npz"])
+            results.append(dict(np.load(folder / "out.npz")))
+        want = onnxruntime_runner(model, feeds, CORES)()
+        full, low, norms = (f"{error(list(result.values()), want):.1e}" for result in results)
+        theirs = f"{error(openvino_runner(model, feeds, CORES)(), want):.1e}" if has_bf16 else "no bf16 here"
+        share = json.loads(output_of([tool, model, "--dump=json"]))["summary"]["bf16_share"]
+        first = next(iter(results[1]))
+        print(
+            f"| {name} | {share:.1%} | {full} | {low} | {agreement(first, results[1][first], want[0])} | {norms} | {theirs} |",
+            flush=True,
+        )
+
+
+def gradients(tool: Path, folder: Path) -> None:
+    """Each model is exported again without folding, so that its weights keep PyTorch's names."""
+    import torch
+    from export_models import RECIPES
+
+    for name in ("resnet18", "minilm"):
+        module, feeds = RECIPES[name].module(), dict(np.load(model_path(name).with_suffix(".npz")))
+        tensors = tuple(torch.from_numpy(array) for array in feeds.values())
+        torch.onnx.export(
+            module,
+            tensors,
+            folder / "m.onnx",
+            input_names=list(feeds),
+            output_names=["y"],
+            dynamo=False,
+            do_constant_folding=False,
+            opset_version=17,
+        )
+        module.eval().double()
+        result = module(*(t.double() if t.is_floating_point() else t for t in tensors))[0]
+        seed = np.random.default_rng(0).standard_normal(result.shape).astype(np.float32)
+        result.backward(torch.from_numpy(seed).double())
+        np.savez(folder / "seed.npz", y=seed)
+        output_of(
+            [
+                tool,
+                "grad",
+                folder / "m.onnx",
+                "--inputs",
+                model_path(name).with_suffix(".npz"),
+                "--output-grads",
+                folder / "seed.npz",
+                "-o",
+                folder / "out.npz",
+            ]
+        )
+        ours = np.load(folder / "out.npz")
+        # The exporter merges equal weights, whose gradients then add up.
+        shared: dict[bytes, list[tuple[str, np.ndarray]]] = {}
+        for key, weight in module.named_parameters():
+            if weight.grad is not None:
+                shared.setdefault(weight.detach().numpy().tobytes(), []).append((key, weight.grad.numpy()))
+        # A key's bias has a gradient of exactly zero, since softmax ignores a common shift.
+        errors = [
+            error([sum(ours[key] for key, _ in group if key in ours)], [sum(grad for _, grad in group)])
+            for group in shared.values()
+            if not group[0][0].endswith("key.bias")
+        ]
+        print(
+            f"{name}: {len(errors)} weight gradients against PyTorch in fp64, median error {np.median(errors):.1e}, largest {max(errors):.1e}",
+            flush=True,
+        )
+
+
+def tuning(tool: Path, folder: Path) -> None:
+    print("| Model | Policy | Error | Multiply-adds in bf16 |\n|---|---|---|---|")
+    for name in ("minilm", "resnet50"):
+        model, data = model_path(name), folder / "samples.npz"
+        if name == "minilm":
+            from export_models import MINILM
+            from samples import SENTENCES, tokens
+
+            np.savez(
+                data, allow_pickle=False, **tokens(MINILM, ["input_ids", "attention_mask", "token_type_ids"], SENTENCES)
+            )
+        else:
+            from samples import photographs
+
+            np.savez(data, pixel_values=photographs(224, 224))
+
+        def report(title: str, *flags: object, model: Path = model, data: Path = data) -> float:
+            worst = json.loads(output_of([tool, "compare", model, "--inputs", data, "--json", *flags]))["outputs"][0][
+                "relative_l2"
+            ]
+            share = json.loads(output_of([tool, model, "--dump=json", *flags]))["summary"]["bf16_share"]
+            print(f"| {model.stem} | {title} | {worst:.2e} | {share:.0%} |", flush=True)
+            return worst
+
+        default = report("default")
+        for fraction in (0.75, 0.5):
+            start = time.perf_counter()
+            command = [
+                tool,
+                "tune",
+                model,
+                "--inputs",
+                data,
+                "--max-error",
+                fraction * default,
+                "--save-policy",
+                folder / "p.xml",
+                "--json",
+            ]
+            result = json.loads(subprocess.run([str(word) for word in command], capture_output=True, check=True).stdout)
+            report(
+                f"tuned to {fraction:.0%}: {result['passes']} passes, {time.perf_counter() - start:.0f} s, {result['outputs'][0]['relative_l2']:.2e} held out",
+                "--policy",
+                folder / "p.xml",
+            )
+        nodes = [
+            node["name"]
+            for node in json.loads(output_of([tool, model, "--dump=json"]))["nodes"]
+            if node["precision"] == "bf16"
+        ]
+        for fraction in (0.25, 0.5, 0.75):
+            report(
+                f"last {fraction:.0%} of the nodes pinned",
+                "--fp32-nodes",
+                ",".join(nodes[-int(fraction * len(nodes)) :]),
+            )
+
+
+def main() -> None:
+    parts = {"outputs": outputs, "gradients": gradients, "tuning": tuning}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tool", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for part in arguments.parts or parts:
+            parts[part](arguments.tool, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""One timed process of a peer. Prints JSON with median_ms, as `bf16rewrite bench --json` does."""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+Feeds = dict[str, np.ndarray]
+Run = Callable[[], list[np.ndarray]]
+
+
+def openvino_runner(model: Path, feeds: Feeds, threads: int) -> Run:
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(array.shape) for name, array in feeds.items()})
+    settings = {"INFERENCE_PRECISION_HINT": "bf16", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: list(request.infer(feeds).values())
+
+
+def onnxruntime_runner(model: Path, feeds: Feeds, threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model, options)
+    return lambda: session.run(None, feeds)
+
+
+def torch_runner(model: Path, feeds: Feeds, threads: int, training: bool = False) -> Run:
+    import torch
+    from export_models import RECIPES
+
+    torch.set_num_threads(threads)
+    recipe = RECIPES[model.stem]
+    module = recipe.module().to(memory_format=torch.channels_last)
+    tensors = [torch.from_numpy(feeds[name]) for name in module.inputs]
+    tensors = [t.to(memory_format=torch.channels_last) if t.dim() == 4 else t for t in tensors]
+    optimizer = torch.optim.SGD(module.parameters(), lr=1e-4, momentum=0.9)
+
+    def run() -> list[np.ndarray]:
+        with torch.set_grad_enabled(training), torch.autocast("cpu", torch.bfloat16):
+            outputs = module(*tensors)
+        if training:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(outputs[0].float(), torch.from_numpy(feeds["labels"])).backward()
+            optimizer.step()
+        return [output.detach().float().numpy() for output in outputs]
+
+    return run
+
+
+PEERS: dict[str, Callable[[Path, Feeds, int], Run]] = {
+    "openvino": openvino_runner,
+    "onnxruntime": onnxruntime_runner,
+    "torch": torch_runner,
+    "torch-training": lambda model, feeds, threads: torch_runner(model, feeds, threads, training=True),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--inputs", required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--runs", type=int, required=True, help="0 stops at the first result")
+    arguments = parser.parse_args()
+    run = PEERS[arguments.peer](arguments.model, dict(np.load(arguments.inputs)), arguments.threads)
+    times = []
+    for _ in range(arguments.runs + 3 if arguments.runs else 1):
+        start = time.perf_counter()
+        run()
+        times.append(1e3 * (time.perf_counter() - start))
+    print(json.dumps({"median_ms": statistics.median(times[-arguments.runs :])}))
+
+
+if __name__ == "__main__":
+    main()
