@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+
 from peer import onnxruntime_runner, openvino_runner
 from speed import CORES, model_path, output_of
 
@@ -29,9 +30,8 @@ def outputs(tool: Path, folder: Path) -> None:
     import openvino
 
     has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    print(
-        "| Model | Multiply-adds in bf16 | Our fp32 | Our bf16 | Agreement | With bf16 norms | OpenVINO bf16 |\n|---|---|---|---|---|---|---|"
-    )
+    print("| Model | Multiply-adds in bf16 | Our fp32 | Our bf16 | Agreement | With bf16 norms | OpenVINO bf16 |")
+    print("|---" * 7 + "|")
     for name in MODELS:
         model = model_path(name)
         feeds, results = dict(np.load(model.with_suffix(".npz"))), []
@@ -43,15 +43,14 @@ def outputs(tool: Path, folder: Path) -> None:
         theirs = f"{error(openvino_runner(model, feeds, CORES)(), want):.1e}" if has_bf16 else "no bf16 here"
         share = json.loads(output_of([tool, model, "--dump=json"]))["summary"]["bf16_share"]
         first = next(iter(results[1]))
-        print(
-            f"| {name} | {share:.1%} | {full} | {low} | {agreement(first, results[1][first], want[0])} | {norms} | {theirs} |",
-            flush=True,
-        )
+        agrees = agreement(first, results[1][first], want[0])
+        print(f"| {name} | {share:.1%} | {full} | {low} | {agrees} | {norms} | {theirs} |", flush=True)
 
 
 def gradients(tool: Path, folder: Path) -> None:
     """Each model is exported again without folding, so that its weights keep PyTorch's names."""
     import torch
+
     from export_models import RECIPES
 
     for name in ("resnet18", "minilm"):
@@ -67,10 +66,12 @@ def gradients(tool: Path, folder: Path) -> None:
             do_constant_folding=False,
             opset_version=17,
         )
-        module.eval().double()
-        result = module(*(t.double() if t.is_floating_point() else t for t in tensors))[0]
+        for layer in module.eval().modules():
+            if isinstance(layer, torch.nn.Embedding):
+                layer.padding_idx = None  # PyTorch would zero that row's gradient, which ONNX cannot say.
+        result = module(*tensors)[0]
         seed = np.random.default_rng(0).standard_normal(result.shape).astype(np.float32)
-        result.backward(torch.from_numpy(seed).double())
+        result.backward(torch.from_numpy(seed))
         np.savez(folder / "seed.npz", y=seed)
         output_of(
             [
@@ -97,10 +98,7 @@ def gradients(tool: Path, folder: Path) -> None:
             for group in shared.values()
             if not group[0][0].endswith("key.bias")
         ]
-        print(
-            f"{name}: {len(errors)} weight gradients against PyTorch in fp64, median error {np.median(errors):.1e}, largest {max(errors):.1e}",
-            flush=True,
-        )
+        print(f"{name}: {len(errors)} gradients, median error {np.median(errors):.1e}, largest {max(errors):.1e}")
 
 
 def tuning(tool: Path, folder: Path) -> None:
@@ -143,11 +141,9 @@ def tuning(tool: Path, folder: Path) -> None:
                 "--json",
             ]
             result = json.loads(subprocess.run([str(word) for word in command], capture_output=True, check=True).stdout)
-            report(
-                f"tuned to {fraction:.0%}: {result['passes']} passes, {time.perf_counter() - start:.0f} s, {result['outputs'][0]['relative_l2']:.2e} held out",
-                "--policy",
-                folder / "p.xml",
-            )
+            effort = f"{result['passes']} passes, {time.perf_counter() - start:.0f} s"
+            held_out = result["outputs"][0]["relative_l2"]
+            report(f"tuned to {fraction:.0%}: {effort}, {held_out:.2e} held out", "--policy", folder / "p.xml")
         nodes = [
             node["name"]
             for node in json.loads(output_of([tool, model, "--dump=json"]))["nodes"]

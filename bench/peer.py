@@ -35,6 +35,7 @@ def onnxruntime_runner(model: Path, feeds: Feeds, threads: int) -> Run:
 
 def torch_runner(model: Path, feeds: Feeds, threads: int, training: bool = False) -> Run:
     import torch
+
     from export_models import RECIPES
 
     torch.set_num_threads(threads)

@@ -45,13 +45,12 @@ class Bench:
     runs: int
     native: bool
 
-    def inputs(self, name: str, batch: int = 1, tokens: int = 128) -> Path:
+    def inputs(self, name: str, batch: int = 1, tokens: int = 128, labelled: bool = False) -> Path:
         """The model's first real sample, repeated or cut to size."""
         sample, path = np.load(model_path(name).with_suffix(".npz")), self.folder / "inputs.npz"
         rows = {key: np.resize(array[0], tokens) if array.ndim == 2 else array[0] for key, array in sample.items()}
-        np.savez(path, labels=np.arange(batch), **{key: np.stack([row] * batch) for key, row in rows.items()})
-        if name != "resnet18":
-            np.savez(path, **{key: array for key, array in dict(np.load(path)).items() if key != "labels"})
+        arrays = {key: np.stack([row] * batch) for key, row in rows.items()}
+        np.savez(path, **arrays, **({"labels": np.arange(batch)} if labelled else {}))
         return path
 
     def peer(self, peer: str, name: str, *options: object) -> Command:
@@ -79,9 +78,7 @@ class Bench:
         return statistics.median(ratios(times["openvino"], times["bf16"]))
 
     def latencies(self, settings: list[dict[str, int]]) -> None:
-        print(
-            "| Model | Our bf16, ms | vs our fp32 | vs OpenVINO bf16 | vs ORT fp32 | vs PyTorch autocast | Our fp32 vs ORT |"
-        )
+        print("| Model | Our bf16, ms | vs our fp32 | vs OpenVINO | vs ORT fp32 | vs PyTorch | Our fp32 vs ORT |")
         print("|---|---|---|---|---|---|---|")
         means = [
             statistics.geometric_mean(
@@ -102,9 +99,8 @@ class Bench:
             samples.append([max(float(word), 0.01) for word in report.read_text().split()])
         for column, (unit, scale) in enumerate([("s", 1.0), ("MB", 1e-3)]):
             own, other = ([scale * sample[column] for sample in samples[side::2]] for side in (0, 1))
-            print(
-                f"{title}: {statistics.median(own):.2f} {unit} against {statistics.median(other):.2f}; ratio {spread(ratios(other, own))}"
-            )
+            medians = f"{statistics.median(own):.2f} {unit} against {statistics.median(other):.2f}"
+            print(f"{title}: {medians}; ratio {spread(ratios(other, own))}")
 
     def start(self) -> None:
         options = ["--inputs", self.inputs("bert"), "--threads", CORES]
@@ -116,7 +112,8 @@ class Bench:
         )
 
     def rewriting(self) -> None:
-        script = "import sys, onnx; from onnxruntime.transformers.float16 import convert_float_to_float16 as f; onnx.save(f(onnx.load(sys.argv[1]), keep_io_types=True), sys.argv[2])"  # noqa: E501
+        script = "import sys, onnx; from onnxruntime.transformers.float16 import convert_float_to_float16 as convert"
+        script += "; onnx.save(convert(onnx.load(sys.argv[1]), keep_io_types=True), sys.argv[2])"
         source, result = model_path("bert"), self.folder / "out.onnx"
         self.cost(
             "Rewriting BERT-base, against ORT's float16 converter",
@@ -125,7 +122,7 @@ class Bench:
         )
 
     def training(self) -> None:
-        data = self.inputs("resnet18", batch=16)
+        data = self.inputs("resnet18", batch=16, labelled=True)
         ours: Command = [self.tool, "train", model_path("resnet18"), "--inputs", data, "--labels", "labels", "--json"]
         ours += [
             "--batch-size",
@@ -139,7 +136,9 @@ class Bench:
             "-o",
             self.folder / "out.onnx",
         ]
-        low, full, torch = [], [], []
+        low: list[float] = []
+        full: list[float] = []
+        torch: list[float] = []
         for _ in range(self.rounds):
             for times, command in ((low, [*ours, "--amp"]), (full, ours)):
                 times.append(
@@ -154,9 +153,8 @@ class Bench:
                     )["median_ms"]
                 )
         against = spread(ratios(torch, low)) if torch else "-"
-        print(
-            f"ResNet-18 training step, batch 16: {statistics.median(low):.0f} ms; vs our fp32 {spread(ratios(full, low))}; vs PyTorch autocast {against}"
-        )
+        print(f"ResNet-18 training step, batch 16: {statistics.median(low):.0f} ms", end="; ")
+        print(f"vs our fp32 {spread(ratios(full, low))}; vs PyTorch autocast {against}")
 
 
 def main() -> None:
@@ -169,9 +167,8 @@ def main() -> None:
     machine = json.loads(
         output_of([arguments.tool, "bench", ROOT / "models" / "digits.xml", "--profile", "--json", "--runs", 1])
     )
-    print(
-        f"{machine['cpu']}, {CORES} cores; peak {machine['peak_gflops_fp32']:.0f} GFLOP/s in fp32, {machine['peak_gflops_bf16']:.0f} in bf16"
-    )
+    peak = f"{machine['peak_gflops_fp32']:.0f} GFLOP/s in fp32, {machine['peak_gflops_bf16']:.0f} in bf16"
+    print(f"{machine['cpu']}, {CORES} cores; peak {peak}")
     print("Ratios are the other's cost over ours: median (least to most) of the rounds.")
     if not machine["native_bf16"]:
         print("This CPU has no bf16 instructions: ours is emulated, and OpenVINO runs in fp32.")

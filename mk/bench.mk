@@ -1,5 +1,5 @@
 # What needs the Python ML stack, which goes into an ignored environment.
-.PHONY: bench accuracy digits
+.PHONY: bench accuracy check-upgrades digits
 
 PEERS := .deps/venv
 $(PEERS)/ready: bench/requirements.txt
@@ -8,6 +8,9 @@ $(PEERS)/ready: bench/requirements.txt
 
 bench accuracy: %: $(TOOL) $(PEERS)/ready
 	PYTHONPATH=scripts $(PEERS)/bin/python bench/$(if $(filter bench,$@),speed,accuracy).py $(TOOL) $(ARGS)
+
+check-upgrades: $(TOOL) $(PEERS)/ready | test-deps
+	$(PEERS)/bin/python bench/upgrades.py $(TOOL)
 
 # Trains the digits model again, in bf16, from seeded random weights.
 digits: $(TOOL)

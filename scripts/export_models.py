@@ -12,6 +12,7 @@ import torch
 import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
+
 from samples import Feeds, photographs, speech_features, tokens
 
 FOLDER = Path(__file__).resolve().parent.parent / "models" / "pretrained"

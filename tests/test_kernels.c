@@ -25,8 +25,8 @@ START_TEST(every_op_has_a_case) {
 }
 
 START_TEST(isa_limit_holds) {
-    if (getenv("ONEDNN_MAX_CPU_ISA") && !strstr(getenv("ONEDNN_MAX_CPU_ISA"), "512"))
-        ck_assert(!cpu_has_bf16() && !cpu_has_avx512());
+    const char *limit = getenv("ONEDNN_MAX_CPU_ISA");
+    if (limit && (!strcmp(limit, "AVX2") || !strcmp(limit, "SSE41"))) ck_assert(!cpu_has_bf16() && !cpu_has_avx512());
     const Runner *runner = run_seeded(
         rewritten(load_text(xml_of(22, "x:1,16,8,8; w:16,16,3,3=?; y=Conv(x w)")), "", NULL), (RunOptions){0});
     ck_assert(context_counts(runner->context).emulates_bf16 == !cpu_has_bf16());

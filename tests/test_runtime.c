@@ -114,7 +114,7 @@ START_TEST(activations_share_one_buffer) {
 static void *classify(void *model) {
     bf16r_context *context;
     float image[64], first[10], again[10];
-    for (int i = 0; i < 64; i++) image[i] = i % 8 == 3 || i % 8 == 4;
+    for (int i = 0; i < 64; i++) image[i] = i % 8 == 3 || i % 8 == 4 ? 1.0F : 0.0F;
     bool ok = !bf16r_context_new(model, 1, &context) &&
               !bf16r_set_input(context, "image", BF16R_F32, 4, (int64_t[]){1, 1, 8, 8}, image);
     for (int run = 0; ok && run < 50; run++)

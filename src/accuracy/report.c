@@ -16,7 +16,7 @@ static const char *as_shell_item(const char *name, Arena *arena) {
         if (*name == '\'')
             end = stpcpy(end, "'\\''");
         else
-            *end++ = glob && strchr(",[]*\\", *name) ? '?' : *name;
+            *end++ = (char)(glob && strchr(",[]*\\", *name) ? '?' : *name);
     }
     return item;
 }

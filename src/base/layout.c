@@ -78,12 +78,6 @@ Layout layout_permute(const Layout *layout, const int *order) {
     return result;
 }
 
-Layout layout_swap_last_two(const Layout *layout) {
-    int order[MAX_RANK], rank = layout->shape.rank;
-    for (int i = 0; i < rank; i++) order[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
-    return layout_permute(layout, order);
-}
-
 Layout layout_broadcast(const Layout *layout, const Shape *shape) {
     Layout result = {.type = layout->type, .shape = *shape, .offset = layout->offset};
     for (int axis = 0; axis < layout->shape.rank; axis++)
@@ -115,7 +109,7 @@ bool layout_reshape(Layout *layout, const Shape *shape) {
 }
 
 void layouts_coalesce(Layout *layouts, int count) {
-    int order[MAX_RANK], rank = 0, old_rank = layouts[0].shape.rank;
+    int order[MAX_RANK] = {0}, rank = 0, old_rank = layouts[0].shape.rank;
     memory_order(&layouts[0], order);
     for (int i = 0; i < count; i++) layouts[i] = layout_permute(&layouts[i], order);
     for (int axis = 0; axis < old_rank; axis++) {

@@ -26,7 +26,6 @@ bool layout_is_compact(const Layout *layout);
 
 /* Axis i of the result is axis order[i] of the layout. */
 Layout layout_permute(const Layout *layout, const int *order);
-Layout layout_swap_last_two(const Layout *layout);
 Layout layout_broadcast(const Layout *layout, const Shape *shape);
 /* False, with the layout unchanged, if strides cannot express the new shape. */
 bool layout_reshape(Layout *layout, const Shape *shape);

@@ -36,8 +36,8 @@ bool linker_add_results(Linker *linker, Node *node, const char *const *names, Er
 }
 
 bool linker_connect(const Linker *linker, Node *node, int slot, const char *name, Error *error) {
-    Value *value = NULL;
-    for (const Linker *scope = linker; scope && !value; scope = scope->outer) value = linker_local(scope, name);
+    Value *value = linker_local(linker, name);
+    for (const Linker *scope = linker->outer; scope && !value; scope = scope->outer) value = linker_local(scope, name);
     if (value || (!*name && !node_is_sink(node))) {
         node_set_input(node, slot, value);
         return true;

@@ -129,8 +129,8 @@ static Primitive *build(Kernel *kernel, Attempt attempt) {
     state->products = arena_alloc(kernel->arena, (size_t)kernel->threads * sizeof *state->products);
     size_t scratchpad = 0;
     for (int i = 0; i < 2 * kernel->threads; i++) {
-        int64_t rows = i % 2 ? q->shape.dims[2] % state->rows : state->rows;
-        if (!rows) continue;
+        int64_t rows = i % 2 ? q->shape.dims[2] - (state->blocks - 1) * state->rows : state->rows;
+        if (i % 2 && rows == state->rows) continue;
         Layout scores = {TYPE_F32, SHAPE(rows, state->keys), {state->stride, 1}}, weights = scores;
         weights.type = state->weight_type;
         struct Products *products = &state->products[i / 2][i % 2];

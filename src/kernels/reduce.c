@@ -18,7 +18,7 @@ static void reduce_columns(const Kernel *kernel, const void *from, void *to, int
     const Reducer *state = kernel->state;
     Reduction reduction = kernel->spec.reduction;
     DType type = kernel->operands[0].layout.type;
-    double totals[COLUMNS];
+    double totals[COLUMNS] = {0};
     float parts[MAX(RUN, COLUMNS)];
     for (int64_t i = 0; i < width; i++) totals[i] = reduction_start(reduction);
     for (int64_t start = 0; start < state->reduced; start += RUN) {

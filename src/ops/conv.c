@@ -182,7 +182,8 @@ static void weight_grad_types(Node *node) {
 static bool weight_grad_infer(Node *node, Error *error) {
     (void)error;
     Window window = window_of(node);
-    Shape shape = {window.rank + 2, {input_shape(node, 1)->dims[1], input_shape(node, 0)->dims[1] / window.groups}};
+    Shape shape = {window.rank + 2,
+                   {input_shape(node, 1)->dims[1], input_shape(node, 0)->dims[1] / attribute_int(node, "group", 1)}};
     for (int axis = 0; axis < window.rank; axis++) shape.dims[2 + axis] = window.size[axis];
     set_shape(node, 0, shape);
     set_shape(node, 1, SHAPE(shape.dims[0]));

@@ -118,7 +118,7 @@ Value *emit_transpose(Emitter *emitter, Value *value, Ints order) {
 }
 
 Value *emit_move_axis(Emitter *emitter, Value *value, int from, int to) {
-    int64_t order[MAX_RANK];
+    int64_t order[MAX_RANK] = {0};
     for (int axis = 0, other = 0; axis < value->shape.rank; axis++) {
         other += other == from;
         order[axis] = axis == to ? from : other++;

@@ -21,6 +21,12 @@ static void pass_axis_as_operand(Emitter *emitter, Node *node) {
     node_set_input(node, 2, emit_number(emitter, &(Value){.type = TYPE_I64}, (double)attribute_int(node, "axis", 1)));
 }
 
+/* The meaning is the same, but from opset 18 on ONNX's checker cannot expand the op without this default. */
+static void state_default_axes(Emitter *emitter, Node *node) {
+    (void)emitter;
+    if (!attribute_ints(node, "axes").items) attribute_set_ints(node, "axes", INTS(0, 2, 3));
+}
+
 const OpDef op_deform_conv = {.name = "DeformConv", .traits = OP_HEAVY, .coordinate_operands = SLOT(2)};
 const OpDef op_dft = {.name = "DFT", .upgrades = {{20, .dropped = {"axis"}, pass_axis_as_operand}}};
 const OpDef op_grid_sample = {.name = "GridSample",
@@ -28,6 +34,8 @@ const OpDef op_grid_sample = {.name = "GridSample",
                               .precise_operands = SLOT(1),
                               .coordinate_operands = SLOT(1),
                               .upgrades = {{20, .apply = rename_modes}}};
+const OpDef op_mean_variance_normalization = {.name = "MeanVarianceNormalization",
+                                              .upgrades = {{18, .apply = state_default_axes}}};
 const OpDef op_one_hot = {.name = "OneHot", .coordinate_operands = SLOT(0) | SLOT(1)};
 const OpDef op_roi_align = {
     .name = "RoiAlign", .coordinate_operands = SLOT(1), .upgrades = {{16, .apply = state_old_alignment}}};

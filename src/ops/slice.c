@@ -10,7 +10,7 @@ static Span clamp_span(int64_t start, int64_t end, int64_t step, int64_t size) {
     start = MAX(MIN(start < 0 ? start + size : start, size - shift), 0);
     end = MAX(MIN(end < 0 ? end + size : end, size - shift), -shift);
     step = MAX(MIN(step, size + 1), -size - 1);
-    int64_t count = size ? MAX((end - start + step + (step < 0 ? 1 : -1)) / step, 0) : 0;
+    int64_t count = size && step ? MAX((end - start + step + (step < 0 ? 1 : -1)) / step, 0) : 0;
     return count ? (Span){start, count, count > 1 ? step : 1} : (Span){0, 0, 1};
 }
 

@@ -86,8 +86,8 @@ static bool spec_of(const Lowering *lowering, const Node *node, KernelSpec *spec
 /* Whether the node only changes between fp32 and bf16, to this type. */
 static bool casts_to(const Lowering *lowering, const Node *node, DType type) {
     KernelSpec spec;
-    if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || node->outputs[0]->type != type ||
-        !spec_of(lowering, node, &spec))
+    if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || !node->outputs[0] ||
+        node->outputs[0]->type != type || !spec_of(lowering, node, &spec))
         return false;
     return map_is_copy(&spec.program) && dtype_is_fast(node->inputs[0]->type) &&
            shape_equal(&node->inputs[0]->shape, &node->outputs[0]->shape);
@@ -154,7 +154,7 @@ static Outcome lower_to_kernel(Lowering *lowering, const Node *node, const Node 
     kernel->spec = spec;
     kernel->epilogue.program = epilogue ? &after->program : NULL;
     for (int i = 0; i < kernel->operand_count; i++) {
-        const Value *value = i < own ? node_input(node, i) : epilogue->inputs[i - own];
+        const Value *value = i >= own && epilogue ? epilogue->inputs[i - own] : node_input(node, i);
         if (i >= own) kernel->epilogue.operands[i - own] = value == node->outputs[0] ? NO_OPERAND : i;
         if (value && value != node->outputs[0])
             describe_operand(lowering, value, op_has(node, OP_HEAVY) && i < MIN(own, LEAST_OWN_OPERANDS),

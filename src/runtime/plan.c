@@ -37,7 +37,7 @@ static bool run_loops(const Step *step, Error *error) {
     for (int i = 0; i < step->operand_count; i++) step->in[i].data = step->pointers[i];
     for (int i = 0; i < step->result_count; i++) {
         step->out[i].data = step->pointers[step->operand_count + i];
-        if (step->out[i].type) memset(step->out[i].data, 0, tensor_bytes(&step->out[i]));
+        if (step->out[i].data) memset(step->out[i].data, 0, tensor_bytes(&step->out[i]));
     }
     return node_eval(step->node, step->in, step->out, error);
 }
@@ -56,7 +56,7 @@ bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error) {
     bool profiling = plan->context->profiling;
     for (int i = 0; i < plan->planned.count; i++)
         plan->planned.items[i]->data = buffer + plan->planned.items[i]->offset;
-    for (int i = 0; i < graph->inputs.count; i++) plan->inputs[i]->data = inputs[i].data;
+    for (int i = 0; inputs && i < graph->inputs.count; i++) plan->inputs[i]->data = inputs[i].data;
     for (Step *step = plan->steps.items, *end = step ? step + plan->steps.count : NULL; step != end; step++) {
         double start = profiling ? clock_seconds() : 0;
         if (!run_step(step, error)) return node_blame(step->node, error);
@@ -66,7 +66,7 @@ bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error) {
         const View *view = &plan->output_views[slot];
         plan->outputs[slot].data = view->storage->data + (size_t)view->layout.offset * dtype_size(view->layout.type);
         /* A sequence can only pass through, and its length is no part of the plan. */
-        for (int i = 0; plan->outputs[slot].type == TYPE_SEQUENCE && i < graph->inputs.count; i++)
+        for (int i = 0; inputs && plan->outputs[slot].type == TYPE_SEQUENCE && i < graph->inputs.count; i++)
             if (plan->inputs[i] == view->storage) plan->outputs[slot] = inputs[i];
     }
     return true;

@@ -11,7 +11,7 @@
 INLINE float load_one(const void *memory, DType type, int64_t at) {
     float value;
     uint16_t half;
-    if (type == TYPE_BOOL) return ((const uint8_t *)memory)[at] != 0;
+    if (type == TYPE_BOOL) return ((const uint8_t *)memory)[at] ? 1.0F : 0.0F;
     if (type == TYPE_F32) return memcpy(&value, (const char *)memory + 4 * at, 4), value;
     memcpy(&half, (const char *)memory + 2 * at, 2);
     return type == TYPE_BF16 ? bf16_to_float(half) : f16_to_float(half);

@@ -150,7 +150,7 @@ static bool op_types_named(const Matcher *matcher, const PolicyRule *rule, Strin
     text_split(scratch, rule->value, "_", &words);
     Nearest nearest = {.wanted = text_join(scratch, &words, "")};
     for (int i = 0; !types->count && i < known.count; i++) nearest_offer(&nearest, known.items[i]);
-    if (!types->count && !strcasecmp(nearest.best, nearest.wanted)) PUSH(scratch, *types, nearest.best);
+    if (nearest.best && !strcasecmp(nearest.best, nearest.wanted)) PUSH(scratch, *types, nearest.best);
     return types->count || matches_nothing(matcher, rule, "standard op, and none in the model", &nearest);
 }
 

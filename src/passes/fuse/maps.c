@@ -79,7 +79,7 @@ static int register_of(Compiler *compiler, Value *value) {
     /* beta marks a constant that is stored as bf16, for those who compare it with a known one. */
     if (value_scalar(value, &number))
         return map_append(&compiler->program,
-                          (MapInstruction){MAP_CONSTANT, {0}, (float)number, value->type == TYPE_BF16});
+                          (MapInstruction){MAP_CONSTANT, {0}, (float)number, value->type == TYPE_BF16 ? 1.0F : 0.0F});
     if (find_operand(region, value) == UNKNOWN) region->operands[region->operand_count++] = value;
     return find_operand(region, value);
 }
