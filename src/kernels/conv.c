@@ -35,7 +35,7 @@ static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_
         seen.dims[0] = problem.window->groups;
         seen.dims[1] /= problem.window->groups;
     }
-    *weights = layout_dense(dtype_is_fast(weights->type) ? weights->type : TYPE_F32, &weights->shape);
+    *weights = layout_dense(weight_type, &weights->shape);
     problem.plain_weights = layout_dense(weights->type, &seen);
     problem.weights = describe_any(problem.primitive, weight_type, &seen);
     return problem;

@@ -70,8 +70,7 @@ static Primitive *build(Kernel *kernel, Attempt attempt) {
     *result = layout_dense(result_type(result, attempt), &result->shape);
     Layout a_seen = settle(a, attempt.type, &a_shape, attempt.as_they_lie),
            c_seen = layout_dense(result->type, &c_shape);
-    Layout b_seen = settle(b, packs && dtype_is_fast(b->layout.type) ? b->layout.type : attempt.type, &b_shape,
-                           attempt.as_they_lie || packs);
+    Layout b_seen = settle(b, attempt.type, &b_shape, attempt.as_they_lie || packs);
 
     Primitive *primitive = primitive_open(kernel);
     if (!add_post_ops(kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;

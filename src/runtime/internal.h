@@ -79,6 +79,7 @@ typedef struct {
     Tensor *outputs;
     size_t buffer_size;
     LIST(Kernel *) kernels;
+    WeightStore *store;
     LIST(Weight *) weights;
 
     /* For a graph with data-dependent shapes: the nodes that find them, and all that comes after. */

@@ -282,6 +282,8 @@ bool plan_lower(Plan *plan, bool defer_fixed, Error *error) {
     EACH_NODE (node, graph) ok = ok && lower_node(&lowering, node);
     ok = ok && lower_outputs(&lowering, graph->sink);
     plan->buffer_size = plan_memory(plan->planned.items, plan->planned.count);
+    pages_free(&lowering.computed);
+    pages_free(&lowering.converted);
     arena_free(&scratch);
     return ok;
 }

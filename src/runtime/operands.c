@@ -108,18 +108,17 @@ static bool make_weight(void *argument, void *data, Error *error) {
     const Recipe *recipe = argument;
     const Layout *layout = &recipe->view.layout;
     const Value *root = recipe->view.storage->root;
-    Pages computed = {0}, converted = {0};
+    Lowering *lowering = recipe->lowering;
     const void *base = recipe->view.storage->data;
-    bool ok = base || evaluate_fixed(recipe->lowering->plan->context, root, &computed, &base, error);
+    bool ok = base || evaluate_fixed(lowering->plan->context, root, &lowering->computed, &base, error);
     const char *source = ok ? (const char *)base + (size_t)layout->offset * dtype_size(layout->type) : NULL;
     if (ok && recipe->packer && !lies_as(layout, recipe->wanted)) {
-        ok = pages_reserve(&converted, bytes_of(recipe->wanted), error) && convert_now(recipe, source, converted.data);
-        source = converted.data;
+        ok = pages_reserve(&lowering->converted, bytes_of(recipe->wanted), error) &&
+             convert_now(recipe, source, lowering->converted.data);
+        source = lowering->converted.data;
     }
     ok = ok && (recipe->packer ? kernel_pack(recipe->packer, source, data, error) : convert_now(recipe, source, data));
     constant_release(root->constant);
-    pages_free(&computed);
-    pages_free(&converted);
     return ok;
 }
 
@@ -130,8 +129,8 @@ static bool acquire(Lowering *lowering, View *view, const Layout *wanted, const 
     uint64_t key = hash_layout(lowering->identities[view->storage->root->id].key, &view->layout);
     key = packer ? HASH(key, operand->packing) : hash_layout(key, wanted);
     Weight *weight;
-    if (!weights_acquire(plan->context->executable->weights, key, packer ? operand->packed_size : bytes_of(wanted),
-                         make_weight, &recipe, &weight, lowering->error))
+    if (!weights_acquire(plan->store, key, packer ? operand->packed_size : bytes_of(wanted), make_weight, &recipe,
+                         &weight, lowering->error))
         return false;
     PUSH(lowering->arena, plan->weights, weight);
     *view = (View){arena_copy(lowering->arena, &(Storage){STORAGE_GIVEN, weight->data}, sizeof(Storage)), *wanted};

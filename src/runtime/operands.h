@@ -8,8 +8,9 @@ typedef struct {
     Arena *arena;
     const Identity *identities;
     bool defer_fixed;
-    View *views;  /* by value id */
-    Table copies; /* made so far, so that readers who want the same form share one */
+    View *views;               /* by value id */
+    Table copies;              /* made so far, so that readers who want the same form share one */
+    Pages computed, converted; /* a weight on its way; reused, since fresh pages cost more than converting does */
     Error *error;
 } Lowering;
 

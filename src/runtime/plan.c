@@ -5,14 +5,14 @@
 
 #include <assert.h>
 
-static Plan *plan_open(Context *context, Model *model) {
+static Plan *plan_open(Context *context, Model *model, WeightStore *store) {
     context->plans_alive++;
-    return arena_copy(&model->arena, &(Plan){.context = context, .model = model}, sizeof(Plan));
+    return arena_copy(&model->arena, &(Plan){.context = context, .model = model, .store = store}, sizeof(Plan));
 }
 
 bool plan_create(Context *context, Model *model, Plan **plan, Error *error) {
     const RunOptions *options = &context->executable->options;
-    *plan = plan_open(context, model);
+    *plan = plan_open(context, model, context->executable->weights);
     context->plans_made++;
     if (plan_split(*plan, error) && (options->no_fuse || options->reference || fuse_graph(model->graph, error)) &&
         plan_lower(*plan, true, error))
@@ -25,8 +25,7 @@ void plan_free(Plan *plan) {
     for (int i = 0; i < plan->discoveries.count; i++) program_free(plan->discoveries.items[i].body);
     program_free(plan->rest);
     for (int i = 0; i < plan->kernels.count; i++) kernel_destroy(plan->kernels.items[i]);
-    for (int i = 0; i < plan->weights.count; i++)
-        weights_release(plan->context->executable->weights, plan->weights.items[i]);
+    for (int i = 0; i < plan->weights.count; i++) weights_release(plan->store, plan->weights.items[i]);
     plan->context->plans_alive--;
     model_free(plan->frontier);
     model_free(plan->remainder);
@@ -104,12 +103,15 @@ bool evaluate_fixed(Context *context, const Value *value, Pages *buffer, const v
         return true;
     }
     assert(value->producer && "only a fixed value is left without a place");
-    Plan *plan = plan_open(context, extract(value));
+    /* A store of its own, or what it needs for a moment would leave holes among the weights that stay. */
+    WeightStore *store = weights_create();
+    Plan *plan = plan_open(context, extract(value), store);
     bool ok = plan_lower(plan, false, error) && pages_reserve(buffer, plan->buffer_size, error) &&
               plan_run(plan, buffer->data, NULL, error);
     *data = ok ? plan->outputs[0].data : NULL;
     const Values *sources = &plan->model->graph->initializers;
     for (int i = 0; i < sources->count; i++) constant_release(sources->items[i]->constant);
     plan_free(plan);
+    weights_free(store);
     return ok;
 }

@@ -25,11 +25,7 @@ struct WeightStore {
 WeightStore *weights_create(void) {
     WeightStore *store = calloc(1, sizeof *store);
     if (!store) abort();
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&store->lock, &attributes);
-    pthread_mutexattr_destroy(&attributes);
+    pthread_mutex_init(&store->lock, NULL);
     return store;
 }
 

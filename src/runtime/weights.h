@@ -20,7 +20,7 @@ typedef bool WeightMaker(void *argument, void *data, Error *error);
 
 WeightStore *weights_create(void);
 void weights_free(WeightStore *store);
-/* Finds the weight with this key, or has `make` fill a new one. `make` may itself acquire weights. */
+/* Finds the weight with this key, or has `make` fill a new one. */
 bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight,
                      Error *error);
 void weights_release(WeightStore *store, Weight *weight);

@@ -11,7 +11,7 @@ for target in "$@"; do
             [ ! -f "$test/model.onnx" ] || cp "$test/model.onnx" "$corpus/$(basename "$test")"
         done ;;
     esac
-    case $target in xml | rewrite) cp tests/golden/*.xml models/*.xml "$corpus" ;; esac
+    case $target in xml | rewrite) cp tests/golden/*.xml "$corpus" ;; esac
     find tests/fuzz/kept -name "$target-*" -exec cp {} "$corpus" \;
     FUZZ_TARGET=$target ASAN_OPTIONS=allocator_may_return_null=1 "$folder/fuzzer" "$corpus" -max_len=4096 -timeout=10 \
         -max_total_time="$seconds" -malloc_limit_mb=20000 -artifact_prefix="$folder/$target-"
