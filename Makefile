@@ -8,6 +8,7 @@ INSTALL_DEPS ?= 1
 export INSTALL_DEPS ONEDNN_PREFIX
 MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
 .DELETE_ON_ERROR:
+.SECONDARY:
 .PHONY: all demo check clean
 
 all:

@@ -29,7 +29,7 @@ static char *add_block(Arena *arena, size_t size) {
 }
 
 void *arena_try_alloc(Arena *arena, size_t size) {
-    if (size >= LARGEST_SHARED) return add_block(arena, size);
+    if (size > LARGEST_SHARED) return add_block(arena, size);
     size = (MAX(size, 1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (size > arena->left) {
         char *fresh = add_block(arena, BLOCK_SIZE);
