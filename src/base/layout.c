@@ -59,11 +59,6 @@ bool layout_same_strides(const Layout *a, const Layout *b) {
     return true;
 }
 
-bool layout_is_dense(const Layout *layout) {
-    Layout dense = layout_dense(layout->type, &layout->shape);
-    return layout_same_strides(layout, &dense);
-}
-
 bool layout_is_compact(const Layout *layout) {
     Layout compact = layout_following(layout->type, &layout->shape, layout);
     return layout_same_strides(layout, &compact);

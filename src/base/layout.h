@@ -20,7 +20,6 @@ Layout layout_following(DType type, const Shape *shape, const Layout *like);
 
 /* Whether both put the same elements at the same distances. Types and offsets may differ. */
 bool layout_same_strides(const Layout *a, const Layout *b);
-bool layout_is_dense(const Layout *layout);
 /* Whether it is dense in some order of its axes. */
 bool layout_is_compact(const Layout *layout);
 

@@ -55,9 +55,9 @@ static void pool_channels(const Kernel *kernel, const void *x, const Reach *reac
     const Pooler *state = kernel->state;
     DType type = kernel->operands[0].layout.type;
     state->routines->load(totals, 1, &(float){reduction_start(kernel->spec.reduction)}, TYPE_F32, 0, width);
-    EACH_TAP(pixel, *reach)
-    state->routines->accumulate(kernel->spec.reduction, totals, element_at(x, type, pixel * state->channels + channel),
-                                type, width);
+    EACH_TAP (pixel, *reach)
+        state->routines->accumulate(kernel->spec.reduction, totals,
+                                    element_at(x, type, pixel * state->channels + channel), type, width);
     for (int64_t i = 0; kernel->spec.reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
 }
 
@@ -96,7 +96,7 @@ static void spread(const Kernel *kernel, const void *x, const Reach *reach, int6
         pool_channels(kernel, x, reach, channel, width, best);
     else
         for (int64_t i = 0; i < width; i++) dy[i] /= reach->divisor;
-    EACH_TAP(pixel, *reach) {
+    EACH_TAP (pixel, *reach) {
         float *sums = dx + pixel * state->channels + channel;
         if (!largest) {
             state->routines->accumulate(REDUCE_SUM, sums, dy, TYPE_F32, width);

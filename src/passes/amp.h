@@ -73,7 +73,6 @@ typedef struct {
 typedef struct {
     bool master_weights; /* cast weights by nodes, so that gradients reach the fp32 ones */
     bool simulate;       /* write fp32 nodes between rounding casts */
-    bool decide_only;    /* raise the opset as the decisions need, and change nothing else */
 } RewriteOptions;
 
 /* Rewrites an inferred model in place. `rewrite` is to be freed whether or not this succeeds. */

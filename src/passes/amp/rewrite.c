@@ -88,7 +88,6 @@ static bool run(Pass *pass, RewriteOptions options) {
     }
     rewrite->opset_after = graph_opset(model->graph);
     tally(pass);
-    if (options.decide_only) return true;
     amp_apply(pass, options.master_weights);
     if (options.simulate) simulate_model(model);
     rewrite->weight_bytes_after = model_weight_bytes(model);
