@@ -10,8 +10,9 @@ static Span clamp_span(int64_t start, int64_t end, int64_t step, int64_t size) {
     start = MAX(MIN(start < 0 ? start + size : start, size - shift), 0);
     end = MAX(MIN(end < 0 ? end + size : end, size - shift), -shift);
     step = MAX(MIN(step, size + 1), -size - 1);
-    int64_t count = size && step ? MAX((end - start + step + (step < 0 ? 1 : -1)) / step, 0) : 0;
-    return count ? (Span){start, count, count > 1 ? step : 1} : (Span){0, 0, 1};
+    int64_t distance = shift ? start - end : end - start, pace = shift ? -step : step;
+    if (!size || distance <= 0) return (Span){0, 0, 1};
+    return pace > 0 && pace < distance ? (Span){start, (distance - 1) / pace + 1, step} : (Span){start, 1, 1};
 }
 
 static bool slice_spans(const Node *node, Span *spans, Error *error) {
