@@ -95,7 +95,7 @@ static bool casts_to(const Lowering *lowering, const Node *node, DType type) {
 
 /* A cast to bf16 of a norm's result, which the norm can write beside it. */
 static const Node *twin_cast(const Lowering *lowering, const Node *node, const Value *result, const KernelSpec *spec) {
-    if (spec->kind != KERNEL_NORM || result->type != TYPE_F32 || options_of(lowering)->no_fuse) return NULL;
+    if (spec->kind != KERNEL_NORM || !result || result->type != TYPE_F32 || options_of(lowering)->no_fuse) return NULL;
     EACH_USE (use, result)
         if (use->node != node && casts_to(lowering, use->node, TYPE_BF16)) return use->node;
     return NULL;
