@@ -2,7 +2,13 @@
  * are thus reused at once, while they are still in the cache. */
 #include "runtime/internal.h"
 
-enum { ALIGNMENT = 64 };
+enum { ALIGNMENT = 64, MANY = 4096, TINY = 1024 };
+
+/* The sweep costs the number of live storages at each step, so among many the tiny ones just get places of their own.
+ */
+static bool is_set_apart(const Storage *storage, int count) {
+    return count > MANY && storage->size <= TINY;
+}
 
 /* The storages come in the order of their first steps. */
 size_t plan_memory(Storage *const *storages, int count) {
@@ -12,6 +18,7 @@ size_t plan_memory(Storage *const *storages, int count) {
     size_t total = 0;
     for (int i = 0; i < count; i++) {
         Storage *storage = storages[i];
+        if (is_set_apart(storage, count)) continue;
         int kept = 0, at = 0;
         for (int j = 0; j < live_count; j++)
             if (live[j]->last >= storage->first) live[kept++] = live[j];
@@ -21,6 +28,11 @@ size_t plan_memory(Storage *const *storages, int count) {
         live[at] = storage;
         live_count = kept + 1;
         total = MAX(total, storage->offset + storage->size);
+    }
+    for (int i = 0; i < count; i++) {
+        if (!is_set_apart(storages[i], count)) continue;
+        storages[i]->offset = align_up(total, ALIGNMENT);
+        total = storages[i]->offset + storages[i]->size;
     }
     arena_free(&arena);
     return total;
