@@ -34,16 +34,17 @@ LIBS = $(PRIVATE_ONEDNN:%=-L%/lib -Wl,-rpath-link,$(ONEDNN_PREFIX)/lib) -ldnnl -
 	$(shell pkg-config --libs $(PACKAGES))
 RUNPATH = $(PRIVATE_ONEDNN:%=-Wl,-rpath,%/lib)
 
-# The vector routines are one source, compiled once for each instruction set.
-VECTOR_SOURCE := src/kernels/vector/routines.c
+# The vector routines are each one source, compiled once for each instruction set.
 VECTOR_FLAGS_sse2 :=
 VECTOR_FLAGS_avx2 := -mavx2 -mfma
 VECTOR_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma
-VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,sse2 avx2 avx512)
+VECTOR_FLAGS_avx512bf16 := $(VECTOR_FLAGS_avx512) -mavx512bf16
+VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,$(addprefix routines_,sse2 avx2 avx512) \
+	$(addprefix tiles_,avx2 avx512 avx512bf16))
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(1)))
 CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
-LIBRARY_OBJECTS := $(filter-out $(CLI_OBJECTS),$(call objects,$(filter-out $(VECTOR_SOURCE),$(wildcard src/*/*.c src/*/*/*.c)))) $(VECTOR_OBJECTS) \
+LIBRARY_OBJECTS := $(filter-out $(CLI_OBJECTS),$(call objects,$(filter-out src/kernels/vector/%,$(wildcard src/*/*.c src/*/*/*.c)))) $(VECTOR_OBJECTS) \
 	$(BUILD)/generated/onnx.pb-c.o
 TOOL := $(BUILD)/bf16rewrite
 
@@ -63,10 +64,11 @@ $(BUILD)/%.o: %.c | $(BUILD)/generated/onnx.pb-c.h
 
 $(BUILD)/src/accuracy/report.o: src/accuracy/report.html
 
-$(VECTOR_OBJECTS): $(BUILD)/vector/%.o: $(VECTOR_SOURCE)
+.SECONDEXPANSION:
+$(VECTOR_OBJECTS): $(BUILD)/vector/%.o: src/kernels/vector/$$(word 1,$$(subst _, ,$$*)).c
 	@mkdir -p $(@D)
 	@echo "CC $< ($*)"
-	@$(CC) $(COMPILE) $(CFLAGS) $(VECTOR_FLAGS_$*) -ffp-contract=fast -DROUTINES=routines_$* -MD -MP -c $< -o $@
+	@$(CC) $(COMPILE) $(CFLAGS) $(VECTOR_FLAGS_$(word 2,$(subst _, ,$*))) -ffp-contract=fast -DTABLE=$* -MD -MP -c $< -o $@
 
 $(TOOL): $(CLI_OBJECTS) $(LIBRARY_OBJECTS)
 	@echo "LD $@"

@@ -16,9 +16,16 @@ extern Error error;
 #define OK(call) ck_assert_msg(call, "%s: %s", #call, error.message)
 #define CONTAINS(text, part) ck_assert_msg(strstr(text, part), "\"%s\" is not in: %.1500s", part, text)
 
+#define ALL_BF16 "preset=pure no-protect=all"
+/* How far kernels may be from the plain loops. In bf16 a sum near a tie may round the other way, by 2^-8; and fusion
+ * skips roundings, of 2^-9 each. */
+#define FP32_ERROR 2e-6
+#define BF16_ERROR 0x1p-8
+#define FUSED_BF16_ERROR 0x1p-6
+
 void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests(TCase *tests),
-    add_kernel_tests(TCase *tests), add_runtime_tests(TCase *tests), add_learning_tests(TCase *tests),
-    add_command_tests(TCase *tests), add_property_tests(TCase *tests);
+    add_kernel_tests(TCase *tests), add_tile_tests(TCase *tests), add_runtime_tests(TCase *tests),
+    add_learning_tests(TCase *tests), add_command_tests(TCase *tests), add_property_tests(TCase *tests);
 
 /* A path in this test's own folder, which commands know as $T. */
 const char *scratch(const char *name);

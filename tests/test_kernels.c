@@ -10,8 +10,6 @@ static const char *const cases[] = {
 #include "op_cases.inc"
 };
 
-#define ALL_BF16 "preset=pure no-protect=all"
-
 static Model *case_model(int index) {
     return load_text(xml_of(24, cases[index] + (*cases[index] == '!')));
 }
@@ -32,20 +30,23 @@ START_TEST(isa_limit_holds) {
     ck_assert(context_counts(runner->context).emulates_bf16 == !cpu_has_bf16());
 }
 
+static void check_kernels(int index, bool low, bool onednn_only) {
+    const Model *model = low ? rewritten(case_model(index), ALL_BF16, NULL) : case_model(index);
+    const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),
+                 *unfused = run_seeded(model, (RunOptions){.no_fuse = true, .onednn_only = onednn_only});
+    double plain = distance(reference, unfused),
+           fused = distance(reference, run_seeded(model, (RunOptions){.onednn_only = onednn_only}));
+    ck_assert_msg(plain <= (low ? BF16_ERROR : FP32_ERROR) && fused <= (low ? FUSED_BF16_ERROR : FP32_ERROR),
+                  "%s in %s%s: off by %g, fused by %g", cases[index], low ? "bf16" : "fp32",
+                  onednn_only ? " on oneDNN" : "", plain, fused);
+    StepInfos steps = context_steps(unfused->context, &arena);
+    for (int i = 0; i < steps.count && *cases[index] != '!'; i++)
+        ck_assert_msg(steps.items[i]->kind != STEP_PLAIN_LOOPS || !op_find(steps.items[i]->op)->lower,
+                      "%s did not reach its kernel", steps.items[i]->op);
+}
+
 START_TEST(kernels_match_plain_loops) {
-    for (int low = 0; low < 2; low++) {
-        const Model *model = low ? rewritten(case_model(_i), ALL_BF16, NULL) : case_model(_i);
-        const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),
-                     *unfused = run_seeded(model, (RunOptions){.no_fuse = true});
-        /* In bf16 a sum near a tie may round the other way, by 2^-8; and fusion skips roundings, of 2^-9 each. */
-        double plain = distance(reference, unfused), fused = distance(reference, run_seeded(model, (RunOptions){0}));
-        ck_assert_msg(plain <= (low ? 0x1p-8 : 2e-6) && fused <= (low ? 0x1p-6 : 2e-6),
-                      "%s in %s: off by %g, fused by %g", cases[_i], low ? "bf16" : "fp32", plain, fused);
-        StepInfos steps = context_steps(unfused->context, &arena);
-        for (int i = 0; i < steps.count && *cases[_i] != '!'; i++)
-            ck_assert_msg(steps.items[i]->kind != STEP_PLAIN_LOOPS || !op_find(steps.items[i]->op)->lower,
-                          "%s did not reach its kernel", steps.items[i]->op);
-    }
+    for (int variant = 0; variant < 4; variant++) check_kernels(_i, variant % 2, variant / 2);
 }
 
 static Tensors gradients_of(Model *model, const Tensors *weights) {
@@ -106,4 +107,5 @@ void add_kernel_tests(TCase *tests) {
     tcase_add_test(tests, isa_limit_holds);
     tcase_add_loop_test(tests, kernels_match_plain_loops, 0, COUNT_OF(cases));
     tcase_add_loop_test(tests, gradients_match_finite_differences, 0, COUNT_OF(cases));
+    add_tile_tests(tests);
 }

@@ -43,7 +43,7 @@ START_TEST(fusion_fires) {
     ck_assert_str_ne(steps_of(run_seeded(model, (RunOptions){.no_fuse = true})), fusions[_i].steps);
     /* The input's cast comes first, and an output's may be taken in. */
     CONTAINS(steps_of(low), fusions[_i].steps);
-    ck_assert(distance(reference, fused) < 2e-6 && distance(reference, low) < 0x1p-6);
+    ck_assert(distance(reference, fused) < FP32_ERROR && distance(reference, low) < FUSED_BF16_ERROR);
 }
 
 /* `x` is given, so that nothing folds. */

@@ -23,6 +23,7 @@ static const Option fixed_options[] = {
     {"version", SWITCH, AT(version), TAKEN_BY_ALL},
     {"threads", COUNT, AT(run.threads), TAKEN_BY_ALL},
     {"no-fuse", SWITCH, AT(run.no_fuse), TAKEN_BY_ALL},
+    {"onednn", SWITCH, AT(run.onednn_only), TAKEN_BY_ALL},
     {"amp", SWITCH, AT(amp), TAKES_POLICY},
     {"policy", POLICY_FILE, 0, TAKES_POLICY},
     {"input", REPEATED, AT(inputs.arrays), TAKES_INPUTS},
@@ -188,5 +189,5 @@ void print_help(const Command *command) {
         fputs("inputs  --input NAME=F.npy|F.pb  --inputs F.npz|DIR  --shape NAME=1x3x8x8  --seed N\n", stdout);
     if (command->groups & TAKES_LIMITS)
         fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n", stdout);
-    if (command->groups) fputs("all     --threads N  --no-fuse  --help  --version\n", stdout);
+    if (command->groups) fputs("all     --threads N  --no-fuse  --onednn  --help  --version\n", stdout);
 }

@@ -2,12 +2,17 @@
 #include "kernels/cpu.h"
 
 #include "kernels/vector/routines.h"
+#include "kernels/vector/tiles.h"
 
 #include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 
 static bool includes(dnnl_cpu_isa_t isa) {
     return (dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
+bool cpu_has_amx(void) {
+    return includes(dnnl_cpu_isa_avx512_core_amx);
 }
 
 bool cpu_has_bf16(void) {
@@ -23,7 +28,7 @@ bool cpu_has_avx2(void) {
 }
 
 const char *cpu_isa_name(void) {
-    if (includes(dnnl_cpu_isa_avx512_core_amx)) return "AMX";
+    if (cpu_has_amx()) return "AMX";
     return cpu_has_bf16() ? "AVX512-BF16" : cpu_has_avx512() ? "AVX-512" : cpu_has_avx2() ? "AVX2" : "SSE";
 }
 
@@ -44,4 +49,8 @@ int cpu_set_threads(int threads) {
 
 const Routines *routines_for_cpu(void) {
     return cpu_has_avx512() ? &routines_avx512 : cpu_has_avx2() ? &routines_avx2 : &routines_sse2;
+}
+
+const Tiles *tiles_for_cpu(void) {
+    return cpu_has_bf16() ? &tiles_avx512bf16 : cpu_has_avx512() ? &tiles_avx512 : cpu_has_avx2() ? &tiles_avx2 : NULL;
 }

@@ -5,6 +5,7 @@
 
 /* Whether bf16 products have instructions of their own. Without them, they are rounded to bf16 and run in fp32. */
 bool cpu_has_bf16(void);
+bool cpu_has_amx(void);
 bool cpu_has_avx512(void);
 bool cpu_has_avx2(void);
 const char *cpu_isa_name(void);

@@ -15,6 +15,8 @@ enum { SMALLEST_PARALLEL = 1 << 14, CACHE_LINE = 64 };
 typedef bool KernelCreate(Kernel *kernel);
 KernelCreate map_create, concat_create, matmul_create, conv_create, conv_data_grad_create, conv_weight_grad_create,
     pool_create, pool_grad_create, softmax_create, norm_create, reduce_create, gather_create, attention_create;
+/* These leave the kernel as it is if they do not fit. */
+KernelCreate tiled_matmul_create, tiled_conv_create, tiled_attention_create;
 
 /* Whether the vector routines read and write this type. */
 static inline bool is_vector_type(DType type) {

@@ -7,10 +7,11 @@ static const struct {
     KernelCreate *create;
     int floats;
     bool takes_epilogue;
+    KernelCreate *tiled; /* is tried first */
 } kinds[] = {
     [KERNEL_MAP] = {map_create},
-    [KERNEL_MATMUL] = {matmul_create, 2, true},
-    [KERNEL_CONV] = {conv_create, 2, true},
+    [KERNEL_MATMUL] = {matmul_create, 2, true, tiled_matmul_create},
+    [KERNEL_CONV] = {conv_create, 2, true, tiled_conv_create},
     [KERNEL_CONV_DATA_GRAD] = {conv_data_grad_create, 2},
     [KERNEL_CONV_WEIGHT_GRAD] = {conv_weight_grad_create, 2},
     [KERNEL_POOL] = {pool_create, 1},
@@ -20,7 +21,7 @@ static const struct {
     [KERNEL_REDUCE] = {reduce_create, 1},
     [KERNEL_CONCAT] = {concat_create},
     [KERNEL_GATHER] = {gather_create},
-    [KERNEL_ATTENTION] = {attention_create, 3},
+    [KERNEL_ATTENTION] = {attention_create, 3, false, tiled_attention_create},
 };
 
 bool kernel_create(Kernel *kernel) {
@@ -32,7 +33,8 @@ bool kernel_create(Kernel *kernel) {
     bool fits = !kernel->epilogue.program || kinds[kernel->spec.kind].takes_epilogue;
     for (int i = 0; i < floats; i++)
         fits &= is_vector_type(kernel->operands[i].layout.type) && is_vector_type(kernel->results[0].type);
-    if (fits && kinds[kernel->spec.kind].create(kernel)) return true;
+    KernelCreate *tiled = kernel->onednn_only || !cpu_has_avx2() ? NULL : kinds[kernel->spec.kind].tiled;
+    if (fits && ((tiled && tiled(kernel)) || kinds[kernel->spec.kind].create(kernel))) return true;
     kernel_destroy(kernel);
     return false;
 }

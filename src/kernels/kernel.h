@@ -11,7 +11,7 @@ typedef struct {
     bool fixed;      /* the same in every run, so worth packing */
     bool expendable; /* nothing reads its memory afterwards */
 
-    /* Set by a kernel that needs the operand in a form of its own, which kernel_pack makes from `layout`. */
+    /* Set by a kernel that needs the operand in a form of its own, which its `pack` makes from `layout`. */
     size_t packed_size;
     uint64_t packing; /* equal for equal forms */
 } Operand;
@@ -32,6 +32,7 @@ typedef struct Kernel {
     /* Given as types and shapes; the kernel sets the strides, and may widen a type to fp32. A norm takes a second
      * result as a request for a copy of the first in that type. */
     Layout results[MAX_KERNEL_RESULTS];
+    bool onednn_only; /* no tiled kernel is tried */
 
     int in_place; /* the operand whose memory the first result takes, or NO_OPERAND */
     size_t scratch_size;
@@ -41,6 +42,11 @@ typedef struct Kernel {
     int threads;
 
     bool (*run)(const struct Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error);
+    /* Makes the packed form of the operand that has a `packed_size`. */
+    bool (*pack)(const struct Kernel *kernel, const void *from, void *to, Error *error);
+    /* NULL, or asks the kernel to run `feeder`, which makes its first operand, a piece at a time as it needs it. If it
+     * agrees, it takes the feeder's array of operands in place of that operand. */
+    bool (*absorb)(struct Kernel *kernel, const struct Kernel *feeder);
     void *state;
     LIST(struct Primitive *) primitives;
     struct Primitive *packer;
@@ -50,8 +56,6 @@ typedef struct Kernel {
 /* Completes a kernel whose spec, operands, results and arena are set, none of them empty. False if no implementation
  * fits them or the epilogue; the operands may then have been changed. */
 bool kernel_create(Kernel *kernel);
-/* Makes the packed form of the operand that has a `packed_size`. */
-bool kernel_pack(const Kernel *kernel, const void *from, void *to, Error *error);
 void kernel_destroy(Kernel *kernel);
 
 /* Whether a program only hands on its first operand. */

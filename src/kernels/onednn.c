@@ -112,16 +112,17 @@ static uint64_t hash_descriptor(const_dnnl_memory_desc_t descriptor) {
     return hash;
 }
 
+static bool run_packer(const Kernel *kernel, const void *from, void *to, Error *error) {
+    return primitive_run(kernel->packer, (void *[]){(void *)from}, (void *[]){to}, NULL, error);
+}
+
 bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, const Layout *seen) {
     const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_weights_md, 0);
     kernel->operands[operand].packed_size = dnnl_memory_desc_get_size(packed);
     kernel->operands[operand].packing = hash_descriptor(packed);
     kernel->packer = reorder_create(kernel, seen, packed, false);
+    kernel->pack = run_packer;
     return kernel->packer;
-}
-
-bool kernel_pack(const Kernel *kernel, const void *from, void *to, Error *error) {
-    return primitive_run(kernel->packer, (void *[]){(void *)from}, (void *[]){to}, NULL, error);
 }
 
 static bool run_main_primitive(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,

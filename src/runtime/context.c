@@ -64,21 +64,6 @@ void context_free(Context *context) {
     arena_free(&arena);
 }
 
-static bool is_finite(const Tensor *tensor) {
-    size_t halves = dtype_is_fast(tensor->type) ? tensor_bytes(tensor) / 2 : 0;
-    int found = 0;
-    /* The exponent is in the upper half of a float, which is all that a bf16 has. */
-    const uint16_t exponents[] = {tensor->type == TYPE_F32 ? 0 : 0x7F80, 0x7F80};
-    const uint32_t mask = (uint32_t)exponents[1] << 16 | exponents[0];
-#pragma omp simd reduction(| : found)
-    for (size_t i = 0; i < halves / 2; i++) {
-        uint32_t bits;
-        memcpy(&bits, (const char *)tensor->data + 4 * i, 4);
-        found |= (bits & 0x7F800000) == 0x7F800000 || (bits & mask & 0xFFFF) == 0x7F80;
-    }
-    return !found && !(halves % 2 && !__builtin_isfinite(tensor_get(tensor, (int64_t)halves - 1)));
-}
-
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
     const Executable *executable = context->executable;
     const Graph *graph = executable->model->graph;
@@ -89,7 +74,8 @@ bool context_run(Context *context, const Tensor *inputs, Results *results, Error
     if (!context->program) context->program = program_create(context, graph, true);
     context->careful = false;
     for (int i = 0; i < graph->inputs.count; i++)
-        context->careful |= !graph->inputs.items[i]->constant && !is_finite(&inputs[i]);
+        context->careful |=
+            !graph->inputs.items[i]->constant && dtype_is_fast(inputs[i].type) && !tensor_is_finite(&inputs[i]);
     arena_free(&context->run_arena);
     int threads = cpu_set_threads(executable->options.threads);
     bool ok = program_run(context->program, inputs, &context->run_arena, results, error);

@@ -46,7 +46,7 @@ typedef struct {
     Layout layout;
 } View;
 
-typedef struct {
+typedef struct Step {
     StepInfo info;
     const Node *node;
     Kernel *kernel; /* NULL for an op's plain loops */
@@ -59,6 +59,7 @@ typedef struct {
     void **pointers; /* the same, during a run */
     Tensor *in, *out;
     Storage *scratch;
+    const struct Step *feeder; /* NULL, or a step that the kernel runs itself */
 } Step;
 
 typedef struct {

@@ -114,9 +114,23 @@ static void describe_operand(Lowering *lowering, const Value *value, bool in_own
                           view->storage->size == (size_t)shape_count(&value->shape) * dtype_size(view->layout.type);
 }
 
+/* If the last step makes nothing but the kernel's first operand, and the kernel will run it, takes it off the plan. */
+static const Step *absorb_last_step(Lowering *lowering, Kernel *kernel, const View *operand) {
+    Plan *plan = lowering->plan;
+    const Step *last = plan->steps.count ? &plan->steps.items[plan->steps.count - 1] : NULL;
+    if (!kernel->absorb || options_of(lowering)->no_fuse || !kernel->operands[0].expendable || !last || !last->kernel ||
+        last->packs || last->places[last->operand_count].storage != operand->storage ||
+        !kernel->absorb(kernel, last->kernel))
+        return NULL;
+    operand->storage->size = 0;
+    plan->steps.count--;
+    return arena_copy(lowering->arena, last, sizeof *last);
+}
+
 static bool place_results(Lowering *lowering, const Node *node, Kernel *kernel, View *views,
                           const Value *const *results) {
     int count = kernel->operand_count;
+    const Step *feeder = absorb_last_step(lowering, kernel, &views[0]);
     for (int i = 0; i < MAX_KERNEL_RESULTS; i++) {
         bool in_place = !i && kernel->in_place != NO_OPERAND;
         if (in_place) views[kernel->in_place].storage->writes++;
@@ -126,7 +140,8 @@ static bool place_results(Lowering *lowering, const Node *node, Kernel *kernel, 
     }
     Step *step = step_add(lowering, node, kernel, count, MAX_KERNEL_RESULTS);
     for (int i = 0; i < count + MAX_KERNEL_RESULTS; i++) step_place(lowering, step, i, &views[i]);
-    step->info.work = node->op->work ? node->op->work(node) : 0;
+    step->feeder = feeder;
+    step->info.work = (node->op->work ? node->op->work(node) : 0) + (feeder ? feeder->info.work : 0);
     step->info.fused_epilogue = results[0] != node->outputs[0];
     lowering->plan->context->emulates_bf16 |= kernel->emulated;
     step->info.slow = kernel->slow && step->info.work >= NOTICEABLE;

@@ -36,6 +36,7 @@ Kernel *kernel_open(Lowering *lowering, int operand_count) {
     Kernel *kernel = NEW(lowering->arena, Kernel);
     *kernel = (Kernel){.operand_count = operand_count,
                        .operands = NEW_ARRAY(lowering->arena, Operand, operand_count),
+                       .onednn_only = lowering->plan->context->executable->options.onednn_only,
                        .arena = lowering->arena};
     PUSH(lowering->arena, lowering->plan->kernels, kernel);
     return kernel;
@@ -117,7 +118,8 @@ static bool make_weight(void *argument, void *data, Error *error) {
              convert_now(recipe, source, lowering->converted.data);
         source = lowering->converted.data;
     }
-    ok = ok && (recipe->packer ? kernel_pack(recipe->packer, source, data, error) : convert_now(recipe, source, data));
+    ok = ok && (recipe->packer ? recipe->packer->pack(recipe->packer, source, data, error)
+                               : convert_now(recipe, source, data));
     constant_release(root->constant);
     return ok;
 }

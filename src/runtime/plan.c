@@ -41,10 +41,16 @@ static bool run_loops(const Step *step, Error *error) {
     return node_eval(step->node, step->in, step->out, error);
 }
 
-static bool run_step(const Step *step, Error *error) {
+static void **locate(const Step *step) {
     for (int i = 0; i < step->operand_count + step->result_count; i++)
         step->pointers[i] = step->places[i].storage ? step->places[i].storage->data + step->places[i].offset : NULL;
-    if (step->packs) return kernel_pack(step->kernel, step->pointers[0], step->pointers[1], error);
+    if (step->feeder) step->pointers[0] = (void *)locate(step->feeder);
+    return step->pointers;
+}
+
+static bool run_step(const Step *step, Error *error) {
+    locate(step);
+    if (step->packs) return step->kernel->pack(step->kernel, step->pointers[0], step->pointers[1], error);
     if (!step->kernel) return run_loops(step, error);
     return step->kernel->run(step->kernel, step->pointers, step->pointers + step->operand_count,
                              step->scratch ? step->scratch->data : NULL, error);

@@ -7,9 +7,10 @@ typedef struct Executable Executable;
 typedef struct Context Context;
 
 typedef struct {
-    int threads;    /* 0: all */
-    bool no_fuse;   /* node by node, with every rounding that the graph states */
-    bool reference; /* on the ops' plain loops, without kernels */
+    int threads;      /* 0: all */
+    bool no_fuse;     /* node by node, with every rounding that the graph states */
+    bool onednn_only; /* products and convolutions never run on our tiled kernels */
+    bool reference;   /* on the ops' plain loops, without kernels */
     /* Changes the graph once its shapes are known, as autodiff does. It may replace the outputs. */
     bool (*transform)(void *argument, Graph *graph, Error *error);
     void *argument;

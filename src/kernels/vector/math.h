@@ -1,6 +1,9 @@
 /* Vectors of the widest kind that the compiler was told of, and elementary functions of them. All keep NaN. */
 #pragma once
 
+#include "base/dtype.h"
+#include "kernels/spec.h"
+
 #include <immintrin.h>
 #include <math.h>
 #include <stdint.h>
@@ -51,6 +54,23 @@ INLINE Floats load_bf16(const void *memory) {
 #endif
 }
 
+INLINE Floats load_vector(const void *memory, DType type, int64_t at) {
+    return type == TYPE_F32 ? load_floats((const char *)memory + 4 * at) : load_bf16((const char *)memory + 2 * at);
+}
+
+/* Four bytes, whatever they mean, in every lane. */
+INLINE Floats splat_cell(const void *memory) {
+    float cell;
+    memcpy(&cell, memory, sizeof cell);
+    return splat(cell);
+}
+
+/* All ones in the lanes of the vector at `i` that lie within a row of `count`. */
+INLINE Masks within(int64_t i, int64_t count) {
+    static const float lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load_floats(lanes) < (float)(count - i);
+}
+
 INLINE Floats pick(Masks mask, Floats then, Floats otherwise) {
     return (Floats)((mask & (Masks)then) | (~mask & (Masks)otherwise));
 }
@@ -65,8 +85,17 @@ INLINE Words rounded_bits(Floats x) {
     return (Words)pick(is_nan(x), (Floats)(bits | 0x400000), (Floats)(bits + 0x7FFF + (bits >> 16 & 1)));
 }
 
+INLINE Halves rounded_halves(Floats x) {
+    Words bits = rounded_bits(x) >> 16;
+#if LANES == 8
+    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits), _mm256_extracti128_si256((__m256i)bits, 1));
+#else
+    return __builtin_convertvector(bits, Halves);
+#endif
+}
+
 INLINE void store_bf16(void *memory, Floats x) {
-    Halves halves = __builtin_convertvector(rounded_bits(x) >> 16, Halves);
+    Halves halves = rounded_halves(x);
     memcpy(memory, &halves, sizeof halves);
 }
 
@@ -89,6 +118,22 @@ INLINE Floats larger(Floats a, Floats b) {
 
 INLINE Floats smaller(Floats a, Floats b) {
     return pick(is_nan(a), a, INTRINSIC(min_ps)(a, b));
+}
+
+INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
+    return reduction == REDUCE_MAX ? larger(a, b) : reduction == REDUCE_MIN ? smaller(a, b) : a + b;
+}
+
+/* Folds the lanes in halves. */
+INLINE float across(Reduction reduction, Floats x) {
+#if LANES == 16
+    x = combine(reduction, x, _mm512_shuffle_f32x4(x, x, _MM_SHUFFLE(1, 0, 3, 2)));
+    x = combine(reduction, x, _mm512_shuffle_f32x4(x, x, _MM_SHUFFLE(2, 3, 0, 1)));
+#elif LANES == 8
+    x = combine(reduction, x, _mm256_permute2f128_ps(x, x, 1));
+#endif
+    x = combine(reduction, x, INTRINSIC(shuffle_ps)(x, x, _MM_SHUFFLE(1, 0, 3, 2)));
+    return combine(reduction, x, INTRINSIC(shuffle_ps)(x, x, _MM_SHUFFLE(2, 3, 0, 1)))[0];
 }
 
 INLINE Floats magnitude(Floats x) {
@@ -115,6 +160,16 @@ INLINE Floats exponential(Floats x) {
     Floats twice = 2 + r * (2 + r * (1 + r * (1 / 3.0F + r * (1 / 12.0F + r * (1 / 60.0F + r * (1 / 360.0F))))));
     /* Half of 2^n, so that n = 128 still has an exponent. */
     return (Floats)(~(x < -86.9F) & (Masks)(twice * (Floats)(((Words)shifted + 126) << 23)));
+}
+
+/* Of x <= 0, within 2e-7, and quicker than `exponential`: a minimax polynomial is summed as a tree, and underflow needs
+ * no test, since the lowest exponent makes a zero. */
+INLINE Floats power_of_two(Floats x) {
+    const float shift = 0x1.8p23F + 127;
+    Floats bounded = at_least(x, -127), shifted = bounded + shift, r = bounded - (shifted - shift), square = r * r;
+    Floats series = (1 + r * 0.693146978F) +
+                    square * ((0.240222421F + r * 0.0555073374F) + square * (0.00967151318F + r * 0.00132647291F));
+    return series * (Floats)((Words)shifted << 23);
 }
 
 /* x = 2^n * m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
@@ -157,9 +212,13 @@ INLINE Floats error_function(Floats x) {
     return pick(z < 0.1F, series, with_sign_of(1 - error_tail(x), x));
 }
 
+/* The normal distribution's tail beyond |x| is 2 to the power of a minimax polynomial, within 2e-7. */
 INLINE Floats gelu(Floats x) {
-    Floats tail = 0.5F * error_tail(x * (float)M_SQRT1_2);
-    return x * pick(x < 0, tail, 1 - tail);
+    Floats a = at_most(magnitude(x), 6), square = a * a;
+    Floats exponent = (-1 + a * -1.1511228F) +
+                      square * ((-0.459031284F + a * -0.0530607657F) +
+                                square * ((0.00786655507F + a * -0.000712548729F) + square * 2.81351219e-05F));
+    return at_least(x, 0) - a * power_of_two(exponent);
 }
 
 INLINE Floats soft_plus(Floats x) {

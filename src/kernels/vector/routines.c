@@ -1,11 +1,11 @@
-/* Compiled once for each instruction set; ROUTINES names the table that this copy defines. */
+/* Compiled once for each instruction set; TABLE names the table that this copy defines. */
 #include "kernels/vector/routines.h"
 
 #include "base/bf16.h"
 #include "kernels/vector/math.h"
 
-#ifndef ROUTINES
-#define ROUTINES routines_sse2
+#ifndef TABLE
+#define TABLE routines_sse2
 #endif
 
 INLINE float load_one(const void *memory, DType type, int64_t at) {
@@ -32,10 +32,6 @@ INLINE void store_one(void *memory, DType type, int64_t at, float value) {
     ((type) == TYPE_F32    ? function(TYPE_F32, __VA_ARGS__)                                                           \
      : (type) == TYPE_BF16 ? function(TYPE_BF16, __VA_ARGS__)                                                          \
                            : function(type, __VA_ARGS__))
-
-INLINE Floats load_vector(const void *memory, DType type, int64_t at) {
-    return type == TYPE_F32 ? load_floats((const char *)memory + 4 * at) : load_bf16((const char *)memory + 2 * at);
-}
 
 INLINE void load_as(DType type, float *row, int64_t row_stride, const void *memory, int64_t stride, int64_t count) {
     int64_t i = 0;
@@ -64,10 +60,6 @@ INLINE void store_as(DType type, const float *row, int64_t row_stride, void *mem
 
 static void store(const float *row, int64_t row_stride, void *memory, DType type, int64_t stride, int64_t count) {
     FOR_EACH_TYPE(store_as, type, row, row_stride, memory, stride, count);
-}
-
-INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
-    return reduction == REDUCE_MAX ? larger(a, b) : reduction == REDUCE_MIN ? smaller(a, b) : a + b;
 }
 
 INLINE void accumulate_as(DType type, Reduction reduction, float *totals, const void *memory, int64_t count) {
@@ -153,17 +145,6 @@ INLINE void pad_with(float *row, int64_t count, float value) {
     for (; count % LANES; count++) row[count] = value;
 }
 
-/* Folds the lanes in halves. */
-INLINE float across(Reduction reduction, Floats x) {
-    float lanes[2 * LANES] = {0};
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half; half /= 2) {
-        store_floats(lanes, x);
-        x = combine(reduction, x, load_floats(lanes + half));
-    }
-    return x[0];
-}
-
 INLINE float fold_as(Reduction reduction, float *row, int64_t count) {
     Floats even = splat(reduction_start(reduction)), odd = even;
     int64_t i = 0;
@@ -180,12 +161,6 @@ static float fold(Reduction reduction, float *row, int64_t count) {
     return reduction == REDUCE_MAX   ? fold_as(REDUCE_MAX, row, count)
            : reduction == REDUCE_MIN ? fold_as(REDUCE_MIN, row, count)
                                      : fold_as(REDUCE_SUM, row, count);
-}
-
-/* All ones in the lanes of the vector at `i` that lie within a row of `count`. */
-INLINE Masks within(int64_t i, int64_t count) {
-    static const float lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return load_floats(lanes) < (float)(count - i);
 }
 
 static bool softmax(float *row, int64_t count, float scale, const float *mask, bool log) {
@@ -222,4 +197,4 @@ static void normalise(float *row, int64_t count, const float *scale, const float
                  (bias ? load_one(bias, TYPE_F32, i) : 0);
 }
 
-const Routines ROUTINES = {ISA_NAME, load, store, accumulate, apply, fold, softmax, normalise};
+const Routines TABLE = {ISA_NAME, load, store, accumulate, apply, fold, softmax, normalise};

@@ -1,0 +1,122 @@
+/* 3x3 depthwise convolutions, a row of results at a time. They multiply in fp32 on every CPU, which is exact for bf16.
+ */
+#include "kernels/tiled/tiled.h"
+
+enum { X, WEIGHTS, BIAS };
+
+typedef struct {
+    const Tiles *tiles;
+    Patches patches;
+    Ending ending;
+    int64_t rows, shares; /* of results, over all images */
+    const Kernel *feeder; /* NULL, or the product that makes the input, in fp32, into a ring of three rows */
+} Depthwise;
+
+/* Where one thread's rows of the input come from. */
+typedef struct {
+    void *x;
+    char *zeros, *ring, *feeder_scratch;
+    Finish feeding;
+    int64_t made; /* the rows before this one have been */
+} Source;
+
+static size_t row_size(const Patches *patches) {
+    return (size_t)(patches->in[1] * patches->channels) * dtype_size(patches->type);
+}
+
+static size_t row_room(const Patches *patches) {
+    return align_up(row_size(patches), CACHE_LINE);
+}
+
+static const char *input_row(const Depthwise *state, Source *source, int64_t image, int64_t y) {
+    const Patches *patches = &state->patches;
+    int64_t row = image * patches->in[0] + y;
+    if (y < 0 || y >= patches->in[0]) return source->zeros;
+    if (!state->feeder) return (char *)source->x + (size_t)row * row_size(patches);
+    source->feeding.result.data = source->ring + (size_t)(row % SLIDING_WINDOW) * row_room(patches);
+    if (row >= source->made)
+        product_feed(state->feeder, source->x, row * patches->in[1], patches->in[1], source->feeding,
+                     source->feeder_scratch);
+    source->made = MAX(source->made, row + 1);
+    return source->feeding.result.data;
+}
+
+static void run_share(const Kernel *kernel, int64_t share, void *const *operands, void *result, char *scratch) {
+    const Depthwise *state = kernel->state;
+    const Patches *patches = &state->patches;
+    Finish whole = ending_prepare(&state->ending, kernel, operands, result, scratch);
+    Source source = {operands[X], memset(scratch + ending_scratch_size(&state->ending), 0, row_size(patches))};
+    if (state->feeder) {
+        source.ring = source.zeros + row_room(patches);
+        source.feeder_scratch = source.ring + SLIDING_WINDOW * row_room(patches);
+        source.feeding = product_prepare(state->feeder, source.x, source.feeder_scratch);
+        source.feeding.result.type = patches->type;
+    }
+    DepthwiseRow row = {.type = patches->type,
+                        operands[WEIGHTS],
+                        patches->channels,
+                        patches->in[1],
+                        patches->out[1],
+                        patches->strides[1],
+                        patches->pad[1]};
+    for (int64_t at = part_start(state->rows, state->shares, share);
+         at < part_start(state->rows, state->shares, share + 1); at++) {
+        int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
+        for (int i = 0; i < SLIDING_WINDOW; i++) row.rows[i] = input_row(state, &source, at / patches->out[0], top + i);
+        Finish finish = finish_from_row(whole, at * patches->out[1]);
+        state->tiles->slide(&row, &finish);
+    }
+}
+
+static bool depthwise_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
+                          Error *error) {
+    (void)error;
+    const Depthwise *state = kernel->state;
+#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (state->shares > 1)
+    for (int64_t share = 0; share < state->shares; share++)
+        run_share(kernel, share, operands, results[0], own_scratch(kernel, scratch));
+    return true;
+}
+
+/* Worth it where the input would not stay in the cache, its rows fill several tiles, and the two that neighbouring
+ * threads both make are few among a thread's own. In place, a thread would overwrite what another still reads. */
+static bool absorb(Kernel *kernel, const Kernel *feeder) {
+    enum { CACHED = 128 << 10, NARROWEST = 24, FEWEST_ROWS = 12 };
+    Depthwise *state = kernel->state;
+    Patches *patches = &state->patches;
+    int64_t rows = patches->images * patches->in[0] / state->shares;
+    if (!product_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].layout.shape) ||
+        kernel->in_place != NO_OPERAND || (size_t)rows * row_size(patches) <= CACHED || patches->in[1] < NARROWEST ||
+        rows < FEWEST_ROWS)
+        return false;
+    state->feeder = feeder;
+    patches->type = TYPE_F32;
+    reserve_per_thread(kernel, ending_scratch_size(&state->ending) + (1 + SLIDING_WINDOW) * row_room(patches) +
+                                   feeder->scratch_size / (size_t)feeder->threads);
+    kernel->name = arena_printf(kernel->arena, "tiles+%s", kernel->name);
+    return true;
+}
+
+bool depthwise_create(Kernel *kernel) {
+    Layout *x = &kernel->operands[X].layout, *weights = &kernel->operands[WEIGHTS].layout,
+           *result = &kernel->results[0];
+    Depthwise state = {tiles_for_cpu(), patches_of_conv(kernel, fast_or_f32(x->type))};
+    const Patches *patches = &state.patches;
+    int64_t channels = patches->channels;
+    bool fits = kernel->spec.window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
+    for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == SLIDING_WINDOW && patches->dilations[axis] == 1;
+    if (!fits || !ending_plan(&state.ending, kernel, 1, kernel->operands[BIAS].layout.type ? BIAS : NO_OPERAND))
+        return false;
+    *x = layout_channels_last(patches->type, &x->shape);
+    *weights = (Layout){TYPE_F32, weights->shape, {1, 1, SLIDING_WINDOW * channels, channels}};
+    *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
+    state.rows = patches->images * patches->out[0];
+    state.shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state.rows);
+    ending_settle(&state.ending, kernel);
+    reserve_per_thread(kernel, ending_scratch_size(&state.ending) + row_size(patches));
+    kernel->state = arena_copy(kernel->arena, &state, sizeof state);
+    kernel->name = arena_printf(kernel->arena, "depthwise:%s", state.tiles->name);
+    kernel->run = depthwise_run;
+    kernel->absorb = absorb;
+    return true;
+}

@@ -1,0 +1,80 @@
+/* The inner loops of the tiled kernels, which keep a tile of sums in registers.
+ *
+ * A product multiplies rows by a panel: a few vectors' worth of neighbouring columns, packed step after step along the
+ * depth. Each step of a column is a cell of four bytes, which holds one float or two bf16s. */
+#pragma once
+
+#include "base/dtype.h"
+#include "kernels/spec.h"
+
+/* Staged rows are written in whole vectors, so each needs this many bytes after it. */
+enum { CELL = 4, STAGING_SLACK = 64, SLIDING_WINDOW = 3 };
+
+/* Rows of fp32 or bf16, whose elements are neighbours. */
+typedef struct {
+    char *data;
+    DType type;
+    int64_t stride;
+} Matrix;
+
+/* How sums become results: scaled, shifted, added to a residual, and activated. */
+typedef struct {
+    Matrix result, residual;    /* the latter zeroed if there is none */
+    const float *scale, *shift; /* for each column, padded */
+    const float *row_scale;     /* NULL, or a further scale for each row */
+    MapInstruction activation;
+    bool residual_last;
+} Finish;
+
+typedef struct {
+    Matrix rows; /* of the type of the panel, which is bf16 only for native tiles */
+    int64_t row_count, steps;
+    const char *panel, *next_panel; /* the latter is fetched into the cache meanwhile, unless NULL */
+    int64_t first_column, columns;  /* of the result, which the panel gives */
+} PanelProduct;
+
+/* A channels-last tensor, seen as a matrix with a row for each position of a window and a column for each element under
+ * it. A plain matrix is the case of a window of one pixel. */
+typedef struct {
+    DType type;
+    int64_t images, channels, pixel_stride;
+    int64_t in[2], out[2], size[2], strides[2], dilations[2], pad[2];
+} Patches;
+
+/* One row of results of a 3x3 depthwise convolution. */
+typedef struct {
+    const char *rows[SLIDING_WINDOW]; /* channels-last; a row of zeros stands for the padding */
+    DType type;
+    const float *weights; /* by tap, then by channel */
+    int64_t channels, width, out_width, stride, pad;
+} DepthwiseRow;
+
+typedef struct {
+    const char *name;
+    int lanes;
+    int panel_vectors[2]; /* the widths that fill the registers, the better one first */
+    bool native;          /* multiplies pairs of bf16 as they are */
+
+    /* Makes a panel from a matrix with these strides along depth and columns. Only fp32 may have the other type. */
+    void (*pack)(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
+                 int64_t columns);
+    /* Writes out `count` rows of patches from `first` on, with a zero after each in bf16. */
+    void (*stage)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
+    void (*multiply)(const PanelProduct *product, const Finish *finish);
+    void (*slide)(const DepthwiseRow *row, const Finish *finish);
+    /* Turns padded rows of fp32 scores into exp(score - largest), in place and in `type`, and gives the inverse of each
+     * row's sum. */
+    void (*exponentiate)(Matrix scores, int64_t rows, int64_t count, DType type, float *inverse_sums);
+} Tiles;
+
+extern const Tiles tiles_avx2, tiles_avx512, tiles_avx512bf16;
+/* NULL below AVX2. */
+const Tiles *tiles_for_cpu(void);
+
+static inline int64_t depth_in_steps(int64_t depth, DType type) {
+    return type == TYPE_BF16 ? (depth + 1) / 2 : depth;
+}
+
+static inline char *matrix_at(Matrix matrix, int64_t row, int64_t column) {
+    return matrix.data + (row * matrix.stride + column) * (matrix.type == TYPE_F32 ? 4 : 2);
+}

@@ -1,0 +1,143 @@
+/* The tiled kernels against the plain loops, over seeded geometries, epilogues and numbers of threads. */
+#include "kernels/cpu.h"
+#include "support.h"
+
+enum { SEEDS = 60 };
+
+static Random dice;
+
+static int between(int least, int most) {
+    return least + (int)random_below(&dice, most - least + 1);
+}
+
+#define ONE_OF(...) ((int[]){__VA_ARGS__})[between(0, COUNT_OF(((int[]){__VA_ARGS__})) - 1)]
+
+/* Whole vectors and whole panels, and what lies just beside them. */
+static int some_width(void) {
+    return ONE_OF(1, 3, 8, 16, 17, 24, 31, 32, 40, 48, 56, 64, 65, 96, 100, 112);
+}
+
+/* From `p` to `y`. `channels` and `whole` are the shapes of a vector along the channels, and of `p`. */
+static const char *some_epilogue(const char *channels, const char *whole) {
+    static const char *const forms[] = {
+        "y=Identity(p)",
+        "a=Add(p t); y=Relu(a)",
+        "m=Mul(p s); a=Add(m t); y=Clip(a low high)",
+        "a=Add(t p); e=Add(a r); y=Relu(e)",
+        "m=Div(p high); a=Sub(m t); y=Gelu(a)",
+        "a=Add(p r); y=HardSwish(a)",
+        "g=Sigmoid(p); m=Mul(p g); y=Add(r m)",
+        "a=Relu(p); y=Add(a r)",
+    };
+    return TEXT("s:%s=?; t:%s=?; low:=-0.25; high:=1.5; u:%s; r=Tanh(u); %s", channels, channels, whole,
+                forms[between(0, COUNT_OF(forms) - 1)]);
+}
+
+static bool runs_on(const Runner *runner, const char *implementation) {
+    StepInfos steps = context_steps(runner->context, &arena);
+    for (int i = 0; i < steps.count; i++)
+        if (!strncmp(steps.items[i]->implementation, implementation, strlen(implementation))) return true;
+    return false;
+}
+
+static void check_model(const char *text, const char *implementation, int threads) {
+    const Model *source = load_text(xml_of(24, text));
+    for (int low = 0; low < 2; low++) {
+        const Model *model = low ? rewritten(source, ALL_BF16, NULL) : source;
+        const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),
+                     *tiled = run_seeded(model, (RunOptions){.threads = threads}),
+                     *other = run_seeded(model, (RunOptions){.threads = threads, .onednn_only = true});
+        double limit = low ? FUSED_BF16_ERROR : FP32_ERROR;
+        ck_assert_msg(distance(reference, tiled) <= limit && distance(reference, other) <= limit,
+                      "%s in %s on %d threads: off by %g, on oneDNN by %g", text, low ? "bf16" : "fp32", threads,
+                      distance(reference, tiled), distance(reference, other));
+        bool expected = cpu_has_avx2() && !(low && cpu_has_amx());
+        ck_assert_msg(!expected || runs_on(tiled, implementation), "%s did not run on %s", text, implementation);
+        ck_assert(!runs_on(other, implementation));
+    }
+}
+
+START_TEST(matrix_products) {
+    dice.state = (uint64_t)_i;
+    int batch = between(1, 2), rows = ONE_OF(1, 2, 5, 7, 13, 49, 70), depth = ONE_OF(1, 2, 7, 32, 75),
+        columns = some_width();
+    const char *left = _i % 3 ? TEXT("x:%d,%d,%d", batch, rows, depth)
+                              : TEXT("z:%d,%d,%d; o x=Split(z) axis='2' num_outputs='2'", batch, rows, 2 * depth);
+    const char *right = _i % 2 ? TEXT("w:%d,%d=?", depth, columns) : TEXT("v:%d,%d=?; w=Transpose(v)", columns, depth);
+    check_model(TEXT("%s; %s; p=MatMul(x w); %s", left, right,
+                     some_epilogue(TEXT("%d", columns), TEXT("%d,%d,%d", batch, rows, columns))),
+                "tiles:", between(1, 5));
+}
+
+typedef struct {
+    int in, size, stride, dilation, before, after;
+} Axis;
+
+static int size_after(Axis axis) {
+    return (axis.in + axis.before + axis.after - (axis.size - 1) * axis.dilation - 1) / axis.stride + 1;
+}
+
+/* From `x` to `y`. */
+static const char *convolution(int batch, int from, int to, int groups, Axis down, Axis along) {
+    return TEXT("w:%d,%d,%d,%d=?; b:%d=?; p=Conv(x w%s) group='%d' strides='%d,%d' dilations='%d,%d' "
+                "pads='%d,%d,%d,%d'; %s",
+                to, from / groups, down.size, along.size, to, between(0, 1) ? " b" : "", groups, down.stride,
+                along.stride, down.dilation, along.dilation, down.before, along.before, down.after, along.after,
+                some_epilogue(TEXT("%d,1,1", to), TEXT("%d,%d,%d,%d", batch, to, size_after(down), size_after(along))));
+}
+
+static Axis some_axis(int size, int most_stride, int most_dilation) {
+    Axis axis = {0, size, between(1, most_stride), between(1, most_dilation), ONE_OF(0, 0, 1, 2), ONE_OF(0, 0, 1)};
+    axis.in = (size - 1) * axis.dilation + between(1, 11);
+    return axis;
+}
+
+START_TEST(convolutions) {
+    dice.state = (uint64_t)_i;
+    int batch = between(1, 3), from = _i % 2 ? between(1, 7) : some_width(), largest = _i % 2 ? 4 : 1;
+    Axis down = some_axis(between(1, largest), 2, 1 + _i % 3 / 2),
+         along = some_axis(between(1, largest), 3, 1 + _i % 5 / 4);
+    check_model(TEXT("x:%d,%d,%d,%d; %s", batch, from, down.in, along.in,
+                     convolution(batch, from, some_width(), 1, down, along)),
+                "tiles:", between(1, 5));
+}
+
+START_TEST(depthwise_convolutions) {
+    dice.state = (uint64_t)_i;
+    int batch = between(1, 2), width = some_width(), channels = MAX(width, 2);
+    Axis down = some_axis(3, 3, 1), along = some_axis(3, 2, 1);
+    along.in += _i % 6 ? 0 : 60;
+    check_model(TEXT("x:%d,%d,%d,%d; %s", batch, channels, down.in, along.in,
+                     convolution(batch, channels, channels, channels, down, along)),
+                "depthwise:", between(1, 5));
+}
+
+START_TEST(a_depthwise_convolution_takes_in_its_feeder) {
+    int batch = 1 + _i % 2, threads = 1 + _i / 2, channels = _i % 3 ? 64 : 67, stride = 1 + _i % 4 / 2;
+    int height = 41 * threads / batch + 1, width = 29;
+    check_model(TEXT("z:%d,3,%d,%d; e:%d,3,1,1=?; f:%d=?; c=Conv(z e f); x=Relu(c); w:%d,1,3,3=?; "
+                     "d=Conv(x w) group='%d' strides='%d,%d' pads='1,1,1,1'; y=Tanh(d)",
+                     batch, height, width, channels, channels, channels, channels, stride, stride),
+                "tiles+depthwise:", threads);
+}
+
+START_TEST(attention) {
+    dice.state = (uint64_t)_i;
+    int batch = between(1, 2), heads = between(1, 3), queries = ONE_OF(1, 6, 49, 100),
+        keys = ONE_OF(2, 16, 33, 64, 100), depth = ONE_OF(2, 7, 32), width = ONE_OF(2, 5, 32, 64);
+    const char *masks[] = {"", "", TEXT("m:%d,1,1,%d; ", batch, keys), TEXT("m:%d,%d; ", queries, keys)},
+               *mask = masks[_i % 4];
+    check_model(TEXT("q:%d,%d,%d; k:%d,%d,%d; v:%d,%d,%d; %sy=Attention(q k v%s) q_num_heads='%d' kv_num_heads='%d' "
+                     "is_causal='%d'",
+                     batch, queries, heads * depth, batch, keys, heads * depth, batch, keys, heads * width, mask,
+                     *mask ? " m" : "", heads, heads, _i % 4 == 1),
+                "attention:avx", between(1, 5));
+}
+
+void add_tile_tests(TCase *tests) {
+    tcase_add_loop_test(tests, matrix_products, 0, SEEDS);
+    tcase_add_loop_test(tests, convolutions, 0, SEEDS);
+    tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS / 2);
+    tcase_add_loop_test(tests, a_depthwise_convolution_takes_in_its_feeder, 0, 6);
+    tcase_add_loop_test(tests, attention, 0, SEEDS / 2);
+}
