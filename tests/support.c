@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/file.h"
+#include "base/output.h"
 
 #include <stdlib.h>
 #include <sys/wait.h>

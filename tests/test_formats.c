@@ -4,7 +4,12 @@
 #include "fuzz/targets.h"
 #include "support.h"
 
+#include <fcntl.h>
 #include <glob.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static const struct {
     const char *model, *message;
@@ -115,6 +120,53 @@ START_TEST(side_files_are_written_and_never_clobbered) {
                      "low.onnx\nlow.onnx.data\nm.onnx\nm.onnx.data\n");
 }
 
+static int renames_to_live;
+
+/* Stands in for the C library's, so that a save can be killed between its renames. */
+int rename(const char *from, const char *to) { /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+    if (renames_to_live && !--renames_to_live) raise(SIGKILL);
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+/* Saves in a process that dies on reaching that byte of any file, or that rename. */
+static void die_saving(const Model *model, const char *path, rlim_t bytes, int renames) {
+    int status;
+    if (!fork()) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, bytes});
+        renames_to_live = renames;
+        _exit(!save_model(model, path, false, &error));
+    }
+    ck_assert(wait(&status) > 0 && WIFSIGNALED(status));
+}
+
+START_TEST(a_kill_leaves_a_whole_model) {
+    const char *path = scratch(_i ? "m.xml" : "m.onnx");
+    Model *old, *found;
+    OK(load_model("models/digits.xml", &old, &error));
+    old->external_weights = true;
+    const Model *new = rewritten(old, "", NULL);
+    /* At a byte of the weights, and before each of the three renames. */
+    for (int renames = 0; renames <= 3; renames++) {
+        succeed("rm -f $T/m.*");
+        OK(save_model(old, path, false, &error));
+        die_saving(new, path, renames ? RLIM_INFINITY : 20000, renames);
+        if (!renames) ck_assert_str_eq(succeed("ls $T | wc -l"), "2\n");
+        OK(load_model(path, &found, &error));
+        ck_assert_double_eq(
+            distance(run_seeded(renames < 2 ? old : new, (RunOptions){0}), run_seeded(found, (RunOptions){0})), 0);
+    }
+}
+
+START_TEST(a_failed_write_leaves_nothing) {
+    Outcome outcome = shell("$B models/digits.xml -o $T/absent/m.xml");
+    ck_assert_int_eq(outcome.status, 3);
+    CONTAINS(outcome.err, "absent/m.bin: No such file");
+    CONTAINS(shell("ulimit -f 1; $B run models/digits.xml --inputs models/digits-test.npz -o $T/o.npz").err,
+             "cannot write");
+    ck_assert_str_eq(succeed("ls $T"), "");
+}
+
 START_TEST(numpy_files_read_rightly) {
     Tensor tensor;
     OK(array_read_file("tests/fuzz/kept/npy-fortran", &arena, &tensor, &error));
@@ -155,6 +207,8 @@ void add_format_tests(TCase *tests) {
     tcase_add_test(tests, a_hugging_face_cache_loads);
     tcase_add_test(tests, unknown_fields_and_old_inputs_survive);
     tcase_add_test(tests, side_files_are_written_and_never_clobbered);
+    tcase_add_loop_test(tests, a_kill_leaves_a_whole_model, 0, 2);
+    tcase_add_test(tests, a_failed_write_leaves_nothing);
     tcase_add_test(tests, numpy_files_read_rightly);
     tcase_add_test(tests, kept_fuzzer_inputs);
 #ifndef SANITIZED

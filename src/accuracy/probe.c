@@ -135,14 +135,9 @@ static bool add_projections(void *argument, Graph *graph, Error *error) {
 }
 
 static bool build(Study *study, Probe *probe, Model **model, Error *error) {
-    if (!copy_model(study->reference, model, error)) return false;
-    const Node *obstacle;
-    if (upgrade_limit(*model, HIGHEST_RAISED_OPSET, &obstacle) < HIGHEST_RAISED_OPSET)
-        return FAIL_UNSUPPORTED(error, "this old form cannot be executed") || node_blame(obstacle, error);
-    if (!upgrade_model(*model, HIGHEST_RAISED_OPSET, error)) return false;
-    Table makers = {0};
-    EACH_NODE (node, (*model)->graph)
-        if (node_output(node, 0)) *table_slot(&makers, &study->arena, node->outputs[0]->name) = node;
+    if (!copy_model(study->reference, model, error) || !upgrade_model(*model, HIGHEST_RAISED_OPSET, error))
+        return false;
+    Table makers = graph_producers((*model)->graph, &study->arena);
     probe->outputs = (*model)->graph->sink->input_count;
     for (int i = 0; i < study->nodes.count; i++) {
         NodeStudy *studied = &study->nodes.items[i];

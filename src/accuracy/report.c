@@ -1,7 +1,7 @@
 /* The page is report.html with the comparison's JSON put in; its script draws everything from that, as text. */
 #include "accuracy/report.h"
 
-#include "base/file.h"
+#include "base/output.h"
 #include "kernels/cpu.h"
 
 #include <stdlib.h>

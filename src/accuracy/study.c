@@ -25,9 +25,7 @@ static bool touches_bf16(const Node *node) {
 void study_open(Study *study, const Model *reference, const Model *candidate, const Rewrite *rewrite) {
     *study = (Study){.reference = reference, .candidate = candidate};
     Arena *arena = &study->arena;
-    Table makers = {0};
-    EACH_NODE (node, candidate->graph)
-        if (node_output(node, 0)) *table_slot(&makers, arena, node->outputs[0]->name) = node;
+    Table makers = graph_producers(candidate->graph, arena);
     EACH_NODE (node, reference->graph) {
         Value *result = node_output(node, 0);
         const Node *twin =
@@ -54,12 +52,10 @@ void study_close(Study *study) {
 static Model *tap(const Study *study, const Model *model) {
     Model *copy = model_clone(model);
     Arena scratch = {0};
-    Table results = {0};
-    EACH_NODE (node, copy->graph)
-        if (node_output(node, 0)) *table_slot(&results, &scratch, node->outputs[0]->name) = node->outputs[0];
+    Table makers = graph_producers(copy->graph, &scratch);
     node_truncate_inputs(copy->graph->sink, 0);
     for (int i = 0; i < study->nodes.count; i++)
-        graph_add_output(copy->graph, table_get(&results, study->nodes.items[i].total.name));
+        graph_add_output(copy->graph, ((Node *)table_get(&makers, study->nodes.items[i].total.name))->outputs[0]);
     arena_free(&scratch);
     return copy;
 }

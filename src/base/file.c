@@ -1,4 +1,4 @@
-/* Mapping, paths and atomic output. */
+/* Mapping, and paths. */
 #include "base/file.h"
 
 #include <errno.h>
@@ -6,7 +6,6 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,41 +54,4 @@ const char *path_base(const char *path) {
 
 char *path_beside(Arena *arena, const char *path, const char *name) {
     return arena_printf(arena, "%.*s%s", (int)(path_base(path) - path), path, name);
-}
-
-static bool cannot_write(Output *output, Error *error) {
-    error_set(error, ERROR_INVALID, "cannot write %s: %s", output->path, strerror(errno));
-    output_discard(output);
-    return false;
-}
-
-bool output_open(Output *output, const char *path, Error *error) {
-    *output = (Output){.path = path};
-    struct stat status;
-    if (!stat(path, &status) && !S_ISREG(status.st_mode))
-        return FAIL(error, "cannot write %s: not a regular file", path);
-    unsigned salt = 0;
-    if (getrandom(&salt, sizeof salt, 0) < 0) return cannot_write(output, error);
-    snprintf(output->temporary, sizeof output->temporary, "%s.%08x.tmp", path, salt);
-    output->stream = fopen(output->temporary, "wxe");
-    return output->stream || FAIL(error, "cannot write %s: %s", path, strerror(errno));
-}
-
-bool output_close(Output *output, Error *error) {
-    if (!output->stream) return true;
-    if (fflush(output->stream) || ferror(output->stream) || fsync(fileno(output->stream)))
-        return cannot_write(output, error);
-    int status = fclose(output->stream);
-    output->stream = NULL;
-    return !status || cannot_write(output, error);
-}
-
-bool output_commit(Output *output, Error *error) {
-    return output_close(output, error) && (!rename(output->temporary, output->path) || cannot_write(output, error));
-}
-
-void output_discard(Output *output) {
-    if (output->stream) fclose(output->stream);
-    output->stream = NULL;
-    unlink(output->temporary);
 }

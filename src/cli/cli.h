@@ -87,5 +87,6 @@ const char *describe_samples(Job *job);
 
 bool is_dump_format(const char *format);
 void print_dump(Job *job, const char *format);
+void print_dot(const Model *model, const Rewrite *rewrite, Arena *arena);
 void say_cast(const Cast *cast, Arena *arena);
 bool print_why(Job *job, const char *name);

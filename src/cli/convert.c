@@ -3,15 +3,10 @@
 
 static bool raise_opset(Job *job, int opset) {
     enum { LOWEST = 13 };
-    const Node *obstacle;
     if (opset < MAX(LOWEST, graph_opset(job->model->graph)) ||
         opset > MAX(HIGHEST_RAISED_OPSET, graph_opset(job->model->graph)))
         return FAIL_USAGE(&job->error, "--opset raises to between %d and %d, and never lowers; the model has %d",
                           LOWEST, HIGHEST_RAISED_OPSET, graph_opset(job->model->graph));
-    int limit = upgrade_limit(job->model, opset, &obstacle);
-    if (limit < opset)
-        return FAIL_UNSUPPORTED(&job->error, "it has no form past opset %d", limit) ||
-               node_blame(obstacle, &job->error);
     return upgrade_model(job->model, opset, &job->error);
 }
 

@@ -28,6 +28,10 @@ bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Er
 /* One tensor for each input of `model`, which has the interface of the samples' own, up to float types. */
 bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs,
                   Error *error);
+/* The sample that samples_read gives where the user has given none. */
+bool samples_make_up(Samples *samples, Arena *arena, Tensors *arrays, Error *error);
+/* Finds the input that "NAME=..." names; a name may itself hold '='. With one input, the name may be left out. */
+bool samples_split_assignment(Samples *samples, const char *text, const Value **input, const char **rest, Error *error);
 /* The sample's file, for messages. */
 const char *samples_name(const Samples *samples, int index);
 

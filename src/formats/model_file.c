@@ -2,6 +2,7 @@
 #include "formats/model_file.h"
 
 #include "base/file.h"
+#include "base/output.h"
 #include "formats/onnx.h"
 #include "formats/xml.h"
 #include "ir/link.h"
@@ -75,12 +76,12 @@ typedef struct {
     Arena arena;
 } Saver;
 
-/* Writes the model to a temporary file, naming `side_path` as the place of its weights. */
+/* Writes the model to a new file, naming `side_path` as the place of its weights. */
 static bool prepare_model(Saver *saver, const char *side_path, Output *output, Error *error) {
     if (!output_open(output, saver->path, error)) return false;
     saver->side.name = path_base(side_path);
     if (saver->xml) xml_write_model(saver->model, &saver->side, saver->typer, output->stream);
-    if (saver->xml || onnx_write(saver->model, &saver->side, output->stream, error)) return output_close(output, error);
+    if (saver->xml || onnx_write(saver->model, &saver->side, output->stream, error)) return output_flush(output, error);
     output_discard(output);
     return FAIL_IN(error, "cannot write %s", saver->path);
 }
@@ -89,7 +90,7 @@ static bool prepare_model(Saver *saver, const char *side_path, Output *output, E
  * belongs to a new model that reads a second link to the new weights. */
 static bool bridge(Saver *saver, const Output *weights, const char *link_path, Error *error) {
     Output interim;
-    if (access(saver->path, F_OK) || link(weights->temporary, link_path)) return true;
+    if (access(saver->path, F_OK) || !output_link(weights, link_path)) return true;
     if (prepare_model(saver, link_path, &interim, error) && output_commit(&interim, error)) return true;
     unlink(link_path);
     return false;
@@ -100,7 +101,7 @@ static bool save_with_side_file(Saver *saver, const char *side_path, Error *erro
     if (!refuse_source(saver->model, side_path, error) || !output_open(&weights, side_path, error)) return false;
     side_file_write(&saver->side, weights.stream);
     const char *link_path = arena_printf(&saver->arena, "%s.new", weights.temporary);
-    if (!output_close(&weights, error)) return false;
+    if (!output_flush(&weights, error)) return false;
     if (!prepare_model(saver, side_path, &model, error)) {
         output_discard(&weights);
         return false;

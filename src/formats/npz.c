@@ -1,5 +1,6 @@
 /* NumPy's .npz format: a zip archive of .npy files, each named after its tensor. */
 #include "base/file.h"
+#include "base/output.h"
 #include "formats/arrays.h"
 
 #include <string.h>
@@ -98,19 +99,29 @@ static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Ar
            FAIL(error, "%s", zip_strerror(archive));
 }
 
-bool npz_write_file(const char *path, const Tensors *tensors, Error *error) {
-    Output output;
-    if (!output_open(&output, path, error) || !output_close(&output, error)) return false;
+/* In memory, since libzip's own temporary file would outlive a kill. */
+static bool build_archive(zip_source_t *memory, const Tensors *tensors, Error *error) {
     Arena arena = {0};
-    zip_t *archive = zip_open(output.temporary, ZIP_TRUNCATE, NULL);
-    bool ok = archive || FAIL(error, "cannot create an archive");
-    ok = ok && (tensors->count || FAIL(error, "there are no arrays to save"));
+    zip_t *archive = zip_open_from_source(memory, ZIP_TRUNCATE, NULL);
+    if (!archive) return FAIL(error, "cannot create an archive");
+    zip_source_keep(memory);
+    bool ok = tensors->count || FAIL(error, "there are no arrays to save");
     for (int i = 0; ok && i < tensors->count; i++)
         ok = add_array(archive, tensors->items[i].name, &tensors->items[i].tensor, &arena, error);
     ok = ok && (!zip_close(archive) || FAIL(error, "%s", zip_strerror(archive)));
+    if (!ok) zip_discard(archive);
     arena_free(&arena);
-    if (ok) return output_commit(&output, error);
-    zip_discard(archive);
-    output_discard(&output);
-    return FAIL_IN(error, "cannot write %s", path);
+    return ok && (!zip_source_open(memory) || FAIL(error, "%s", zip_error_strerror(zip_source_error(memory))));
+}
+
+bool npz_write_file(const char *path, const Tensors *tensors, Error *error) {
+    Output output;
+    char piece[1 << 16];
+    zip_source_t *memory = zip_source_buffer_create(NULL, 0, 0, NULL);
+    bool ok = (build_archive(memory, tensors, error) || FAIL_IN(error, "cannot write %s", path)) &&
+              output_open(&output, path, error);
+    for (zip_int64_t size; ok && (size = zip_source_read(memory, piece, sizeof piece)) > 0;)
+        fwrite(piece, 1, (size_t)size, output.stream);
+    zip_source_free(memory);
+    return ok && output_commit(&output, error);
 }

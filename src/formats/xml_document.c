@@ -1,12 +1,10 @@
-/* The only user of libxml2. It reads through SAX, since its own tree has line numbers of 16 bits. */
+/* This reads through SAX, since libxml2's own tree has line numbers of 16 bits. */
 #include "formats/xml_document.h"
 
 #include "base/text.h"
 
-#include <ctype.h>
 #include <libxml/SAX2.h>
 #include <libxml/parser.h>
-#include <stdlib.h>
 
 /* Room for graphs nested to their limit, each in an op and an attribute, and for scopes nested to theirs. */
 enum { MAX_DEPTH = 3 * MAX_NESTING + MAX_SCOPE_DEPTH + 8 };
@@ -195,77 +193,4 @@ bool element_int(const Element *element, const char *name, int64_t *value, Error
 
 bool element_blame(const Element *element, Error *error) {
     return FAIL_IN(error, "%s:%d: <%s>", element->path, element->line, element->name);
-}
-
-static bool is_escape(const uint8_t *at, size_t left) {
-    return left >= 3 && at[0] == '%' && isxdigit(at[1]) && isxdigit(at[2]);
-}
-
-const char *xml_escape(Arena *arena, Bytes bytes, const char *also) {
-    char *text = arena_alloc(arena, 3 * bytes.size + 1), *end = text;
-    for (size_t at = 0, length; at < bytes.size; at += MAX(length, 1)) {
-        uint8_t byte = bytes.data[at];
-        length = (size_t)text_printable_length((Bytes){bytes.data + at, bytes.size - at});
-        if (strchr(also, byte) || is_escape(bytes.data + at, bytes.size - at) ||
-            (byte == ' ' && (!at || at + 1 == bytes.size)))
-            length = 0;
-        end = length ? mempcpy(end, bytes.data + at, length) : end + sprintf(end, "%%%02X", byte);
-    }
-    return text;
-}
-
-const char *xml_escape_text(Arena *arena, const char *text, const char *also) {
-    return xml_escape(arena, (Bytes){(const uint8_t *)text, strlen(text)}, also);
-}
-
-Bytes xml_unescape(Arena *arena, const char *text) {
-    size_t size = strlen(text), length = 0;
-    uint8_t *bytes = arena_alloc(arena, size + 1);
-    for (size_t at = 0; at < size; length++) {
-        bool escape = is_escape((const uint8_t *)text + at, size - at);
-        bytes[length] = escape ? (uint8_t)strtol((char[]){text[at + 1], text[at + 2], 0}, NULL, 16) : (uint8_t)text[at];
-        at += escape ? 3 : 1;
-    }
-    return (Bytes){bytes, length};
-}
-
-const char *xml_unescape_text(Arena *arena, const char *text) {
-    return text && *text ? (const char *)xml_unescape(arena, text).data : "";
-}
-
-/* Always claims success, or libxml2 would print the failure. The stream remembers it. */
-static int drain(void *stream, const char *buffer, int size) {
-    fwrite(buffer, 1, (size_t)size, stream);
-    return size;
-}
-
-xmlTextWriter *xml_begin(FILE *stream, const char *root, int version) {
-    xmlTextWriter *writer = xmlNewTextWriter(xmlOutputBufferCreateIO(drain, NULL, stream, NULL));
-    xmlTextWriterSetIndent(writer, 1);
-    xmlTextWriterSetIndentString(writer, BAD_CAST "  ");
-    xmlTextWriterStartDocument(writer, NULL, "UTF-8", NULL);
-    xml_open(writer, root);
-    xmlTextWriterWriteFormatAttribute(writer, BAD_CAST "version", "%d", version);
-    return writer;
-}
-
-void xml_open(xmlTextWriter *writer, const char *name) {
-    xmlTextWriterStartElement(writer, BAD_CAST name);
-}
-
-void xml_attribute(xmlTextWriter *writer, const char *name, const char *value) {
-    xmlTextWriterWriteAttribute(writer, BAD_CAST name, BAD_CAST value);
-}
-
-void xml_content(xmlTextWriter *writer, const char *text) {
-    if (*text) xmlTextWriterWriteString(writer, BAD_CAST text);
-}
-
-void xml_close(xmlTextWriter *writer) {
-    xmlTextWriterEndElement(writer);
-}
-
-void xml_end(xmlTextWriter *writer) {
-    xmlTextWriterEndDocument(writer);
-    xmlFreeTextWriter(writer);
 }

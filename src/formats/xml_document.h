@@ -1,9 +1,7 @@
-/* XML as a small tree with exact line numbers, and the escaping that lets any bytes be a name in it. */
+/* XML as a small tree with exact line numbers. */
 #pragma once
 
 #include "ir/graph.h"
-
-#include <libxml/xmlwriter.h>
 
 typedef struct Element {
     const char *name, *path;
@@ -28,18 +26,3 @@ bool element_require(const Element *element, const char *name, const char **valu
 bool element_int(const Element *element, const char *name, int64_t *value, Error *error);
 /* Puts `net.xml:14: <op>` before the message, and is false. */
 bool element_blame(const Element *element, Error *error);
-
-/* Spells as %XX what is not printable, a space at either end, and the characters of `also`. */
-const char *xml_escape(Arena *arena, Bytes bytes, const char *also);
-const char *xml_escape_text(Arena *arena, const char *text, const char *also);
-/* The result is NUL-terminated. */
-Bytes xml_unescape(Arena *arena, const char *text);
-const char *xml_unescape_text(Arena *arena, const char *text);
-
-/* Starts a document and its root element. Write errors show on the stream. */
-xmlTextWriter *xml_begin(FILE *stream, const char *root, int version);
-void xml_open(xmlTextWriter *writer, const char *name);
-void xml_attribute(xmlTextWriter *writer, const char *name, const char *value);
-void xml_content(xmlTextWriter *writer, const char *text);
-void xml_close(xmlTextWriter *writer);
-void xml_end(xmlTextWriter *writer);

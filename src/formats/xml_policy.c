@@ -1,8 +1,11 @@
 /* Policy files: one element for each option, named as its flag is. */
 #include "base/file.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "formats/xml.h"
 #include "formats/xml_document.h"
+#include "formats/xml_escape.h"
+#include "formats/xml_stream.h"
 
 static bool read_rule(Policy *policy, const Element *element, Arena *arena, Error *error) {
     PolicyRule rule = {.place = arena_printf(arena, "%s:%d", element->path, element->line)};

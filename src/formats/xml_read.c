@@ -3,6 +3,7 @@
 #include "formats/onnx.h"
 #include "formats/onnx_wire.h"
 #include "formats/xml.h"
+#include "formats/xml_document.h"
 #include "formats/xml_values.h"
 #include "ir/link.h"
 

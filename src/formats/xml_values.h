@@ -1,7 +1,8 @@
 /* The leaves of an XML model: shapes, constants and attribute values, as text. */
 #pragma once
 
-#include "formats/xml_document.h"
+#include "formats/xml_escape.h"
+#include "ir/graph.h"
 
 /* What separates the items of a list. */
 #define XML_SEPARATORS ", \t\r\n"

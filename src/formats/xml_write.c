@@ -1,6 +1,7 @@
 /* Model to XML. */
 #include "base/text.h"
 #include "formats/xml.h"
+#include "formats/xml_stream.h"
 #include "formats/xml_values.h"
 
 #include <inttypes.h>

@@ -183,6 +183,8 @@ Value *graph_add_initializer(Graph *graph, const char *name, const Constant *con
 /* A node with no edges yet, placed before `before`, or last if that is NULL. */
 Node *graph_add_node(Graph *graph, Node *before, const char *type, int input_count, int output_count);
 void graph_add_output(Graph *graph, Value *value);
+/* The graph's nodes, by the names of their first results. */
+Table graph_producers(const Graph *graph, Arena *arena);
 /* Removes the nodes and initializers on which no output depends. */
 void graph_prune(Graph *graph);
 

@@ -61,3 +61,10 @@ Node *value_sole_reader(const Value *value) {
         if (use->node != reader || reader->graph != value->graph || node_is_sink(reader)) return NULL;
     return reader;
 }
+
+Table graph_producers(const Graph *graph, Arena *arena) {
+    Table producers = {0};
+    EACH_NODE (node, graph)
+        if (node_output(node, 0)) *table_slot(&producers, arena, node->outputs[0]->name) = node;
+    return producers;
+}

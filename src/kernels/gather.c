@@ -2,8 +2,6 @@
 #include "base/tensor.h"
 #include "kernels/internal.h"
 
-#include <inttypes.h>
-
 typedef struct {
     int64_t outer, length, count;
     size_t row_size;
@@ -23,10 +21,8 @@ static bool gather_run(const Kernel *kernel, void *const *operands, void *const 
     Tensor given = {kernel->operands[1].layout.type, .data = operands[1]};
     int64_t *indices = scratch;
     for (int64_t i = 0; i < state->count; i++) {
-        int64_t index = tensor_get_int(&given, i);
-        if (index < -state->length || index >= state->length)
-            return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, index, state->length);
-        indices[i] = index < 0 ? index + state->length : index;
+        indices[i] = tensor_get_int(&given, i);
+        if (!check_index(&indices[i], state->length, error)) return false;
     }
 #pragma omp parallel for collapse(2) schedule(static)                                                                  \
     num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)

@@ -64,13 +64,6 @@ bool check_axes(const IntList *axes, int rank, unsigned *mask, Error *error) {
     return true;
 }
 
-bool check_index(int64_t *index, int64_t size, Error *error) {
-    if (*index < -size || *index >= size)
-        return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, *index, size);
-    *index += *index < 0 ? size : 0;
-    return true;
-}
-
 Lines lines_along(const Shape *shape, int axis) {
     int64_t step = shape_span(shape, axis + 1, shape->rank);
     return (Lines){shape_span(shape, 0, axis) * step, shape->dims[axis], step};

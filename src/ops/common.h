@@ -40,8 +40,6 @@ int node_axis(const Node *node, int fallback);
 bool check_node_axis(const Node *node, int fallback, Error *error);
 /* Bit i for axis i. Fails on an axis out of range or given twice. */
 bool check_axes(const IntList *axes, int rank, unsigned *mask, Error *error);
-/* Counts a negative index from the end, and fails if it is out of range. */
-bool check_index(int64_t *index, int64_t size, Error *error);
 
 /* A tensor seen as `count` lines along one axis. */
 typedef struct {

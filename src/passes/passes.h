@@ -14,7 +14,7 @@ bool infer_model(Model *model, Error *error);
 
 /* The newest opset, at most `wanted`, that every node can be raised to, and the first node that stands in the way. */
 int upgrade_limit(const Model *model, int wanted, const Node **obstacle);
-/* Raises an inferred model to an opset of 13 or more, within its limit, and infers it again. */
+/* Raises an inferred model to an opset of 13 or more, and infers it again. Fails beyond its limit. */
 bool upgrade_model(Model *model, int opset, Error *error);
 
 /* Makes each bf16 node an fp32 one between casts that round as it did. */

@@ -23,6 +23,9 @@ static void raise_import(const Opsets *opsets, int version) {
 }
 
 bool upgrade_model(Model *model, int opset, Error *error) {
+    const Node *obstacle;
+    int limit = upgrade_limit(model, opset, &obstacle);
+    if (obstacle) return FAIL_UNSUPPORTED(error, "it has no form past opset %d", limit) || node_blame(obstacle, error);
     Arena scratch = {0};
     Nodes nodes = model_nodes(model, &scratch);
     for (int i = 0; i < nodes.count; i++) {

@@ -1,7 +1,6 @@
 /* The graph is run once, with the backward pass appended and gradients for outputs. */
 #include "train/gradients.h"
 
-#include "passes/execution.h"
 #include "train/weights.h"
 
 typedef struct {

@@ -12,5 +12,4 @@ bool compute_gradients(Model *model, Samples *samples, const Tensors *output_gra
 
 /* For a RunOptions transform: differentiates from the values that have a gradient to `targets`, and appends the
  * targets' gradients, in fp32 or f64, to the graph's outputs. */
-
 bool append_gradients(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error);

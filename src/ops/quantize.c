@@ -1,0 +1,56 @@
+/* QuantizeLinear and DequantizeLinear. */
+#include "ops/common.h"
+
+/* Fails unless there is one scale for the tensor, for each index of `axis`, or for each block along it. */
+static bool quantization_infer(Node *node, Error *error) {
+    const Shape *data = input_shape(node, 0), *scale = input_shape(node, 1);
+    int64_t block = attribute_int(node, "block_size", 0);
+    if (node_input(node, 2) && shape_count(input_shape(node, 2)) != shape_count(scale))
+        return FAIL(error, "scale and zero point differ in size");
+    if (shape_count(scale) != 1) {
+        if (!check_node_axis(node, 1, error)) return false;
+        int axis = node_axis(node, 1);
+        Shape expected = block > 0 ? *data : SHAPE(data->dims[axis]);
+        if (block > 0) expected.dims[axis] = (data->dims[axis] - 1) / block + 1;
+        if (!shape_equal(scale, &expected))
+            return FAIL(error, "the scale has shape %s, and must have %s", shape_text(scale).text,
+                        shape_text(&expected).text);
+    }
+    return infer_like_input(node, error);
+}
+
+static bool quantization_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    (void)error;
+    bool per_tensor = shape_count(&in[1].shape) == 1,
+         is_signed = out->type == TYPE_I8 || out->type == TYPE_I16 || out->type == TYPE_I32;
+    int axis = per_tensor ? 0 : node_axis(node, 1);
+    int64_t block = attribute_int(node, "block_size", 0);
+    double levels = ldexp(1, dtype_bits(out->type)), lowest = is_signed ? -levels / 2 : 0;
+    EACH_INDEX (index, &out->shape) {
+        int64_t at = per_tensor ? 0 : index.at[axis];
+        if (!per_tensor && block > 0) {
+            Index of_block = index;
+            of_block.at[axis] /= block;
+            at = shape_offset(&in[1].shape, of_block.at, out->shape.rank);
+        }
+        double x = tensor_get(in, index.flat), scale = tensor_get(&in[1], at),
+               zero = in[2].type ? tensor_get(&in[2], at) : 0;
+        if (node->op == &op_dequantize_linear)
+            tensor_set(out, index.flat, (x - zero) * scale);
+        else
+            tensor_set(out, index.flat, fmin(fmax(nearbyintf((float)(x / scale)) + zero, lowest), lowest + levels - 1));
+    }
+    return true;
+}
+
+static void quantization_types(Node *node) {
+    if (!node->outputs[0]->type && !node_input(node, 2) && node->op == &op_quantize_linear) set_type(node, 0, TYPE_U8);
+    if (!node->outputs[0]->type && node->op == &op_dequantize_linear) set_type(node, 0, node->inputs[1]->type);
+}
+
+#define QUANTIZATION(title)                                                                                            \
+    .name = (title), .precise_operands = SLOT(1), .statistic_operands = SLOT(1), .types = quantization_types,          \
+    .infer = quantization_infer, .eval = quantization_eval
+
+const OpDef op_quantize_linear = {QUANTIZATION("QuantizeLinear")};
+const OpDef op_dequantize_linear = {QUANTIZATION("DequantizeLinear")};
