@@ -27,7 +27,7 @@ check-sanitized: | test-deps
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(addprefix $(BUILD)/sanitized/,bf16rewrite check)
 	BF16REWRITE=$(BUILD)/sanitized/bf16rewrite ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/sanitized/check
 
-FUZZ_TARGETS ?= onnx xml policy npy npz rewrite
+FUZZ_TARGETS ?= onnx xml policy npy npz rewrite run
 FUZZ_SECONDS ?= 600
 $(BUILD)/fuzzer: $(call objects,tests/fuzz/main.c tests/fuzz/targets.c) $(LIBRARY_OBJECTS)
 	@$(CC) $(CFLAGS) -fsanitize=fuzzer $^ $(LIBS) $(RUNPATH) -o $@

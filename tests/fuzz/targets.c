@@ -1,7 +1,8 @@
-/* Each reader by itself, and loading, rewriting and writing together. */
+/* Each reader by itself; loading, rewriting and writing together; and executing. */
 #include "targets.h"
 
 #include "driver/files.h"
+#include "driver/runner.h"
 #include "formats/arrays.h"
 #include "formats/onnx.h"
 #include "formats/xml.h"
@@ -24,7 +25,37 @@ static void write_and_reload(const Model *model, bool xml) {
     free(data);
 }
 
-static bool fuzz_model(Bytes input, bool rewrites) {
+/* A model may ask for any amount of time, so only those whose sizes are known to be small are run. */
+static bool is_quick(const Model *model) {
+    enum { MOST_ELEMENTS = 1 << 13, LONGEST_AXIS = 1 << 10 };
+    Arena arena = {0};
+    Values values = model_values(model, &arena);
+    bool quick = true;
+    for (int i = 0; i < values.count; i++) {
+        const Value *value = values.items[i];
+        quick &= shape_is_known(&value->shape) && shape_count(&value->shape) <= MOST_ELEMENTS &&
+                 (!value->guessed || value->graph == model->graph) && !(value->producer && value->producer->op == &op_loop);
+        for (int axis = 0; axis < value->shape.rank; axis++) quick &= value->shape.dims[axis] <= LONGEST_AXIS;
+    }
+    arena_free(&arena);
+    return quick;
+}
+
+static bool execute(const Model *model, RunOptions options, Error *error) {
+    Arena arena = {0};
+    Samples samples;
+    Runner runner = {0};
+    Tensors arrays;
+    bool ok = samples_open(&samples, model, NEW(&arena, InputOptions), error) && is_quick(model) &&
+              samples_read(&samples, 0, &arena, &arrays, error) && runner_open(&runner, model, &options, error) &&
+              runner_feed(&runner, &samples, 0, &arrays, &arena, error);
+    runner_close(&runner);
+    samples_close(&samples);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool fuzz_model(Bytes input, bool writes, bool runs) {
     enum { LARGEST_WRITTEN = 1 << 16 };
     Error error;
     Model *model;
@@ -32,10 +63,12 @@ static bool fuzz_model(Bytes input, bool rewrites) {
     Rewrite rewrite = {0};
     if (!load_model_from_memory("input", input, &model, &error)) return false;
     policy_add_list(&policy, POLICY_PRESET, input.size % 2 ? "pure" : "default", &error);
+    bool rewrites = writes || (runs && input.size % 4 < 2);
     bool ok =
         !rewrites || amp_rewrite(model, &policy, (RewriteOptions){.simulate = input.size % 3 == 0}, &rewrite, &error);
-    for (int xml = 0; ok && rewrites && xml < 2 && model_weight_bytes(model) < LARGEST_WRITTEN; xml++)
+    for (int xml = 0; ok && writes && xml < 2 && model_weight_bytes(model) < LARGEST_WRITTEN; xml++)
         write_and_reload(model, xml);
+    if (ok && runs) ok = execute(model, (RunOptions){.threads = 1, .no_fuse = input.size % 5 == 0}, &error);
     rewrite_free(&rewrite);
     policy_free(&policy);
     model_free(model);
@@ -49,7 +82,7 @@ bool fuzz(const char *target, Bytes input) {
     bool ok = !strcmp(target, "policy") ? policy_read_memory(&policy, "input", input, &error)
               : !strcmp(target, "npy")  ? npy_parse(input, &arena, &(Tensor){0}, &error)
               : !strcmp(target, "npz")  ? npz_read_memory(input, &arena, &(Tensors){0}, &error)
-                                        : fuzz_model(input, !strcmp(target, "rewrite"));
+                                        : fuzz_model(input, !strcmp(target, "rewrite"), !strcmp(target, "run"));
     policy_free(&policy);
     arena_free(&arena);
     return ok;
