@@ -10,6 +10,7 @@ typedef struct {
     int64_t blocks, stride; /* in a head; between rows of scores */
     const float *scale, *ones, *zeros;
     size_t values_at, scores_at, queries_at; /* in a thread's scratch, after the keys */
+    Tasks tasks;
 } Attention;
 
 static char *head_of(const Layout *layout, void *memory, int64_t head) {
@@ -25,51 +26,53 @@ static void pack_head(const Panels *panels, char *packed, const Layout *layout, 
         panels_pack(panels, i, packed, head_of(layout, memory, head), layout->type, layout->strides + 2);
 }
 
-static void attend(const Kernel *kernel, void *const *operands, void *result, int64_t task, char *scratch) {
+static Matrix score(const Worker *worker, int64_t head, Range rows) {
+    const Attention *state = worker->kernel->state;
+    const Operand *given = worker->kernel->operands;
+    Finish finish = {{worker->scratch + state->scores_at, TYPE_F32, state->stride},
+                     rows_of(&given[MASK].layout, worker->operands[MASK], head), state->scale, state->zeros,
+                     .activation = NO_ACTIVATION};
+    if (finish.residual.data) finish.residual.data = matrix_at(finish.residual, rows.first, 0);
+    Matrix queries = rows_fetch(&state->queries, &state->keys, head_of(&given[QUERY].layout, worker->operands[QUERY], head),
+                                rows, worker->scratch + state->queries_at);
+    panels_multiply(&state->keys, worker->scratch, (Range){0, state->keys.count}, 0, queries, rows.count, &finish);
+    return finish.result;
+}
+
+static void attend(const Worker *worker, int64_t head, Range rows) {
+    const Kernel *kernel = worker->kernel;
     const Attention *state = kernel->state;
-    const Operand *given = kernel->operands;
-    int64_t head = task / state->blocks, block = task % state->blocks, queries = given[QUERY].layout.shape.dims[2];
-    int64_t first = part_start(queries, state->blocks, block),
-            rows = part_start(queries, state->blocks, block + 1) - first;
     float inverse_sums[BLOCK_ROWS];
-    Matrix scores = {scratch + state->scores_at, TYPE_F32, state->stride};
-    Finish scoring = {scores, rows_of(&given[MASK].layout, operands[MASK], head), state->scale, state->zeros,
-                      .activation = NO_ACTIVATION};
-    if (scoring.residual.data) scoring.residual.data = matrix_at(scoring.residual, first, 0);
-    panels_multiply(&state->keys, scratch, 0, state->keys.count,
-                    rows_fetch(&state->queries, &state->keys, head_of(&given[QUERY].layout, operands[QUERY], head),
-                               first, rows, scratch + state->queries_at),
-                    rows, &scoring);
-    state->keys.tiles->exponentiate(scores, rows, state->keys.columns, state->values.type, inverse_sums);
-    for (int64_t row = 0; kernel->spec.nan_rows_to_zero && row < rows; row++) {
+    Matrix scores = score(worker, head, rows);
+    state->keys.tiles->exponentiate(scores, rows.count, state->keys.columns, state->values.type, inverse_sums);
+    for (int64_t row = 0; kernel->spec.nan_rows_to_zero && row < rows.count; row++) {
         if (!isnan(inverse_sums[row])) continue;
         memset(matrix_at(scores, row, 0), 0, (size_t)state->stride * sizeof(float));
         inverse_sums[row] = 0;
     }
-    Matrix weights = {scores.data, state->values.type,
-                      state->values.type == TYPE_BF16 ? 2 * state->stride : state->stride};
-    Finish mixing = finish_from_row((Finish){rows_of(&kernel->results[0], result, head), .scale = state->ones,
-                                             .shift = state->zeros, inverse_sums, NO_ACTIVATION},
-                                    first);
-    panels_multiply(&state->values, scratch + state->values_at, 0, state->values.count, weights, rows, &mixing);
+    Matrix weights = {scores.data, state->values.type, state->stride * (state->values.type == TYPE_BF16 ? 2 : 1)};
+    Finish finish = {rows_of(&kernel->results[0], worker->result, head), .scale = state->ones, state->zeros, inverse_sums, NO_ACTIVATION};
+    finish = finish_from_row(finish, rows.first);
+    panels_multiply(&state->values, worker->scratch + state->values_at, (Range){0, state->values.count}, 0, weights, rows.count, &finish);
+}
+
+static void work(Worker *worker) {
+    const Attention *state = worker->kernel->state;
+    const Operand *given = worker->kernel->operands;
+    for (int64_t task, head = UNKNOWN; worker_take(worker, &task);) {
+        if (head != task / state->blocks) {
+            head = task / state->blocks;
+            pack_head(&state->keys, worker->scratch, &given[KEY].layout, worker->operands[KEY], head);
+            pack_head(&state->values, worker->scratch + state->values_at, &given[VALUE].layout, worker->operands[VALUE], head);
+        }
+        attend(worker, head, range_part((Range){0, given[QUERY].layout.shape.dims[2]}, state->blocks, task % state->blocks));
+    }
 }
 
 static bool attention_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
                           Error *error) {
     (void)error;
-    const Attention *state = kernel->state;
-    int64_t tasks = shape_span(&kernel->results[0].shape, 0, 2) * state->blocks, packed = -1;
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) firstprivate(packed) if (tasks > 1)
-    for (int64_t task = 0; task < tasks; task++) {
-        char *own = own_scratch(kernel, scratch);
-        if (packed != task / state->blocks) {
-            packed = task / state->blocks;
-            pack_head(&state->keys, own, &kernel->operands[KEY].layout, operands[KEY], packed);
-            pack_head(&state->values, own + state->values_at, &kernel->operands[VALUE].layout, operands[VALUE], packed);
-        }
-        attend(kernel, operands, results[0], task, own);
-    }
-    return true;
+    return tasks_run(&((const Attention *)kernel->state)->tasks, work, kernel, operands, results[0], scratch);
 }
 
 static const float *repeated(Arena *arena, float value, int64_t count) {
@@ -94,6 +97,7 @@ bool tiled_attention_create(Kernel *kernel) {
     state->values = panels_plan(state->keys.type == TYPE_BF16 ? v->type : TYPE_F32, keys, v->shape.dims[3]);
     state->queries = rows_plan(patches_of_matrix(q->type, queries, depth, q->strides[2]), &state->keys);
     state->blocks = divide_up(queries, BLOCK_ROWS);
+    state->tasks = tasks_plan(kernel, shape_span(&q->shape, 0, 2) * state->blocks, kernel->threads);
     state->stride = padded(keys) | ROW_PADDING;
     int64_t widest = padded(MAX(keys, v->shape.dims[3]));
     state->scale = repeated(kernel->arena, kernel->spec.scale, widest);

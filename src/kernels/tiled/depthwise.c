@@ -2,13 +2,14 @@
  */
 #include "kernels/tiled/tiled.h"
 
-enum { X, WEIGHTS, BIAS };
+enum { X, WEIGHTS, BIAS, ROWS_IN_TASK = 3 };
 
 typedef struct {
     const Tiles *tiles;
     Patches patches;
     Ending ending;
-    int64_t rows, shares; /* of results, over all images */
+    int64_t rows; /* of results, over all images */
+    Tasks tasks;
     const Kernel *feeder; /* NULL, or the product that makes the input, in fp32, into a ring of three rows */
 } Depthwise;
 
@@ -17,7 +18,7 @@ typedef struct {
     void *x;
     char *zeros, *ring, *feeder_scratch;
     Finish feeding;
-    int64_t made; /* the rows before this one have been */
+    int64_t held[SLIDING_WINDOW]; /* the rows in the ring */
 } Source;
 
 static size_t row_size(const Patches *patches) {
@@ -33,49 +34,47 @@ static const char *input_row(const Depthwise *state, Source *source, int64_t ima
     int64_t row = image * patches->in[0] + y;
     if (y < 0 || y >= patches->in[0]) return source->zeros;
     if (!state->feeder) return (char *)source->x + (size_t)row * row_size(patches);
-    source->feeding.result.data = source->ring + (size_t)(row % SLIDING_WINDOW) * row_room(patches);
-    if (row >= source->made)
-        product_feed(state->feeder, source->x, row * patches->in[1], patches->in[1], source->feeding,
-                     source->feeder_scratch);
-    source->made = MAX(source->made, row + 1);
+    int64_t slot = row % SLIDING_WINDOW;
+    source->feeding.result.data = source->ring + (size_t)slot * row_room(patches);
+    if (source->held[slot] != row)
+        product_feed(state->feeder, source->x, (Range){row * patches->in[1], patches->in[1]}, source->feeding, source->feeder_scratch);
+    source->held[slot] = row;
     return source->feeding.result.data;
 }
 
-static void run_share(const Kernel *kernel, int64_t share, void *const *operands, void *result, char *scratch) {
-    const Depthwise *state = kernel->state;
+static Source open_source(const Depthwise *state, void *x, char *scratch) {
     const Patches *patches = &state->patches;
-    Finish whole = ending_prepare(&state->ending, kernel, operands, result, scratch);
-    Source source = {operands[X], memset(scratch + ending_scratch_size(&state->ending), 0, row_size(patches))};
-    if (state->feeder) {
-        source.ring = source.zeros + row_room(patches);
-        source.feeder_scratch = source.ring + SLIDING_WINDOW * row_room(patches);
-        source.feeding = product_prepare(state->feeder, source.x, source.feeder_scratch);
-        source.feeding.result.type = patches->type;
-    }
-    DepthwiseRow row = {.type = patches->type,
-                        operands[WEIGHTS],
-                        patches->channels,
-                        patches->in[1],
-                        patches->out[1],
-                        patches->strides[1],
-                        patches->pad[1]};
-    for (int64_t at = part_start(state->rows, state->shares, share);
-         at < part_start(state->rows, state->shares, share + 1); at++) {
-        int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
-        for (int i = 0; i < SLIDING_WINDOW; i++) row.rows[i] = input_row(state, &source, at / patches->out[0], top + i);
-        Finish finish = finish_from_row(whole, at * patches->out[1]);
-        state->tiles->slide(&row, &finish);
+    Source source = {x, memset(scratch, 0, row_size(patches)), .held = {UNKNOWN, UNKNOWN, UNKNOWN}};
+    if (!state->feeder) return source;
+    source.ring = source.zeros + row_room(patches);
+    source.feeder_scratch = source.ring + SLIDING_WINDOW * row_room(patches);
+    source.feeding = product_prepare(state->feeder, x, source.feeder_scratch);
+    source.feeding.result.type = patches->type;
+    return source;
+}
+
+static void work(Worker *worker) {
+    const Depthwise *state = worker->kernel->state;
+    const Patches *patches = &state->patches;
+    Finish whole = ending_prepare(&state->ending, worker->kernel, worker->operands, worker->result, worker->scratch);
+    Source source = open_source(state, worker->operands[X], worker->scratch + ending_scratch_size(&state->ending));
+    DepthwiseRow row = {.type = patches->type, worker->operands[WEIGHTS], patches->channels, patches->in[1],
+                        patches->out[1], patches->strides[1], patches->pad[1]};
+    for (int64_t task; worker_take(worker, &task);) {
+        Range rows = range_part((Range){0, state->rows}, state->tasks.count, task);
+        for (int64_t at = rows.first; at < rows.first + rows.count; at++) {
+            int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
+            for (int i = 0; i < SLIDING_WINDOW; i++) row.rows[i] = input_row(state, &source, at / patches->out[0], top + i);
+            Finish finish = finish_from_row(whole, at * patches->out[1]);
+            state->tiles->slide(&row, &finish);
+        }
     }
 }
 
 static bool depthwise_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
                           Error *error) {
     (void)error;
-    const Depthwise *state = kernel->state;
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (state->shares > 1)
-    for (int64_t share = 0; share < state->shares; share++)
-        run_share(kernel, share, operands, results[0], own_scratch(kernel, scratch));
-    return true;
+    return tasks_run(&((const Depthwise *)kernel->state)->tasks, work, kernel, operands, results[0], scratch);
 }
 
 /* Worth it where the input would not stay in the cache, its rows fill several tiles, and the two that neighbouring
@@ -84,7 +83,7 @@ static bool absorb(Kernel *kernel, const Kernel *feeder) {
     enum { CACHED = 128 << 10, NARROWEST = 24, FEWEST_ROWS = 12 };
     Depthwise *state = kernel->state;
     Patches *patches = &state->patches;
-    int64_t rows = patches->images * patches->in[0] / state->shares;
+    int64_t rows = patches->images * patches->in[0] / state->tasks.shares;
     if (!product_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].layout.shape) ||
         kernel->in_place != NO_OPERAND || (size_t)rows * row_size(patches) <= CACHED || patches->in[1] < NARROWEST ||
         rows < FEWEST_ROWS)
@@ -111,7 +110,8 @@ bool depthwise_create(Kernel *kernel) {
     *weights = (Layout){TYPE_F32, weights->shape, {1, 1, SLIDING_WINDOW * channels, channels}};
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
     state.rows = patches->images * patches->out[0];
-    state.shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state.rows);
+    int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state.rows);
+    state.tasks = tasks_plan(kernel, shares * MAX(state.rows / shares / ROWS_IN_TASK, 1), shares);
     ending_settle(&state.ending, kernel);
     reserve_per_thread(kernel, ending_scratch_size(&state.ending) + row_size(patches));
     kernel->state = arena_copy(kernel->arena, &state, sizeof state);

@@ -26,14 +26,14 @@ void panels_pack(const Panels *panels, int64_t index, char *packed, const void *
                         columns_in(panels, index));
 }
 
-void panels_multiply(const Panels *panels, const char *packed, int64_t first, int64_t last, Matrix rows, int64_t count,
+void panels_multiply(const Panels *panels, const char *packed, Range some, int64_t end, Matrix rows, int64_t count,
                      const Finish *finish) {
     PanelProduct product = {rows, count, depth_in_steps(panels->depth, panels->type)};
-    for (int64_t i = first; i < last; i++) {
+    for (int64_t i = some.first; i < some.first + some.count; i++) {
         product.first_column = i * panels->width;
         product.columns = columns_in(panels, i);
         product.panel = packed + product.first_column * product.steps * CELL;
-        product.next_panel = i + 1 < last ? product.panel + panels->width * product.steps * CELL : NULL;
+        product.next_panel = i + 1 < end ? product.panel + panels->width * product.steps * CELL : NULL;
         panels->tiles->multiply(&product, finish);
     }
 }
@@ -80,9 +80,9 @@ size_t rows_scratch_size(const Rows *rows, int64_t count) {
     return rows->staged ? (size_t)(count * rows->stride) * dtype_size(rows->type) + STAGING_SLACK : 0;
 }
 
-Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, int64_t first, int64_t count, void *scratch) {
-    Matrix block = {rows->staged ? scratch : element_at(source, rows->type, first * rows->stride), rows->type,
+Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, Range some, void *scratch) {
+    Matrix block = {rows->staged ? scratch : element_at(source, rows->type, some.first * rows->stride), rows->type,
                     rows->stride};
-    if (rows->staged) panels->tiles->stage(block, &rows->patches, source, first, count);
+    if (rows->staged) panels->tiles->stage(block, &rows->patches, source, some.first, some.count);
     return block;
 }

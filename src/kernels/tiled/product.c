@@ -10,41 +10,39 @@ typedef struct {
     Ending ending;
     int64_t weight_strides[2]; /* before packing */
     int64_t row_count, block_rows;
-    int64_t row_parts, column_parts; /* each thread takes one of each */
+    int64_t row_parts, column_parts; /* each thread's share is one of each */
+    int64_t blocks, bundles;         /* in a share; a task is a block of rows and a bundle of panels */
+    Tasks tasks;
 } Product;
 
-/* Makes `count` rows from `first` on, which `finish` knows as its first, in the panels of one part. */
-static void run_rows(const Kernel *kernel, void *const *operands, int64_t first, int64_t count, int64_t part,
-                     int64_t parts, const Finish *finish, char *scratch) {
-    const Product *product = kernel->state;
-    const Panels *panels = &product->panels;
-    scratch += ending_scratch_size(&product->ending);
-    for (int64_t block = 0, blocks = divide_up(count, product->block_rows); block < blocks; block++) {
-        int64_t start = part_start(count, blocks, block), rows = part_start(count, blocks, block + 1) - start;
-        Finish own = finish_from_row(*finish, start);
-        panels_multiply(panels, operands[WEIGHTS], part_start(panels->count, parts, part),
-                        part_start(panels->count, parts, part + 1),
-                        rows_fetch(&product->rows, panels, operands[X], first + start, rows, scratch), rows, &own);
-    }
+static char *staging_area(const Product *product, char *scratch) {
+    return scratch + ending_scratch_size(&product->ending);
 }
 
-static void run_share(const Kernel *kernel, int64_t share, void *const *operands, void *result, char *scratch) {
-    const Product *product = kernel->state;
-    int64_t part = share / product->column_parts, first = part_start(product->row_count, product->row_parts, part);
-    Finish finish = finish_from_row(ending_prepare(&product->ending, kernel, operands, result, scratch), first);
-    run_rows(kernel, operands, first, part_start(product->row_count, product->row_parts, part + 1) - first,
-             share % product->column_parts, product->column_parts, &finish, scratch);
+static void work(Worker *worker) {
+    const Product *product = worker->kernel->state;
+    const Panels *panels = &product->panels;
+    Finish whole = ending_prepare(&product->ending, worker->kernel, worker->operands, worker->result, worker->scratch);
+    Matrix rows = {0};
+    for (int64_t task, fetched = UNKNOWN; worker_take(worker, &task);) {
+        int64_t block = task / product->bundles, share = block / product->blocks;
+        Range own = range_part((Range){0, panels->count}, product->column_parts, share % product->column_parts),
+              some = range_part(range_part((Range){0, product->row_count}, product->row_parts, share / product->column_parts),
+                                product->blocks, block % product->blocks);
+        if (!some.count) continue;
+        if (some.first != fetched)
+            rows = rows_fetch(&product->rows, panels, worker->operands[X], some, staging_area(product, worker->scratch));
+        fetched = some.first;
+        Finish finish = finish_from_row(whole, some.first);
+        panels_multiply(panels, worker->operands[WEIGHTS], range_part(own, product->bundles, task % product->bundles),
+                        own.first + own.count, rows, some.count, &finish);
+    }
 }
 
 static bool product_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
                         Error *error) {
     (void)error;
-    const Product *product = kernel->state;
-    int64_t shares = product->row_parts * product->column_parts;
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (shares > 1)
-    for (int64_t share = 0; share < shares; share++)
-        run_share(kernel, share, operands, results[0], own_scratch(kernel, scratch));
-    return true;
+    return tasks_run(&((const Product *)kernel->state)->tasks, work, kernel, operands, results[0], scratch);
 }
 
 bool product_can_feed(const Kernel *kernel) {
@@ -57,9 +55,15 @@ Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratc
     return ending_prepare(&((const Product *)kernel->state)->ending, kernel, operands, NULL, scratch);
 }
 
-void product_feed(const Kernel *kernel, void *const *operands, int64_t first, int64_t count, Finish finish,
-                  char *scratch) {
-    run_rows(kernel, operands, first, count, 0, 1, &finish, scratch);
+void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finish finish, char *scratch) {
+    const Product *product = kernel->state;
+    const Panels *panels = &product->panels;
+    for (int64_t i = 0, blocks = divide_up(rows.count, product->block_rows); i < blocks; i++) {
+        Range some = range_part(rows, blocks, i);
+        Finish own = finish_from_row(finish, some.first - rows.first);
+        panels_multiply(panels, operands[WEIGHTS], (Range){0, panels->count}, 0,
+                        rows_fetch(&product->rows, panels, operands[X], some, staging_area(product, scratch)), some.count, &own);
+    }
 }
 
 static bool product_pack(const Kernel *kernel, const void *from, void *to, Error *error) {
@@ -73,8 +77,8 @@ static bool product_pack(const Kernel *kernel, const void *from, void *to, Error
     return true;
 }
 
-/* Shares out rows and columns so that the slowest thread is done soonest. Fetching a row or a column costs about as
- * much as multiplying it by FETCH others. */
+/* Shares out rows and columns so that the slowest thread is done soonest. Fetching an element costs about as much as
+ * FETCH multiply-adds; a row brings those of its results too, which the next layer will fetch. */
 static void choose_parts(Product *product, int threads) {
     enum { FETCH = 16, LEAST_PARALLEL_WORK = 1 << 17 };
     const Panels *panels = &product->panels;
@@ -85,7 +89,7 @@ static void choose_parts(Product *product, int threads) {
         int64_t column_parts = MIN(threads / row_parts, panels->count);
         double rows = (double)divide_up(product->row_count, row_parts),
                columns = (double)MIN(divide_up(panels->count, column_parts) * panels->width, panels->columns),
-               cost = rows * columns + FETCH * (rows + columns);
+               cost = rows * columns + FETCH * (columns + rows * (1 + (double)panels->columns / (double)panels->depth));
         if (cost >= best) continue;
         best = cost;
         product->row_parts = row_parts;
@@ -103,6 +107,18 @@ static int64_t choose_block_rows(const Product *product) {
                divide_up(product->row_count, product->row_parts));
 }
 
+static void choose_tasks(Product *product, const Kernel *kernel) {
+    enum { LEAST_WORK = 1 << 19 };
+    const Panels *panels = &product->panels;
+    choose_parts(product, kernel->threads);
+    product->block_rows = choose_block_rows(product);
+    product->blocks = divide_up(divide_up(product->row_count, product->row_parts), product->block_rows);
+    int64_t shares = product->row_parts * product->column_parts,
+            in_bundle = divide_up(LEAST_WORK, product->block_rows * panels->width * panels->depth);
+    product->bundles = MAX(divide_up(panels->count, product->column_parts) / in_bundle, 1);
+    product->tasks = tasks_plan(kernel, shares * product->blocks * product->bundles, shares);
+}
+
 /* Takes a product whose ending and weight strides are set, in a kernel whose factors and result have their layouts. */
 static bool complete(Kernel *kernel, Product product, Patches patches) {
     Operand *weights = &kernel->operands[WEIGHTS];
@@ -111,8 +127,7 @@ static bool complete(Kernel *kernel, Product product, Patches patches) {
                           product.ending.channels);
     product.rows = rows_plan(patches, panels);
     product.row_count = patches.images * patches.out[0] * patches.out[1];
-    choose_parts(&product, kernel->threads);
-    product.block_rows = choose_block_rows(&product);
+    choose_tasks(&product, kernel);
     ending_settle(&product.ending, kernel);
     weights->packed_size = panels_offset(panels, panels->count);
     weights->packing = HASH(0, ((int64_t[]){kernel->spec.kind, panels->type, panels->width}));

@@ -3,20 +3,12 @@
 
 #include "kernels/chain.h"
 #include "kernels/internal.h"
+#include "kernels/tiled/tasks.h"
 #include "kernels/vector/tiles.h"
 
 #include <math.h>
 
 #define NO_ACTIVATION ((MapInstruction){MAP_CLIP, .alpha = -INFINITY, .beta = INFINITY})
-
-static inline int64_t divide_up(int64_t count, int64_t size) {
-    return (count + size - 1) / size;
-}
-
-/* Where the `index`th of `parts` even parts of `count` things starts. */
-static inline int64_t part_start(int64_t count, int64_t parts, int64_t index) {
-    return count * index / parts;
-}
 
 static inline DType fast_or_f32(DType type) {
     return dtype_is_fast(type) ? type : TYPE_F32;
@@ -66,9 +58,8 @@ size_t panels_offset(const Panels *panels, int64_t index);
 /* `strides` are those of the matrix, along its depth and its columns. */
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides);
-/* Multiplies rows by the panels in [first, last). */
-void panels_multiply(const Panels *panels, const char *packed, int64_t first, int64_t last, Matrix rows, int64_t count,
-                     const Finish *finish);
+/* Multiplies rows by some of the panels, and prefetches as if they went on up to `end`. */
+void panels_multiply(const Panels *panels, const char *packed, Range some, int64_t end, Matrix rows, int64_t count, const Finish *finish);
 
 /* The left-hand matrix of a product. It is read where it lies if it can be, else staged a block of rows at a time. */
 typedef struct {
@@ -82,13 +73,13 @@ typedef struct {
 Patches patches_of_matrix(DType type, int64_t rows, int64_t columns, int64_t stride);
 Rows rows_plan(Patches patches, const Panels *panels);
 size_t rows_scratch_size(const Rows *rows, int64_t count);
-Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, int64_t first, int64_t count, void *scratch);
+Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, Range some, void *scratch);
 
 /* Whether the kernel is a tiled product that can as well make a few rows at a time, wherever they are wanted. */
 bool product_can_feed(const Kernel *kernel);
 /* These two take one thread's share of its scratch. The result and its type are the caller's to set. */
 Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratch);
-void product_feed(const Kernel *kernel, void *const *operands, int64_t first, int64_t count, Finish finish,
+void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finish finish,
                   char *scratch);
 
 /* Of a convolution that is neither grouped nor of more than two dimensions, or of a depthwise one. */
