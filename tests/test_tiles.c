@@ -97,8 +97,9 @@ START_TEST(convolutions) {
     int batch = between(1, 3), from = _i % 2 ? between(1, 7) : some_width(), largest = _i % 2 ? 4 : 1;
     Axis down = some_axis(between(1, largest), 2, 1 + _i % 3 / 2),
          along = some_axis(between(1, largest), 3, 1 + _i % 5 / 4);
-    check_model(TEXT("x:%d,%d,%d,%d; %s", batch, from, down.in, along.in,
-                     convolution(batch, from, some_width(), 1, down, along)),
+    const char *x = _i % 4 / 2 ? TEXT("x:%d,%d,%d,%d", batch, from, down.in, along.in)
+                               : TEXT("z:%d,%d,%d,%d; x=Transpose(z) perm='0,3,1,2'", batch, down.in, along.in, from);
+    check_model(TEXT("%s; %s", x, convolution(batch, from, some_width(), 1, down, along)),
                 "tiles:", between(1, 5));
 }
 

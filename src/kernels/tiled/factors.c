@@ -39,7 +39,7 @@ void panels_multiply(const Panels *panels, const char *packed, Range some, int64
 }
 
 Patches patches_of_matrix(DType type, int64_t rows, int64_t columns, int64_t stride) {
-    return (Patches){type, 1, columns, stride, {1, rows}, {1, rows}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
+    return (Patches){type, 1, 1, columns, stride, {1, rows}, {1, rows}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
 }
 
 Patches patches_of_conv(const Kernel *kernel, DType type) {
@@ -59,7 +59,7 @@ Patches patches_of_conv(const Kernel *kernel, DType type) {
 }
 
 static bool is_plain_matrix(const Patches *patches) {
-    bool plain = true;
+    bool plain = patches->planes == 1;
     for (int axis = 0; axis < 2; axis++)
         plain &= patches->size[axis] == 1 && patches->strides[axis] == 1 && !patches->pad[axis] &&
                  patches->in[axis] == patches->out[axis];

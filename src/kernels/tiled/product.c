@@ -2,7 +2,7 @@
 #include "base/table.h"
 #include "kernels/tiled/tiled.h"
 
-enum { X, WEIGHTS, BIAS, CACHED_WEIGHTS = 256 << 10 };
+enum { X, WEIGHTS, BIAS, CACHED_WEIGHTS = 256 << 10, FEW_CHANNELS = 8 };
 
 typedef struct {
     Rows rows;
@@ -123,7 +123,7 @@ static void choose_tasks(Product *product, const Kernel *kernel) {
 static bool complete(Kernel *kernel, Product product, Patches patches) {
     Operand *weights = &kernel->operands[WEIGHTS];
     Panels *panels = &product.panels;
-    *panels = panels_plan(weights->layout.type, patches.size[0] * patches.size[1] * patches.channels,
+    *panels = panels_plan(weights->layout.type, patches.planes * patches.size[0] * patches.size[1] * patches.channels,
                           product.ending.channels);
     product.rows = rows_plan(patches, panels);
     product.row_count = patches.images * patches.out[0] * patches.out[1];
@@ -169,7 +169,6 @@ bool tiled_matmul_create(Kernel *kernel) {
 /* oneDNN slides a larger window without copying patches, and is faster at it. But it wastes most of each step on few
  * channels, and takes bf16 only after passes that widen and round it where the CPU has no such instructions. */
 static bool wins_conv(const Kernel *kernel) {
-    enum { FEW_CHANNELS = 8 };
     const Shape *weights = &kernel->operands[WEIGHTS].layout.shape;
     return shape_span(weights, 2, weights->rank) == 1 || weights->dims[1] < FEW_CHANNELS ||
            (product_type(kernel) == TYPE_BF16 && !cpu_has_bf16());
@@ -185,8 +184,16 @@ bool tiled_conv_create(Kernel *kernel) {
     if (!kernel->operands[WEIGHTS].fixed || is_for_amx(kernel) || !wins_conv(kernel) ||
         !ending_plan(&product.ending, kernel, 1, kernel->operands[BIAS].layout.type ? BIAS : NO_OPERAND))
         return false;
-    *x = layout_channels_last(type, &x->shape);
-    *weights = layout_channels_last(type, &weights->shape);
+    /* A picture comes a colour at a time, and its patches are gathered from there sooner than it is reordered. */
+    Patches patches = patches_of_conv(kernel, type);
+    Layout planar = layout_dense(type, &x->shape);
+    bool by_planes = patches.channels < FEW_CHANNELS && patches.size[1] > 1 && layout_same_strides(x, &planar);
+    if (by_planes) {
+        patches.planes = patches.channels;
+        patches.channels = patches.pixel_stride = 1;
+    }
+    *x = by_planes ? planar : layout_channels_last(type, &x->shape);
+    *weights = (by_planes ? layout_dense : layout_channels_last)(type, &weights->shape);
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
-    return complete(kernel, product, patches_of_conv(kernel, type));
+    return complete(kernel, product, patches);
 }

@@ -121,26 +121,30 @@ static void pack(void *panel, DType panel_type, const void *from, DType type, co
         pack_as(TYPE_F32, TYPE_F32, panel, from, strides, depth, columns);
 }
 
-/* Writes whole vectors, whose excess the next run overwrites, and reads as many. Returns the end of the run. */
-INLINE char *copy_run(char *to, DType to_type, const char *from, DType type, int64_t count) {
-    int64_t size = count * size_of(to_type), i = 0;
-    do store_floats(to + i, to_type == type ? load_floats(from + i) : load_bf16(from + i / 2));
-    while ((i += VECTOR) < size);
-    return to + size;
+/* Reads and writes whole vectors, whose excess the next run overwrites. A short one crosses fewer cache lines. */
+INLINE void copy_run(char *to, DType to_type, const char *from, DType type, int64_t size) {
+    enum { SHORT = 16 };
+    if (size <= SHORT && to_type == type)
+        memcpy(to, from, SHORT);
+    else
+        for (int64_t i = 0; i < size; i += VECTOR)
+            store_floats(to + i, to_type == type ? load_floats(from + i) : load_bf16(from + i / 2));
 }
 
-/* A window that reaches into the padding, is dilated, or ends too near the end of the tensor to be read in vectors. */
-INLINE char *stage_carefully(char *to, DType to_type, const Patches *patches, const char *image, DType type,
+/* One plane under a window that reaches into the padding, is dilated, or lies too near the end of the tensor to be read
+ * in vectors. */
+INLINE char *stage_carefully(char *to, DType to_type, const Patches *patches, const char *plane, DType type,
                              int64_t top, int64_t left) {
     for (int64_t i = 0, y = top; i < patches->size[0]; i++, y += patches->dilations[0])
         for (int64_t j = 0, x = left; j < patches->size[1]; j++, x += patches->dilations[1]) {
             bool inside = y >= 0 && y < patches->in[0] && x >= 0 && x < patches->in[1];
-            for (int64_t at = 0; at < patches->channels; at += LANES) {
-                int64_t place = ((y * patches->in[1] + x) * patches->pixel_stride + at) * size_of(type);
-                Floats some = inside ? load_some(image + place, type, patches->channels - at) : splat(0);
-                store_some(to + at * size_of(to_type), to_type, LANES, some);
+            int64_t pixel = (y * patches->in[1] + x) * patches->pixel_stride, at = 0;
+            for (; at + LANES <= patches->channels; at += LANES, to += LANES * size_of(to_type))
+                store_some(to, to_type, LANES, inside ? load_vector(plane, type, pixel + at) : splat(0));
+            for (; at < patches->channels; at++, to += size_of(to_type)) {
+                uint32_t bits = inside ? bits_at(plane, type, pixel + at) >> (to_type == TYPE_BF16 ? 16 : 0) : 0;
+                memcpy(to, &bits, sizeof bits);
             }
-            to += patches->channels * size_of(to_type);
         }
     return to;
 }
@@ -148,22 +152,24 @@ INLINE char *stage_carefully(char *to, DType to_type, const Patches *patches, co
 INLINE void stage_as(DType to_type, DType type, Matrix to, const Patches *patches, const char *from, int64_t first,
                      int64_t count) {
     const Patches p = *patches;
-    const int64_t pixel = p.pixel_stride * size_of(type), line = p.in[1] * pixel, run = p.size[1] * p.channels,
-                  reach = (p.size[0] - 1) * line + run * size_of(type) + VECTOR,
-                  size = p.images * p.in[0] * line - pixel + p.channels * size_of(type);
+    const int64_t pixel = p.pixel_stride * size_of(type), line = p.in[1] * pixel, plane = p.in[0] * line,
+                  run = p.size[1] * p.channels * size_of(to_type);
+    /* The farthest corner of a window that can be read in vectors. */
+    const int64_t last = (p.images - 1) * p.planes * plane + plane - (p.size[0] - 1) * line - p.size[1] * pixel - VECTOR;
     const bool dense = p.dilations[0] == 1 && p.dilations[1] == 1;
-    for (int64_t row = 0, x = first % p.out[1], line_index = first / p.out[1]; row < count; x = 0, line_index++) {
-        const int64_t image = line_index / p.out[0] * p.in[0] * line,
-                      top = line_index % p.out[0] * p.strides[0] - p.pad[0];
+    for (int64_t row = 0, x = first % p.out[1], y = first / p.out[1]; row < count; x = 0, y++) {
+        const int64_t image = y / p.out[0] * p.planes * plane, top = y % p.out[0] * p.strides[0] - p.pad[0];
         const bool inside = dense && top >= 0 && top + p.size[0] <= p.in[0];
         for (; x < p.out[1] && row < count; x++, row++) {
-            int64_t left = x * p.strides[1] - p.pad[1], corner = image + top * line + left * pixel;
+            const int64_t left = x * p.strides[1] - p.pad[1], corner = image + top * line + left * pixel;
             char *next = to.data + row * to.stride * size_of(to_type);
-            if (inside && left >= 0 && left + p.size[1] <= p.in[1] && corner + reach <= size)
-                for (int64_t i = 0; i < p.size[0]; i++)
-                    next = copy_run(next, to_type, from + corner + i * line, type, run);
+            if (inside && left >= 0 && left + p.size[1] <= p.in[1] && corner <= last)
+                for (int64_t i = 0; i < p.planes; i++)
+                    for (int64_t j = 0; j < p.size[0]; j++, next += run)
+                        copy_run(next, to_type, from + corner + i * plane + j * line, type, run);
             else
-                next = stage_carefully(next, to_type, patches, from + image, type, top, left);
+                for (int64_t i = 0; i < p.planes; i++)
+                    next = stage_carefully(next, to_type, patches, from + image + i * plane, type, top, left);
             if (to_type == TYPE_BF16) memset(next, 0, 2);
         }
     }

@@ -33,11 +33,11 @@ typedef struct {
     int64_t first_column, columns;  /* of the result, which the panel gives */
 } PanelProduct;
 
-/* A channels-last tensor, seen as a matrix with a row for each position of a window and a column for each element under
- * it. A plain matrix is the case of a window of one pixel. */
+/* Images, seen as a matrix with a row for each position of a window and a column for each element under it. Each image
+ * is one or more planes, which are channels-last. A plain matrix is the case of a window of one pixel. */
 typedef struct {
     DType type;
-    int64_t images, channels, pixel_stride;
+    int64_t images, planes, channels, pixel_stride;
     int64_t in[2], out[2], size[2], strides[2], dilations[2], pad[2];
 } Patches;
 
