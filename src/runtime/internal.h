@@ -116,5 +116,7 @@ bool loop_run(const Discovery *loop, const Tensor *in, const Tensor *captures, T
 bool plan_lower(Plan *plan, bool defer_fixed, Error *error);
 /* Gives each planned storage its offset, and returns the size of the buffer. */
 size_t plan_memory(Storage *const *storages, int count);
+/* Rounds a bf16 weight that is stored in fp32, on all threads. */
+void round_weight(const Constant *constant, void *to);
 /* Computes a fixed value, dense and in its type, into a buffer that the caller frees. */
 bool evaluate_fixed(Context *context, const Value *value, Pages *buffer, const void **data, Error *error);

@@ -105,12 +105,22 @@ static bool convert_now(const Recipe *recipe, const char *from, void *to) {
     return ok;
 }
 
+static bool is_whole(const Layout *layout, const Value *value) {
+    Layout dense = layout_dense(value->type, &value->shape);
+    return !layout->offset && lies_as(layout, &dense);
+}
+
 static bool make_weight(void *argument, void *data, Error *error) {
     const Recipe *recipe = argument;
     const Layout *layout = &recipe->view.layout;
     const Value *root = recipe->view.storage->root;
     Lowering *lowering = recipe->lowering;
     const void *base = recipe->view.storage->data;
+    if (!base && root->constant && !recipe->packer && is_whole(layout, root) && lies_as(layout, recipe->wanted)) {
+        round_weight(root->constant, data);
+        constant_release(root->constant);
+        return true;
+    }
     bool ok = base || evaluate_fixed(lowering->plan->context, root, &lowering->computed, &base, error);
     const char *source = ok ? (const char *)base + (size_t)layout->offset * dtype_size(layout->type) : NULL;
     if (ok && recipe->packer && !lies_as(layout, recipe->wanted)) {

@@ -101,10 +101,19 @@ static Model *extract(const Value *value) {
     return model;
 }
 
+void round_weight(const Constant *constant, void *to) {
+    enum { PIECE = 1 << 16 };
+    size_t count = constant->bytes.size / sizeof(float);
+#pragma omp parallel for schedule(static) if (count > PIECE)
+    for (size_t at = 0; at < count; at += PIECE)
+        bf16_from_floats((uint16_t *)to + at, constant->bytes.data + at * sizeof(float), MIN(PIECE, count - at), constant->rounding);
+}
+
 bool evaluate_fixed(Context *context, const Value *value, Pages *buffer, const void **data, Error *error) {
     if (value->constant) {
+        assert(value->constant->from_f32 && "other constants lie in the file as they are");
         if (!pages_reserve(buffer, constant_size(value->constant), error)) return false;
-        constant_read(value->constant, buffer->data);
+        round_weight(value->constant, buffer->data);
         *data = buffer->data;
         return true;
     }
