@@ -99,8 +99,12 @@ START_TEST(convolutions) {
          along = some_axis(between(1, largest), 3, 1 + _i % 5 / 4);
     const char *x = _i % 4 / 2 ? TEXT("x:%d,%d,%d,%d", batch, from, down.in, along.in)
                                : TEXT("z:%d,%d,%d,%d; x=Transpose(z) perm='0,3,1,2'", batch, down.in, along.in, from);
-    check_model(TEXT("%s; %s", x, convolution(batch, from, some_width(), 1, down, along)),
-                "tiles:", between(1, 5));
+    check_model(TEXT("%s; %s", x, convolution(batch, from, some_width(), 1, down, along)), "tiles:", between(1, 5));
+}
+
+START_TEST(one_weight_serves_both_layouts) {
+    check_model("x:1,3,6,6; z:1,6,6,3; t=Transpose(z) perm='0,3,1,2'; w:8,3,2,2=?; a=Conv(x w); b=Conv(t w); >a; >b",
+                "tiles:", 1);
 }
 
 START_TEST(depthwise_convolutions) {
@@ -138,6 +142,7 @@ START_TEST(attention) {
 void add_tile_tests(TCase *tests) {
     tcase_add_loop_test(tests, matrix_products, 0, SEEDS);
     tcase_add_loop_test(tests, convolutions, 0, SEEDS);
+    tcase_add_test(tests, one_weight_serves_both_layouts);
     tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS / 2);
     tcase_add_loop_test(tests, a_depthwise_convolution_takes_in_its_feeder, 0, 6);
     tcase_add_loop_test(tests, attention, 0, SEEDS / 2);

@@ -139,7 +139,7 @@ static bool acquire(Lowering *lowering, View *view, const Layout *wanted, const 
     Plan *plan = lowering->plan;
     Recipe recipe = {lowering, *view, wanted, packer};
     uint64_t key = hash_layout(lowering->identities[view->storage->root->id].key, &view->layout);
-    key = packer ? HASH(key, operand->packing) : hash_layout(key, wanted);
+    key = hash_layout(packer ? HASH(key, operand->packing) : key, wanted);
     Weight *weight;
     if (!weights_acquire(plan->store, key, packer ? operand->packed_size : bytes_of(wanted), make_weight, &recipe,
                          &weight, lowering->error))

@@ -106,7 +106,8 @@ void round_weight(const Constant *constant, void *to) {
     size_t count = constant->bytes.size / sizeof(float);
 #pragma omp parallel for schedule(static) if (count > PIECE)
     for (size_t at = 0; at < count; at += PIECE)
-        bf16_from_floats((uint16_t *)to + at, constant->bytes.data + at * sizeof(float), MIN(PIECE, count - at), constant->rounding);
+        bf16_from_floats((uint16_t *)to + at, constant->bytes.data + at * sizeof(float), MIN(PIECE, count - at),
+                         constant->rounding);
 }
 
 bool evaluate_fixed(Context *context, const Value *value, Pages *buffer, const void **data, Error *error) {

@@ -34,7 +34,8 @@ static bool is_quick(const Model *model) {
     for (int i = 0; i < values.count; i++) {
         const Value *value = values.items[i];
         quick &= shape_is_known(&value->shape) && shape_count(&value->shape) <= MOST_ELEMENTS &&
-                 (!value->guessed || value->graph == model->graph) && !(value->producer && value->producer->op == &op_loop);
+                 (!value->guessed || value->graph == model->graph) &&
+                 !(value->producer && value->producer->op == &op_loop);
         for (int axis = 0; axis < value->shape.rank; axis++) quick &= value->shape.dims[axis] <= LONGEST_AXIS;
     }
     arena_free(&arena);

@@ -30,11 +30,14 @@ static Matrix score(const Worker *worker, int64_t head, Range rows) {
     const Attention *state = worker->kernel->state;
     const Operand *given = worker->kernel->operands;
     Finish finish = {{worker->scratch + state->scores_at, TYPE_F32, state->stride},
-                     rows_of(&given[MASK].layout, worker->operands[MASK], head), state->scale, state->zeros,
+                     rows_of(&given[MASK].layout, worker->operands[MASK], head),
+                     state->scale,
+                     state->zeros,
                      .activation = NO_ACTIVATION};
     if (finish.residual.data) finish.residual.data = matrix_at(finish.residual, rows.first, 0);
-    Matrix queries = rows_fetch(&state->queries, &state->keys, head_of(&given[QUERY].layout, worker->operands[QUERY], head),
-                                rows, worker->scratch + state->queries_at);
+    Matrix queries =
+        rows_fetch(&state->queries, &state->keys, head_of(&given[QUERY].layout, worker->operands[QUERY], head), rows,
+                   worker->scratch + state->queries_at);
     panels_multiply(&state->keys, worker->scratch, (Range){0, state->keys.count}, 0, queries, rows.count, &finish);
     return finish.result;
 }
@@ -51,9 +54,11 @@ static void attend(const Worker *worker, int64_t head, Range rows) {
         inverse_sums[row] = 0;
     }
     Matrix weights = {scores.data, state->values.type, state->stride * (state->values.type == TYPE_BF16 ? 2 : 1)};
-    Finish finish = {rows_of(&kernel->results[0], worker->result, head), .scale = state->ones, state->zeros, inverse_sums, NO_ACTIVATION};
+    Finish finish = {rows_of(&kernel->results[0], worker->result, head), .scale = state->ones, state->zeros,
+                     inverse_sums, NO_ACTIVATION};
     finish = finish_from_row(finish, rows.first);
-    panels_multiply(&state->values, worker->scratch + state->values_at, (Range){0, state->values.count}, 0, weights, rows.count, &finish);
+    panels_multiply(&state->values, worker->scratch + state->values_at, (Range){0, state->values.count}, 0, weights,
+                    rows.count, &finish);
 }
 
 static void work(Worker *worker) {
@@ -63,9 +68,11 @@ static void work(Worker *worker) {
         if (head != task / state->blocks) {
             head = task / state->blocks;
             pack_head(&state->keys, worker->scratch, &given[KEY].layout, worker->operands[KEY], head);
-            pack_head(&state->values, worker->scratch + state->values_at, &given[VALUE].layout, worker->operands[VALUE], head);
+            pack_head(&state->values, worker->scratch + state->values_at, &given[VALUE].layout, worker->operands[VALUE],
+                      head);
         }
-        attend(worker, head, range_part((Range){0, given[QUERY].layout.shape.dims[2]}, state->blocks, task % state->blocks));
+        attend(worker, head,
+               range_part((Range){0, given[QUERY].layout.shape.dims[2]}, state->blocks, task % state->blocks));
     }
 }
 

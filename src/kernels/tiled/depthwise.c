@@ -37,7 +37,8 @@ static const char *input_row(const Depthwise *state, Source *source, int64_t ima
     int64_t slot = row % SLIDING_WINDOW;
     source->feeding.result.data = source->ring + (size_t)slot * row_room(patches);
     if (source->held[slot] != row)
-        product_feed(state->feeder, source->x, (Range){row * patches->in[1], patches->in[1]}, source->feeding, source->feeder_scratch);
+        product_feed(state->feeder, source->x, (Range){row * patches->in[1], patches->in[1]}, source->feeding,
+                     source->feeder_scratch);
     source->held[slot] = row;
     return source->feeding.result.data;
 }
@@ -58,13 +59,19 @@ static void work(Worker *worker) {
     const Patches *patches = &state->patches;
     Finish whole = ending_prepare(&state->ending, worker->kernel, worker->operands, worker->result, worker->scratch);
     Source source = open_source(state, worker->operands[X], worker->scratch + ending_scratch_size(&state->ending));
-    DepthwiseRow row = {.type = patches->type, worker->operands[WEIGHTS], patches->channels, patches->in[1],
-                        patches->out[1], patches->strides[1], patches->pad[1]};
+    DepthwiseRow row = {.type = patches->type,
+                        worker->operands[WEIGHTS],
+                        patches->channels,
+                        patches->in[1],
+                        patches->out[1],
+                        patches->strides[1],
+                        patches->pad[1]};
     for (int64_t task; worker_take(worker, &task);) {
         Range rows = range_part((Range){0, state->rows}, state->tasks.count, task);
         for (int64_t at = rows.first; at < rows.first + rows.count; at++) {
             int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
-            for (int i = 0; i < SLIDING_WINDOW; i++) row.rows[i] = input_row(state, &source, at / patches->out[0], top + i);
+            for (int i = 0; i < SLIDING_WINDOW; i++)
+                row.rows[i] = input_row(state, &source, at / patches->out[0], top + i);
             Finish finish = finish_from_row(whole, at * patches->out[1]);
             state->tiles->slide(&row, &finish);
         }

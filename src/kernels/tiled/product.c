@@ -27,11 +27,13 @@ static void work(Worker *worker) {
     for (int64_t task, fetched = UNKNOWN; worker_take(worker, &task);) {
         int64_t block = task / product->bundles, share = block / product->blocks;
         Range own = range_part((Range){0, panels->count}, product->column_parts, share % product->column_parts),
-              some = range_part(range_part((Range){0, product->row_count}, product->row_parts, share / product->column_parts),
-                                product->blocks, block % product->blocks);
+              some = range_part(
+                  range_part((Range){0, product->row_count}, product->row_parts, share / product->column_parts),
+                  product->blocks, block % product->blocks);
         if (!some.count) continue;
         if (some.first != fetched)
-            rows = rows_fetch(&product->rows, panels, worker->operands[X], some, staging_area(product, worker->scratch));
+            rows =
+                rows_fetch(&product->rows, panels, worker->operands[X], some, staging_area(product, worker->scratch));
         fetched = some.first;
         Finish finish = finish_from_row(whole, some.first);
         panels_multiply(panels, worker->operands[WEIGHTS], range_part(own, product->bundles, task % product->bundles),
@@ -62,7 +64,8 @@ void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finis
         Range some = range_part(rows, blocks, i);
         Finish own = finish_from_row(finish, some.first - rows.first);
         panels_multiply(panels, operands[WEIGHTS], (Range){0, panels->count}, 0,
-                        rows_fetch(&product->rows, panels, operands[X], some, staging_area(product, scratch)), some.count, &own);
+                        rows_fetch(&product->rows, panels, operands[X], some, staging_area(product, scratch)),
+                        some.count, &own);
     }
 }
 

@@ -33,7 +33,8 @@ bool worker_take(Worker *worker, int64_t *task) {
     const Tasks *tasks = worker->tasks;
     for (; worker->helped <= MIN(MOST_HELPED, tasks->shares - 1); worker->helped++) {
         Share *share = &tasks->left[(worker->share + worker->helped) % tasks->shares];
-        uint64_t taken = atomic_fetch_add_explicit(&share->taken, worker->helped ? 1ULL << 32 : 1, memory_order_relaxed);
+        uint64_t taken =
+            atomic_fetch_add_explicit(&share->taken, worker->helped ? 1ULL << 32 : 1, memory_order_relaxed);
         int64_t front = (int64_t)(taken & UINT32_MAX), back = (int64_t)(taken >> 32);
         *task = share->tasks.first + (worker->helped ? share->tasks.count - 1 - back : front);
         if (front + back < share->tasks.count) return true;

@@ -1,5 +1,5 @@
-/* Sharing out a kernel's tasks. Each thread has a run of neighbouring ones, so that its data stays in its own cache from
- * layer to layer. When it is done it takes from the far end of other runs, since cores are seldom equally fast. */
+/* Sharing out a kernel's tasks. Each thread has a run of neighbouring ones, so that its data stays in its own cache
+ * from layer to layer. When it is done it takes from the far end of other runs, since cores are seldom equally fast. */
 #pragma once
 
 #include "kernels/kernel.h"

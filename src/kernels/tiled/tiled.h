@@ -59,7 +59,8 @@ size_t panels_offset(const Panels *panels, int64_t index);
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides);
 /* Multiplies rows by some of the panels, and prefetches as if they went on up to `end`. */
-void panels_multiply(const Panels *panels, const char *packed, Range some, int64_t end, Matrix rows, int64_t count, const Finish *finish);
+void panels_multiply(const Panels *panels, const char *packed, Range some, int64_t end, Matrix rows, int64_t count,
+                     const Finish *finish);
 
 /* The left-hand matrix of a product. It is read where it lies if it can be, else staged a block of rows at a time. */
 typedef struct {
@@ -79,8 +80,7 @@ Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, Range so
 bool product_can_feed(const Kernel *kernel);
 /* These two take one thread's share of its scratch. The result and its type are the caller's to set. */
 Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratch);
-void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finish finish,
-                  char *scratch);
+void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finish finish, char *scratch);
 
 /* Of a convolution that is neither grouped nor of more than two dimensions, or of a depthwise one. */
 Patches patches_of_conv(const Kernel *kernel, DType type);

@@ -1,0 +1,71 @@
+/* What all the loops of the tiles use: products, loads and stores in either type. */
+#pragma once
+
+#include "base/arena.h"
+#include "kernels/vector/math.h"
+#include "kernels/vector/tiles.h"
+
+enum { VECTOR = sizeof(Floats) };
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+#ifdef __AVX512BF16__
+enum { NATIVE = true };
+
+INLINE Floats add_products(Floats sums, Floats a, Floats b, DType type) {
+    return type == TYPE_BF16 ? (Floats)_mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b) : sums + a * b;
+}
+
+/* Flushes denormals, as the products that it stores have done already. */
+INLINE Halves narrowed(Floats x) {
+    return (Halves)_mm512_cvtneps_pbh(x);
+}
+#else
+enum { NATIVE = false };
+
+INLINE Floats add_products(Floats sums, Floats a, Floats b, DType type) {
+    (void)type;
+    return sums + a * b;
+}
+
+INLINE Halves narrowed(Floats x) {
+    return rounded_halves(x);
+}
+#endif
+
+INLINE int64_t size_of(DType type) {
+    return type == TYPE_F32 ? 4 : 2;
+}
+
+INLINE int64_t vectors_for(int64_t count) {
+    return (count + LANES - 1) / LANES;
+}
+
+/* These two touch no more than `count` elements. */
+INLINE Floats load_some(const char *memory, DType type, int64_t count) {
+    if (count >= LANES) return load_vector(memory, type, 0);
+#if LANES == 16
+    __m512i some = _mm512_maskz_loadu_epi8((1ULL << count * size_of(type)) - 1, memory);
+#else
+    Floats some = {0};
+    memcpy(&some, memory, (size_t)(count * size_of(type)));
+#endif
+    return load_vector(&some, type, 0);
+}
+
+INLINE void store_some(char *memory, DType type, int64_t count, Floats x) {
+    if (count >= LANES && type == TYPE_F32) {
+        store_floats(memory, x);
+    } else if (count >= LANES) {
+        Halves halves = narrowed(x);
+        memcpy(memory, &halves, sizeof halves);
+    } else {
+#if LANES == 16
+        __m512i some = type == TYPE_F32 ? (__m512i)x : _mm512_castsi256_si512((__m256i)narrowed(x));
+        _mm512_mask_storeu_epi8(memory, (1ULL << count * size_of(type)) - 1, some);
+#else
+        Halves halves = narrowed(x);
+        memcpy(memory, type == TYPE_F32 ? (void *)&x : &halves, (size_t)(count * size_of(type)));
+#endif
+    }
+}
