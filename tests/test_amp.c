@@ -2,6 +2,7 @@
  * A golden model states its options, its bf16 nodes and its casts itself. UPDATE_GOLDEN=1 rewrites only the dumps. */
 #include "support.h"
 
+#include <err.h>
 #include <glob.h>
 #include <stdlib.h>
 
@@ -115,7 +116,7 @@ START_TEST(minimum_cut_is_minimal) {
 }
 
 void add_amp_tests(TCase *tests) {
-    if (glob("tests/golden/*.xml", 0, NULL, &goldens)) abort();
+    if (glob("tests/golden/*.xml", 0, NULL, &goldens)) errx(1, "run the tests from the project's root");
     tcase_add_loop_test(tests, golden, 0, (int)goldens.gl_pathc);
     tcase_add_loop_test(tests, paddle_lists, 0, COUNT_OF(paddle_cases));
     tcase_add_test(tests, paddle_network);

@@ -46,6 +46,29 @@ START_TEST(fusion_fires) {
     ck_assert(distance(reference, fused) < FP32_ERROR && distance(reference, low) < FUSED_BF16_ERROR);
 }
 
+static double work_of(const Runner *runner) {
+    StepInfos steps = context_steps(runner->context, &arena);
+    double work = 0;
+    for (int i = 0; i < steps.count; i++) work += steps.items[i]->work;
+    return work;
+}
+
+/* The end of a stage of ResNet v1, whose next one reads 4 by 5 of its 7 by 9 pixels; unless `r` is an output too. */
+START_TEST(strides_move_up) {
+    const Model *model = load_text(xml_of(
+        22,
+        TEXT("x:2,8,7,9; k:8,8,3,3=?; w:8,8,1,1=?; u:8,8,1,1=?; s:8,1,1=?; row:9=?; a=Conv(x k) auto_pad='SAME_LOWER'; "
+             "m=Mul(a s); t=Tanh(m); c=Conv(t w); e=Add(c x); f=Add(e row); r=Relu(f); y=Conv(r w) strides='2,2'; "
+             "z=Conv(r u) strides='2,2'; >y; >z%s",
+             _i ? "; >r" : "")));
+    const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),
+                 *fused = run_seeded(model, (RunOptions){0}),
+                 *low = run_seeded(rewritten(model, "", NULL), (RunOptions){0});
+    ck_assert_double_eq(work_of(fused), 2 * 8 * 8 * ((9 + 1) * (_i ? 7 * 9 : 4 * 5) + 2 * 4 * 5));
+    ck_assert_double_eq(work_of(low), work_of(fused));
+    ck_assert(distance(reference, fused) < FP32_ERROR && distance(reference, low) < FUSED_BF16_ERROR);
+}
+
 /* `x` is given, so that nothing folds. */
 static const struct {
     const char *model;
@@ -180,6 +203,7 @@ START_TEST(onnx_node_tests) {
 
 void add_runtime_tests(TCase *tests) {
     tcase_add_loop_test(tests, fusion_fires, 0, COUNT_OF(fusions));
+    tcase_add_loop_test(tests, strides_move_up, 0, 2);
     tcase_add_loop_test(tests, edge_cases, 0, COUNT_OF(edges));
     tcase_add_test(tests, a_long_sum_rounds_once);
     tcase_add_test(tests, plans_are_kept_and_share_weights);

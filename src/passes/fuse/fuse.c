@@ -68,7 +68,8 @@ static void start_round(Fuser *fuser) {
 }
 
 bool fuse_graph(Graph *graph, Error *error) {
-    static Fusion *const fusions[] = {fuse_norm, fuse_attention, fuse_projections, fold_into_weights, sink_reshape};
+    static Fusion *const fusions[] = {fuse_norm,     fuse_attention,    fuse_projections,
+                                      hoist_strides, fold_into_weights, sink_reshape};
     Fuser fuser = {.graph = graph};
     bool ok = true;
     start_round(&fuser);

@@ -1,0 +1,93 @@
+/* Strided 1x1 convolutions skip most of their input. Where nothing else reads it, their stride moves up to the
+ * convolution that makes it, and what they would skip is never computed. */
+#include "ops/window.h"
+#include "passes/fuse/internal.h"
+
+enum { FARTHEST = 24, MOST_OPERANDS = 3 };
+
+static Window window_of(const Node *conv) {
+    KernelSpec spec = {0};
+    conv->op->lower(conv, &spec);
+    return spec.window;
+}
+
+static bool is_pointwise(const Window *window) {
+    for (int axis = 0; axis < window->rank; axis++)
+        if (window->size[axis] != 1 || window->pad_begin[axis] || window->pad_end[axis]) return false;
+    return true;
+}
+
+/* For a convolution whose input has been thinned out already. */
+static Window without_strides(Window window) {
+    for (int axis = 0; axis < window.rank; axis++) window.strides[axis] = 1;
+    return window;
+}
+
+static void set_window(Node *conv, Window window) {
+    attribute_remove(conv, "auto_pad");
+    window_write(conv, &window);
+}
+
+/* Whether the operand is made for this node alone, and has its pixels. */
+static bool is_private(const Node *node, int slot) {
+    const Value *operand = node->inputs[slot];
+    return operand && value_sole_reader(operand) == node &&
+           (node->op == &op_conv ? !slot : shape_equal(&operand->shape, &node->outputs[0]->shape));
+}
+
+static bool is_elementwise(const Node *node) {
+    return op_has(node, OP_ELEMENTWISE) && node->input_count <= MOST_OPERANDS;
+}
+
+static bool comes_from_conv(const Value *value, int steps) {
+    const Node *node = value->producer;
+    for (int slot = 0; node && steps && is_elementwise(node) && slot < node->input_count; slot++)
+        if (is_private(node, slot) && comes_from_conv(node->inputs[slot], steps - 1)) return true;
+    return node && node->op == &op_conv;
+}
+
+/* The value may be one that broadcasts. */
+static Value *slice_pixels(Emitter *emitter, Value *value, const Window *by) {
+    for (int axis = 0, own = value ? value->shape.rank - by->rank : 0; value && axis < by->rank; axis++, own++)
+        if (own >= 0 && value->shape.dims[own] > 1)
+            value = emit_slice(emitter, value, own, 0, value->shape.dims[own], by->strides[axis]);
+    return value;
+}
+
+/* Computes only the pixels that `by` would read, of a value that comes from a convolution. */
+static Value *thin_out(Emitter *emitter, const Value *value, const Window *by, int steps) {
+    const Node *node = value->producer;
+    Window window = node->op == &op_conv ? window_of(node) : *by;
+    Value *operands[MOST_OPERANDS] = {0};
+    for (int axis = 0; node->op == &op_conv && axis < by->rank; axis++) window.strides[axis] *= by->strides[axis];
+    bool onward = steps && is_pointwise(&window);
+    for (int slot = 0; slot < node->input_count; slot++) {
+        Value *operand = node->inputs[slot];
+        operands[slot] = onward && is_private(node, slot) && comes_from_conv(operand, steps - 1)
+                             ? thin_out(emitter, operand, &window, steps - 1)
+                         : node->op == &op_conv ? operand
+                                                : slice_pixels(emitter, operand, by);
+    }
+    emitter->origin = node;
+    Node *thin = emit_begin(emitter, node->op, node->input_count, operands);
+    attributes_copy(thin, node);
+    if (node->op == &op_conv) set_window(thin, operands[0] == node->inputs[0] ? window : without_strides(window));
+    return emit_end(emitter, thin);
+}
+
+void hoist_strides(const Fuser *fuser, Emitter *emitter, Node *node) {
+    (void)fuser;
+    if (node->op != &op_conv) return;
+    const Window window = window_of(node);
+    Value *x = node->inputs[0];
+    if (shape_span(&x->shape, 2, x->shape.rank) == shape_span(&node->outputs[0]->shape, 2, x->shape.rank)) return;
+    EACH_USE (use, x) {
+        if (use->node->op != &op_conv || use->slot) return;
+        Window other = window_of(use->node);
+        if (!is_pointwise(&other) || memcmp(other.strides, window.strides, sizeof window.strides) != 0) return;
+    }
+    if (!comes_from_conv(x, FARTHEST)) return;
+    Value *thin = thin_out(emitter, x, &window, FARTHEST);
+    EACH_USE (use, x) set_window(use->node, without_strides(window_of(use->node)));
+    value_replace_uses(x, thin);
+}
