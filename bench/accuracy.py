@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from harness import CORES, model_path, output_of
 from peer import onnxruntime_runner, openvino_runner
-from speed import CORES, model_path, output_of
 
 MODELS = ["resnet50", "minilm", "bert", "distilbert", "vit", "distilgpt2", "detr", "whisper"]
 

@@ -1,0 +1,66 @@
+"""What the measurements share: models, processes, and ratios taken within each round."""
+
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+CORES = len(os.sched_getaffinity(0))
+Command = list[object]
+
+
+def output_of(command: Command) -> str:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def model_path(name: str) -> Path:
+    path = ROOT / "models" / "pretrained" / f"{name}.onnx"
+    if not path.with_suffix(".npz").exists():
+        output_of([sys.executable, ROOT / "scripts" / "export_models.py", name])
+    return path
+
+
+def peer(who: str, name: str, *options: object) -> Command:
+    return [sys.executable, ROOT / "bench" / "peer.py", who, model_path(name), *options]
+
+
+@dataclass
+class Ratio:
+    """Another's cost over ours, round by round."""
+
+    median: float
+    least: float
+    most: float
+
+    @staticmethod
+    def of(theirs: list[float], ours: list[float]) -> "Ratio":
+        ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
+        return Ratio(statistics.median(ratios), min(ratios), max(ratios))
+
+    def __str__(self) -> str:
+        return f"{self.median:.2f} ({self.least:.2f} to {self.most:.2f})"
+
+
+@dataclass
+class Bench:
+    tool: Path
+    folder: Path
+    rounds: int
+    runs: int
+    native: bool
+
+    def inputs(self, name: str, batch: int = 1, tokens: int = 128, labelled: bool = False) -> Path:
+        """The model's first real sample, repeated or cut to size."""
+        sample, path = np.load(model_path(name).with_suffix(".npz")), self.folder / "inputs.npz"
+        rows = {key: np.resize(array[0], tokens) if array.ndim == 2 else array[0] for key, array in sample.items()}
+        arrays = {key: np.stack([row] * batch) for key, row in rows.items()}
+        np.savez(path, **arrays, **({"labels": np.arange(batch)} if labelled else {}))
+        return path
