@@ -10,6 +10,8 @@ UNARY("Identity"), UNARY("Dropout"), UNARY("Softmax"), UNARY("Softmax") " axis='
 UNARY("Transpose"), UNARY("Flatten"), UNARY("Trilu"), "!" UNARY("Sign"), "!" UNARY("Floor"), "!" UNARY("Ceil"),
 "!" UNARY("Round"), "!" UNARY("IsNaN"), "!" UNARY("IsInf"), "!" UNARY("Shape"), "!" UNARY("Size"), "!" UNARY("NonZero"),
 "!" UNARY("ArgMax"), "!" UNARY("ArgMin"), "!" UNARY("Cast") " to='16'", "!" UNARY("Cast") " to='10'",
+UNARY("Atan"), "u:3,37; x=Tanh(u); y=Tan(x)", "x:2,21; s:i64:=3; w:8; y=STFT(x s w)",
+"x:1,12,2; s:i64:=2; n:i64:=5; y=STFT(x s - n) onesided='0'",
 POSITIVE "y=Sqrt(x)", POSITIVE "y=Log(x)", POSITIVE "y=Reciprocal(x)", POSITIVE "e:37; y=Pow(x e)",
 POSITIVE "e:=3; y=Pow(x e)", POSITIVE "y=Div(u x)", POSITIVE "y=ReduceLogSum(x)",
 PAIR "y=Add(a b)", PAIR "y=Sub(a b)", PAIR "y=Sub(b a)", PAIR "y=Mul(a b)", PAIR "c=Exp(b); y=Div(a c)", PAIR "y=Min(a b)",

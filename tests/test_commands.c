@@ -49,7 +49,7 @@ static const struct {
     {NULL, "$B info --ops > $T/ops; grep '^|' docs/ops.md | cmp - $T/ops", 0, ""},
     {"x:2,3; y=Relu(x)", "$B run $T/m.xml --input tests/fuzz/kept/npy-fortran -o $T/o.npz", 0,
      "converted from f64 to f32"},
-    {"x:2,2; a=Det(x); y=Tan(a)", "$B bench $T/m.xml", 3, "cannot execute Det (\"a\"), Tan (\"y\")"},
+    {"x:2,2; a=Det(x); y=Acosh(a)", "$B bench $T/m.xml", 3, "cannot execute Det (\"a\"), Acosh (\"y\")"},
     {"x:2,2; y=Det(x)", "$B info $T/m.xml", 0, "cannot execute Det"},
     {"x:2,2; y=Einsum(x) equation='ij->ji'", "$B $T/m.xml --bf16-ops Einsum --dump", 0, "cannot lower Einsum"},
     {"x:3; i:i64:2=0 3; y=Gather(x i)", "$B bench $T/m.xml", 3, "index 3 is out of range"},

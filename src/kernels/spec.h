@@ -22,6 +22,8 @@ typedef enum {
     MAP_LOG,
     MAP_SIN,
     MAP_COS,
+    MAP_TAN,
+    MAP_ATAN,
     MAP_FLOOR,
     MAP_CEIL,
     MAP_ROUND,

@@ -41,4 +41,3 @@ const OpDef op_roi_align = {
     .name = "RoiAlign", .coordinate_operands = SLOT(1), .upgrades = {{16, .apply = state_old_alignment}}};
 /* Opset 8's Scan also loops over a batch, which no later one does. */
 const OpDef op_scan = {.name = "Scan", .upgrades = {{9, .possible = never}}};
-const OpDef op_tan = {.name = "Tan", .traits = OP_ELEMENTWISE | OP_PERIODIC, .infer = infer_like_input};

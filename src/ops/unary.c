@@ -123,6 +123,10 @@ VALUE(sin, sin(x))
 SLOPE(sin, F(cos, at.x))
 VALUE(cos, cos(x))
 SLOPE(cos, F(neg, F(sin, at.x)))
+VALUE(tan, tan(x))
+SLOPE(tan, F(add, K(1), F(mul, at.y, at.y)))
+VALUE(atan, atan(x))
+SLOPE(atan, F(reciprocal, F(add, K(1), F(mul, at.x, at.x))))
 VALUE(tanh, tanh(x))
 SLOPE(tanh, F(sub, K(1), F(mul, at.y, at.y)))
 VALUE(sigmoid, logistic(x))
@@ -174,6 +178,8 @@ const OpDef op_exp = {UNARY("Exp", AMP_FP32, 0, MAP_EXP, exp_value, exp_slope)};
 const OpDef op_log = {UNARY("Log", AMP_FP32, 0, MAP_LOG, log_value, log_slope)};
 const OpDef op_sin = {UNARY("Sin", AMP_FP32, OP_PERIODIC | OP_BOUNDED, MAP_SIN, sin_value, sin_slope)};
 const OpDef op_cos = {UNARY("Cos", AMP_FP32, OP_PERIODIC | OP_BOUNDED, MAP_COS, cos_value, cos_slope)};
+const OpDef op_tan = {UNARY("Tan", AMP_FP32, OP_PERIODIC, MAP_TAN, tan_value, tan_slope)};
+const OpDef op_atan = {UNARY("Atan", AMP_FP32, OP_BOUNDED, MAP_ATAN, atan_value, atan_slope)};
 const OpDef op_tanh = {UNARY("Tanh", AMP_GRAY, OP_BOUNDED, MAP_TANH, tanh_value, tanh_slope)};
 const OpDef op_sigmoid = {UNARY("Sigmoid", AMP_GRAY, OP_BOUNDED, MAP_SIGMOID, sigmoid_value, sigmoid_slope),
                           .paddle = AMP_GRAY};

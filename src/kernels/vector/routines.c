@@ -106,6 +106,8 @@ static void apply(const MapInstruction *instruction, float *result, const float 
     case MAP_LOG: EACH(logarithm(X));
     case MAP_SIN: EACH_SCALAR(sinf(first[i]));
     case MAP_COS: EACH_SCALAR(cosf(first[i]));
+    case MAP_TAN: EACH_SCALAR(tanf(first[i]));
+    case MAP_ATAN: EACH_SCALAR(atanf(first[i]));
     case MAP_FLOOR: EACH(nearest_whole(X) - truth(nearest_whole(X) > X));
     case MAP_CEIL: EACH(nearest_whole(X) + truth(nearest_whole(X) < X));
     case MAP_ROUND: EACH(nearest_whole(X));
