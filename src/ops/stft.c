@@ -56,8 +56,8 @@ static Value *emit_basis(Emitter *emitter, const Frames *frames, const Value *si
 }
 
 static bool stft_expand(Emitter *emitter, Node *node) {
-    Frames frames = {0};
-    stft_frames(node, &frames, emitter->error);
+    Frames frames;
+    if (!stft_frames(node, &frames, emitter->error)) return false;
     Value *signal = emit_reshape(emitter, emit_widen(emitter, node->inputs[SIGNAL]), signal_shape(node));
     Value *window = emit_widen(emitter, node_input(node, WINDOW));
     Value *filters = emit_basis(emitter, &frames, signal);
