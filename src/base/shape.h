@@ -55,3 +55,7 @@ static inline void index_step(Index *index, const Shape *shape) {
 /* Visits every index of a shape in row-major order. */
 #define EACH_INDEX(index, shape)                                                                                       \
     for (Index index = {.count = shape_count(shape)}; (index).flat < (index).count; index_step(&(index), shape))
+
+static inline int64_t divide_up(int64_t count, int64_t size) {
+    return (count + size - 1) / size;
+}

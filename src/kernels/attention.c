@@ -101,12 +101,12 @@ static void choose_blocks(const Kernel *kernel, Attention *state) {
     const Shape *shape = &kernel->results[0].shape;
     int64_t queries = shape->dims[2], heads = shape_span(shape, 0, 2),
             most = MAX(SCORES_IN_CACHE / state->stride, FEWEST_ROWS);
-    int64_t blocks = (queries + most - 1) / most;
+    int64_t blocks = divide_up(queries, most);
     while (heads * blocks % kernel->threads && heads * blocks < (int64_t)4 * kernel->threads &&
            queries / (blocks + 1) >= FEWEST_ROWS)
         blocks++;
-    state->rows = (queries + blocks - 1) / blocks;
-    state->blocks = (queries + state->rows - 1) / state->rows;
+    state->rows = divide_up(queries, blocks);
+    state->blocks = divide_up(queries, state->rows);
     size_t scores = (size_t)(state->rows * state->stride) * sizeof(float);
     state->weights_at = state->weight_type == TYPE_BF16 ? scores : 0;
     state->mask_at = align_up(scores + state->weights_at / 2, CACHE_LINE);

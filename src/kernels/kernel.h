@@ -48,6 +48,7 @@ typedef struct Kernel {
      * agrees, it takes the feeder's array of operands in place of that operand. */
     bool (*absorb)(struct Kernel *kernel, const struct Kernel *feeder);
     void *state;
+    const struct Tasks *tasks; /* of a tiled kernel */
     LIST(struct Primitive *) primitives;
     struct Primitive *packer;
     Arena *arena;

@@ -20,7 +20,7 @@ typedef struct {
 /* How many of the taps from `start` on lie below `limit`. */
 static int64_t taps_below(int64_t start, int64_t limit, int64_t dilation, int64_t size) {
     if (start >= limit) return 0;
-    return MIN(dilation == 1 ? limit - start : (limit - start + dilation - 1) / dilation, size);
+    return MIN(dilation == 1 ? limit - start : divide_up(limit - start, dilation), size);
 }
 
 static Reach reach_of(const Kernel *kernel, int64_t image, const int64_t *position) {

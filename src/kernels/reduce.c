@@ -41,7 +41,7 @@ static void reduce_columns(const Kernel *kernel, const void *from, void *to, int
 static bool reduce_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     (void)scratch, (void)error;
     const Reducer *state = kernel->state;
-    int64_t strips = (state->inner + state->columns - 1) / state->columns;
+    int64_t strips = divide_up(state->inner, state->columns);
 #pragma omp parallel for schedule(static)                                                                              \
     num_threads(kernel->threads) if (state->outer * state->reduced * state->inner >= SMALLEST_PARALLEL)
     for (int64_t task = 0; task < state->outer * strips; task++) {
@@ -88,8 +88,7 @@ bool reduce_create(Kernel *kernel) {
     *result = with_axes;
     state->routines = routines_for_cpu();
     state->columns =
-        MIN(COLUMNS, padded(state->outer < kernel->threads ? (state->inner + kernel->threads - 1) / kernel->threads
-                                                           : state->inner));
+        MIN(COLUMNS, padded(state->outer < kernel->threads ? divide_up(state->inner, kernel->threads) : state->inner));
     kernel->operand_count = 1;
     name_own_kernel(kernel, "reduce");
     kernel->run = reduce_run;

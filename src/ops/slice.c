@@ -113,7 +113,7 @@ static bool split_infer(Node *node, Error *error) {
     if (sizes && shape_count(&sizes->shape) != parts)
         return FAIL(error, "there are %" PRId64 " sizes for %d outputs", shape_count(&sizes->shape), parts);
     for (int slot = 0; slot < parts && left >= 0; slot++) {
-        shape.dims[axis] = sizes ? tensor_get_int(sizes->known, slot) : MIN((whole + parts - 1) / parts, left);
+        shape.dims[axis] = sizes ? tensor_get_int(sizes->known, slot) : MIN(divide_up(whole, parts), left);
         left = shape.dims[axis] < 0 ? -1 : left - shape.dims[axis];
         set_shape(node, slot, shape);
     }

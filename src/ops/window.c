@@ -47,7 +47,7 @@ bool window_slide(const Node *node, const Shape *in, Window *window, Shape *out,
     for (int axis = 0; axis < window->rank; axis++) {
         int64_t size = in->dims[2 + axis], stride = window->strides[axis], extent = window_extent(window, axis);
         if (same) {
-            int64_t total = MAX(((size + stride - 1) / stride - 1) * stride + extent - size, 0);
+            int64_t total = MAX((divide_up(size, stride) - 1) * stride + extent - size, 0);
             window->pad_begin[axis] = upper ? total / 2 : total - total / 2;
             window->pad_end[axis] = total - window->pad_begin[axis];
         }

@@ -10,10 +10,6 @@ enum { NOTICEABLE = 1 << 16 };
 
 typedef enum { LOWERED, DECLINED, BROKEN } Outcome;
 
-static const RunOptions *options_of(const Lowering *lowering) {
-    return &lowering->plan->context->executable->options;
-}
-
 static void warn(const Lowering *lowering, const Step *step, const char *cause) {
     Context *context = lowering->plan->context;
     const char *text = arena_printf(lowering->arena, "%s %s, which is slow", step->info.op, cause);

@@ -36,7 +36,7 @@ Kernel *kernel_open(Lowering *lowering, int operand_count) {
     Kernel *kernel = NEW(lowering->arena, Kernel);
     *kernel = (Kernel){.operand_count = operand_count,
                        .operands = NEW_ARRAY(lowering->arena, Operand, operand_count),
-                       .onednn_only = lowering->plan->context->executable->options.onednn_only,
+                       .onednn_only = options_of(lowering)->onednn_only,
                        .arena = lowering->arena};
     PUSH(lowering->arena, lowering->plan->kernels, kernel);
     return kernel;

@@ -14,6 +14,10 @@ typedef struct {
     Error *error;
 } Lowering;
 
+static inline const RunOptions *options_of(const Lowering *lowering) {
+    return &lowering->plan->context->executable->options;
+}
+
 /* Memory in the plan's buffer, needed from the next step on. */
 View view_allocate(Lowering *lowering, const Layout *layout);
 /* Where the value lies; for a fixed one, where it would if it were computed. */

@@ -10,7 +10,6 @@ typedef struct {
     int64_t blocks, stride; /* in a head; between rows of scores */
     const float *scale, *ones, *zeros;
     size_t values_at, scores_at, queries_at; /* in a thread's scratch, after the keys */
-    Tasks tasks;
 } Attention;
 
 static char *head_of(const Layout *layout, void *memory, int64_t head) {
@@ -76,12 +75,6 @@ static void work(Worker *worker) {
     }
 }
 
-static bool attention_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                          Error *error) {
-    (void)error;
-    return tasks_run(&((const Attention *)kernel->state)->tasks, work, kernel, operands, results[0], scratch);
-}
-
 static const float *repeated(Arena *arena, float value, int64_t count) {
     float *values = NEW_ARRAY(arena, float, count);
     for (int64_t i = 0; i < count; i++) values[i] = value;
@@ -104,7 +97,7 @@ bool tiled_attention_create(Kernel *kernel) {
     state->values = panels_plan(state->keys.type == TYPE_BF16 ? v->type : TYPE_F32, keys, v->shape.dims[3]);
     state->queries = rows_plan(patches_of_matrix(q->type, queries, depth, q->strides[2]), &state->keys);
     state->blocks = divide_up(queries, BLOCK_ROWS);
-    state->tasks = tasks_plan(kernel, shape_span(&q->shape, 0, 2) * state->blocks, kernel->threads);
+    tasks_plan(kernel, work, shape_span(&q->shape, 0, 2) * state->blocks, kernel->threads);
     state->stride = padded(keys) | ROW_PADDING;
     int64_t widest = padded(MAX(keys, v->shape.dims[3]));
     state->scale = repeated(kernel->arena, kernel->spec.scale, widest);
@@ -116,6 +109,5 @@ bool tiled_attention_create(Kernel *kernel) {
     reserve_per_thread(kernel, state->queries_at + rows_scratch_size(&state->queries, BLOCK_ROWS));
     kernel->name = arena_printf(kernel->arena, "attention:%s", state->keys.tiles->name);
     kernel->emulated = product_type(kernel) != state->keys.type;
-    kernel->run = attention_run;
     return true;
 }

@@ -8,8 +8,7 @@ typedef struct {
     const Tiles *tiles;
     Patches patches;
     Ending ending;
-    int64_t rows; /* of results, over all images */
-    Tasks tasks;
+    int64_t rows;         /* of results, over all images */
     const Kernel *feeder; /* NULL, or the product that makes the input, in fp32, into a ring of three rows */
 } Depthwise;
 
@@ -67,7 +66,7 @@ static void work(Worker *worker) {
                         patches->strides[1],
                         patches->pad[1]};
     for (int64_t task; worker_take(worker, &task);) {
-        Range rows = range_part((Range){0, state->rows}, state->tasks.count, task);
+        Range rows = range_part((Range){0, state->rows}, worker->kernel->tasks->count, task);
         for (int64_t at = rows.first; at < rows.first + rows.count; at++) {
             int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
             for (int i = 0; i < SLIDING_WINDOW; i++)
@@ -78,19 +77,13 @@ static void work(Worker *worker) {
     }
 }
 
-static bool depthwise_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                          Error *error) {
-    (void)error;
-    return tasks_run(&((const Depthwise *)kernel->state)->tasks, work, kernel, operands, results[0], scratch);
-}
-
 /* Worth it where the input would not stay in the cache, its rows fill several tiles, and the two that neighbouring
  * threads both make are few among a thread's own. In place, a thread would overwrite what another still reads. */
 static bool absorb(Kernel *kernel, const Kernel *feeder) {
     enum { CACHED = 128 << 10, NARROWEST = 24, FEWEST_ROWS = 12 };
     Depthwise *state = kernel->state;
     Patches *patches = &state->patches;
-    int64_t rows = patches->images * patches->in[0] / state->tasks.shares;
+    int64_t rows = patches->images * patches->in[0] / kernel->tasks->shares;
     if (!product_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].layout.shape) ||
         kernel->in_place != NO_OPERAND || (size_t)rows * row_size(patches) <= CACHED || patches->in[1] < NARROWEST ||
         rows < FEWEST_ROWS)
@@ -118,12 +111,11 @@ bool depthwise_create(Kernel *kernel) {
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
     state.rows = patches->images * patches->out[0];
     int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state.rows);
-    state.tasks = tasks_plan(kernel, shares * MAX(state.rows / shares / ROWS_IN_TASK, 1), shares);
+    tasks_plan(kernel, work, shares * MAX(state.rows / shares / ROWS_IN_TASK, 1), shares);
     ending_settle(&state.ending, kernel);
     reserve_per_thread(kernel, ending_scratch_size(&state.ending) + row_size(patches));
     kernel->state = arena_copy(kernel->arena, &state, sizeof state);
     kernel->name = arena_printf(kernel->arena, "depthwise:%s", state.tiles->name);
-    kernel->run = depthwise_run;
     kernel->absorb = absorb;
     return true;
 }

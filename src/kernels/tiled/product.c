@@ -12,7 +12,6 @@ typedef struct {
     int64_t row_count, block_rows;
     int64_t row_parts, column_parts; /* each thread's share is one of each */
     int64_t blocks, bundles;         /* in a share; a task is a block of rows and a bundle of panels */
-    Tasks tasks;
 } Product;
 
 static char *staging_area(const Product *product, char *scratch) {
@@ -41,16 +40,10 @@ static void work(Worker *worker) {
     }
 }
 
-static bool product_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                        Error *error) {
-    (void)error;
-    return tasks_run(&((const Product *)kernel->state)->tasks, work, kernel, operands, results[0], scratch);
-}
-
 bool product_can_feed(const Kernel *kernel) {
     const Product *product = kernel->state;
-    return kernel->run == product_run && kernel->spec.kind == KERNEL_CONV && !product->ending.residual.with &&
-           panels_offset(&product->panels, product->panels.count) <= CACHED_WEIGHTS;
+    return kernel->tasks && kernel->tasks->work == work && kernel->spec.kind == KERNEL_CONV &&
+           !product->ending.residual.with && panels_offset(&product->panels, product->panels.count) <= CACHED_WEIGHTS;
 }
 
 Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratch) {
@@ -110,7 +103,7 @@ static int64_t choose_block_rows(const Product *product) {
                divide_up(product->row_count, product->row_parts));
 }
 
-static void choose_tasks(Product *product, const Kernel *kernel) {
+static void choose_tasks(Product *product, Kernel *kernel) {
     enum { LEAST_WORK = 1 << 19 };
     const Panels *panels = &product->panels;
     choose_parts(product, kernel->threads);
@@ -119,7 +112,7 @@ static void choose_tasks(Product *product, const Kernel *kernel) {
     int64_t shares = product->row_parts * product->column_parts,
             in_bundle = divide_up(LEAST_WORK, product->block_rows * panels->width * panels->depth);
     product->bundles = MAX(divide_up(panels->count, product->column_parts) / in_bundle, 1);
-    product->tasks = tasks_plan(kernel, shares * product->blocks * product->bundles, shares);
+    tasks_plan(kernel, work, shares * product->blocks * product->bundles, shares);
 }
 
 /* Takes a product whose ending and weight strides are set, in a kernel whose factors and result have their layouts. */
@@ -139,7 +132,6 @@ static bool complete(Kernel *kernel, Product product, Patches patches) {
     kernel->state = arena_copy(kernel->arena, &product, sizeof product);
     kernel->name = arena_printf(kernel->arena, "tiles:%s", panels->tiles->name);
     kernel->emulated = panels->type != weights->layout.type;
-    kernel->run = product_run;
     kernel->pack = product_pack;
     return true;
 }

@@ -14,23 +14,25 @@ typedef struct Share {
     char apart[2 * CACHE_LINE];
 } Share;
 
-Tasks tasks_plan(const Kernel *kernel, int64_t count, int64_t shares) {
-    Tasks tasks = {count, (int)MIN(shares, count), NEW_ARRAY(kernel->arena, Share, shares)};
-    for (int i = 0; i < tasks.shares; i++) tasks.left[i].tasks = range_part((Range){0, count}, tasks.shares, i);
-    return tasks;
-}
-
-bool tasks_run(const Tasks *tasks, void (*work)(Worker *), const Kernel *kernel, void *const *operands, void *result,
-               void *scratch) {
+static bool tasks_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)error;
+    const Tasks *tasks = kernel->tasks;
     for (int i = 0; i < tasks->shares; i++) atomic_store_explicit(&tasks->left[i].taken, 0, memory_order_relaxed);
 #pragma omp parallel for schedule(static) num_threads(kernel->threads) if (tasks->shares > 1)
     for (int share = 0; share < tasks->shares; share++)
-        work(&(Worker){kernel, operands, result, own_scratch(kernel, scratch), tasks, share});
+        tasks->work(&(Worker){kernel, operands, results[0], own_scratch(kernel, scratch), share});
     return true;
 }
 
+void tasks_plan(Kernel *kernel, void (*work)(Worker *), int64_t count, int64_t shares) {
+    Tasks tasks = {work, count, (int)MIN(shares, count), NEW_ARRAY(kernel->arena, Share, shares)};
+    for (int i = 0; i < tasks.shares; i++) tasks.left[i].tasks = range_part((Range){0, count}, tasks.shares, i);
+    kernel->tasks = arena_copy(kernel->arena, &tasks, sizeof tasks);
+    kernel->run = tasks_run;
+}
+
 bool worker_take(Worker *worker, int64_t *task) {
-    const Tasks *tasks = worker->tasks;
+    const Tasks *tasks = worker->kernel->tasks;
     for (; worker->helped <= MIN(MOST_HELPED, tasks->shares - 1); worker->helped++) {
         Share *share = &tasks->left[(worker->share + worker->helped) % tasks->shares];
         uint64_t taken =

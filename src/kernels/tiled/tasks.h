@@ -4,32 +4,25 @@
 
 #include "kernels/kernel.h"
 
-typedef struct {
-    int64_t count;
-    int shares;
-    struct Share *left;
-} Tasks;
-
 /* What one thread works with. */
 typedef struct {
     const Kernel *kernel;
     void *const *operands;
     void *result;
     char *scratch;
-    const Tasks *tasks;
     int share, helped;
 } Worker;
 
-/* `shares` is at most the kernel's threads. */
-Tasks tasks_plan(const Kernel *kernel, int64_t count, int64_t shares);
-/* `work` calls worker_take until that is false. */
-bool tasks_run(const Tasks *tasks, void (*work)(Worker *), const Kernel *kernel, void *const *operands, void *result,
-               void *scratch);
-bool worker_take(Worker *worker, int64_t *task);
+typedef struct Tasks {
+    void (*work)(Worker *worker); /* calls worker_take until that is false */
+    int64_t count;
+    int shares;
+    struct Share *left;
+} Tasks;
 
-static inline int64_t divide_up(int64_t count, int64_t size) {
-    return (count + size - 1) / size;
-}
+/* Sets the kernel's `tasks` and `run`. `shares` is at most its threads. */
+void tasks_plan(Kernel *kernel, void (*work)(Worker *), int64_t count, int64_t shares);
+bool worker_take(Worker *worker, int64_t *task);
 
 typedef struct {
     int64_t first, count;
