@@ -63,21 +63,29 @@ const char *bf16r_model_decision(const bf16r_model *model, size_t index, const c
 const char *bf16r_model_cast(const bf16r_model *model, size_t index, bf16r_type *to, const char **reason);
 const char *bf16r_model_warning(const bf16r_model *model, size_t index);
 
-/* The contexts of a model share its packed weights. `threads` is 0 for all cores. */
+/* The contexts of a model share its packed weights. With `threads` 0, it uses the cores that are free. */
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context);
 void bf16r_context_free(bf16r_context *context);
+/* A switch of the command line without its dashes: "onednn" or "no-fuse". */
+bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on);
 /* The buffer is dense and row-major, and each run reads it in place. */
 bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
                              const void *data);
 /* Each run then fills this buffer, and fails if its `size` bytes are too few. */
 bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *data, size_t size);
 bf16r_error *bf16r_run(bf16r_context *context);
-/* A result of the last run, valid until the next. Outputs may be NULL. */
+/* A result of the last run. It is valid until the next, which may take it as an input. Outputs may be NULL. */
 bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank,
                               const int64_t **dims, const void **data);
+/* Makes each run's result for an output the next run's input; a cache then grows in place. A `*` in both names pairs
+ * all that match, as in "present.*" and "past_key_values.*". A carried input starts as zeros, with a length of 0.
+ * bf16r_set_input replaces it for one run. */
+bf16r_error *bf16r_carry(bf16r_context *context, const char *output, const char *input);
+/* Starts the carried inputs anew. */
+void bf16r_reset(bf16r_context *context);
 /* What has run on a slow path; NULL past the last. */
 const char *bf16r_context_warning(const bf16r_context *context, size_t index);
-/* Whether this CPU has bf16 instructions. Without them bf16 is as accurate, but not faster. */
+/* Whether this CPU has bf16 instructions. Without them it halves the weights, and is faster only on few rows. */
 int bf16r_has_native_bf16(void);
 
 void bf16r_from_float(uint16_t *to, const float *from, size_t count, bf16r_rounding rounding);

@@ -79,7 +79,7 @@ build)
     prefix=$(onednn_prefix)
     echo "ONEDNN_PREFIX := $prefix"
     ;;
-test) apt_install check libonnx-testdata ;;
+test) apt_install check libonnx-testdata libsimde-dev ;;
 sanitize) apt_install clang libclang-rt-dev libomp-dev ;;
 lint)
     apt_install check clang-format clang-tidy libomp-dev python3-venv
@@ -89,9 +89,11 @@ lint)
     fi
     ;;
 peers)
-    apt_install python3-venv time
+    apt_install python3-venv time g++ cmake
     [ -d "$deps/venv" ] || install "a Python environment" python3 -m venv "$deps/venv"
-    install "the peers and exporters" "$deps/venv/bin/pip" install -q -r bench/requirements.txt
+    # llama.cpp is compiled for this CPU, as its users do; a ready-made build would be a weaker peer.
+    install "the peers and exporters" env CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' "$deps/venv/bin/pip" install -q \
+        --no-cache-dir --no-binary llama-cpp-python -r bench/requirements.txt
     ;;
 *) stop "usage: $0 build|test|lint|sanitize|peers" ;;
 esac

@@ -136,7 +136,7 @@ START_TEST(attention) {
                      "is_causal='%d'",
                      batch, queries, heads * depth, batch, keys, heads * depth, batch, keys, heads * width, mask,
                      *mask ? " m" : "", heads, heads, _i % 4 == 1),
-                "attention:avx", between(1, 5));
+                queries > 4 ? "attention:avx" : "decoding:avx", between(1, 5));
 }
 
 void add_tile_tests(TCase *tests) {

@@ -9,7 +9,6 @@ struct bf16r_context {
     bf16r_model *model;
     const Graph *graph;
     Context *context;
-    int threads;
     Tensor *inputs;
     Bytes *buffers;  /* the caller's, by output */
     Results results; /* of the last run, if it succeeded */
@@ -20,7 +19,7 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
     Error error;
     bf16r_model *shared = api_retain(model);
     pthread_mutex_lock(&shared->lock);
-    bool ok = shared->executable || executable_create(shared->model, &(RunOptions){0}, &shared->executable, &error);
+    bool ok = shared->executable || executable_create(shared->model, &shared->executable, &error);
     pthread_mutex_unlock(&shared->lock);
     *context = NULL;
     if (!ok) {
@@ -28,7 +27,7 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
         return api_outcome(false, &error);
     }
     bf16r_context *made = *context = api_allocate(sizeof *made);
-    *made = (bf16r_context){shared, shared->model->graph, context_create(shared->executable), threads};
+    *made = (bf16r_context){shared, shared->model->graph, context_create(shared->executable, &(RunOptions){.threads = threads})};
     made->inputs = NEW_ARRAY(&made->arena, Tensor, made->graph->inputs.count);
     made->buffers = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
     return NULL;
@@ -80,24 +79,53 @@ bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *da
     return api_outcome(ok, &error);
 }
 
+bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on) {
+    Error error;
+    bool ok = true;
+    if (!strcmp(option, "onednn"))
+        context_change_options(context->context)->onednn_only = on;
+    else if (!strcmp(option, "no-fuse"))
+        context_change_options(context->context)->no_fuse = on;
+    else
+        ok = FAIL_USAGE(&error, "there is no option \"%s\"; a context has \"onednn\" and \"no-fuse\"", option);
+    return api_outcome(ok, &error);
+}
+
+bf16r_error *bf16r_carry(bf16r_context *context, const char *output, const char *input) {
+    Error error;
+    return api_outcome(context_carry(context->context, output, input, &error), &error);
+}
+
+/* What was given for a carried input holds for one run. */
+static void forget_carried_inputs(bf16r_context *context) {
+    for (int i = 0; i < context->graph->inputs.count; i++)
+        if (context_carries_to(context->context, i)) context->inputs[i] = (Tensor){0};
+}
+
+void bf16r_reset(bf16r_context *context) {
+    context_reset(context->context);
+    forget_carried_inputs(context);
+    context->results = (Results){0};
+}
+
+static bool fill_buffer(const bf16r_context *context, int output, Error *error) {
+    const Tensor *result = &context->results.items[output];
+    Bytes buffer = context->buffers[output];
+    if (result->type == TYPE_SEQUENCE || tensor_bytes(result) > buffer.size)
+        return FAIL(error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes",
+                    context->graph->sink->inputs[output]->name, dtype_name(result->type),
+                    shape_text(&result->shape).text, buffer.size);
+    if (!context_fetch(context->context, output, error)) return false;
+    tensor_copy(&(Tensor){result->type, .data = (void *)buffer.data}, 0, result, 0, shape_count(&result->shape));
+    return true;
+}
+
 bf16r_error *bf16r_run(bf16r_context *context) {
     Error error;
-    int threads = cpu_set_threads(context->threads);
     bool ok = context_run(context->context, context->inputs, &context->results, &error);
-    cpu_set_threads(threads);
-    if (!ok) context->results = (Results){0};
-    for (int i = 0; ok && i < context->results.count; i++) {
-        const Tensor *result = &context->results.items[i];
-        Bytes buffer = context->buffers[i];
-        if (!buffer.data) continue;
-        ok = (result->type != TYPE_SEQUENCE && tensor_bytes(result) <= buffer.size) ||
-             FAIL(&error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes",
-                  context->graph->sink->inputs[i]->name, dtype_name(result->type), shape_text(&result->shape).text,
-                  buffer.size);
-        if (ok)
-            tensor_copy(&(Tensor){result->type, .data = (void *)buffer.data}, 0, result, 0,
-                        shape_count(&result->shape));
-    }
+    if (ok) forget_carried_inputs(context);
+    for (int i = 0; ok && i < context->results.count; i++)
+        ok = !context->buffers[i].data || fill_buffer(context, i, &error);
     return api_outcome(ok, &error);
 }
 
@@ -110,6 +138,7 @@ bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf
     const Tensor *result = ok ? &context->results.items[index] : NULL;
     if (!result || result->type == TYPE_SEQUENCE)
         return api_outcome(ok && FAIL_UNSUPPORTED(&error, "output \"%s\" is a sequence", name), &error);
+    if (data && !context_fetch(context->context, index, &error)) return api_outcome(false, &error);
     if (type) *type = (bf16r_type)result->type;
     if (rank) *rank = result->shape.rank;
     if (dims) *dims = result->shape.dims;

@@ -133,24 +133,6 @@ void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t fr
         for (int64_t i = 0; i < count; i++) tensor_set_int(to, to_at + i, tensor_get_int(from, from_at + i));
 }
 
-/* An exponent of all ones carries into the sign. It lies in the upper half of a float, which is all that a bf16 has. */
-__attribute__((target_clones("avx2", "default"))) static uint32_t exponent_carries(const char *words, size_t count) {
-    uint32_t carries = 0;
-#pragma omp simd reduction(| : carries)
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, words + 4 * i, 4);
-        carries |= (bits & 0x7F807F80) + 0x00800080;
-    }
-    return carries;
-}
-
-bool tensor_is_finite(const Tensor *tensor) {
-    size_t size = tensor_bytes(tensor);
-    return !(exponent_carries(tensor->data, size / 4) & (tensor->type == TYPE_F32 ? 0x80000000 : 0x80008000)) &&
-           (size % 4 == 0 || isfinite(tensor_get(tensor, (int64_t)size / 2 - 1)));
-}
-
 const Tensor *tensors_find(const Tensors *tensors, const char *name) {
     for (int i = 0; i < tensors->count; i++)
         if (!strcmp(tensors->items[i].name, name)) return &tensors->items[i].tensor;

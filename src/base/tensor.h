@@ -36,7 +36,4 @@ void tensor_set_int(const Tensor *tensor, int64_t at, int64_t value);
 /* Copies `count` consecutive elements, converting them if the types differ. */
 void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t from_at, int64_t count);
 
-/* Whether an fp32 or bf16 tensor has neither NaN nor an infinity. */
-bool tensor_is_finite(const Tensor *tensor);
-
 const Tensor *tensors_find(const Tensors *tensors, const char *name);

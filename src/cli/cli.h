@@ -4,7 +4,7 @@
 #include "accuracy/metrics.h"
 #include "driver/files.h"
 #include "driver/json.h"
-#include "driver/runner.h"
+#include "driver/stepper.h"
 #include "passes/amp.h"
 #include "train/train.h"
 
@@ -12,7 +12,7 @@ typedef enum { EXIT_DONE, EXIT_LIMIT_MISSED, EXIT_USAGE, EXIT_BAD_FILE, EXIT_INT
 
 typedef struct {
     Strings paths; /* of models */
-    Strings policy_files;
+    Strings policy_files, carried;
     const char *output, *dump, *why, *report, *save_policy, *output_gradients, *validation, *loss, *optimizer;
     Policy policy;
     bool amp; /* --amp, or any policy option */
@@ -22,7 +22,7 @@ typedef struct {
     RunOptions run;
     TrainOptions train;
     bool simulate, ops, json, profile, per_node, help, version;
-    int runs, opset;
+    int runs, steps, opset;
     double seed, time_limit, learning_rate, momentum;
 } Options;
 
@@ -35,6 +35,7 @@ typedef struct {
     Rewrite rewrite;
     Samples samples;
     Runner runners[2];
+    Stepper stepper; /* of the first runner, with --carry */
     ExitStatus status; /* if the command itself succeeds */
     Error error;
 } Job;
@@ -59,6 +60,8 @@ void print_help(const Command *command);
 /* Each prints one line, in which nothing can drive the terminal: to standard output, or to standard error. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void remark(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* A line of --dump-plan: to standard output, or to standard error where that is kept for JSON. */
+void say_plain(const char *line), say_aside(const char *line);
 /* A line on standard error that the next replaces, if that is a terminal. NULL clears it. */
 void show_progress(const char *text);
 /* Prints and releases. */
@@ -73,11 +76,17 @@ bool rewrite_copy(Job *job, const Policy *policy);
 bool open_samples(Job *job, bool optional);
 /* Rewrites the model if asked, and runs it on the first sample in job->runners[0]. */
 bool run_first_sample(Job *job, bool inputs_optional);
+/* The same for --carry, but that it runs nothing yet. */
+bool open_stepper(Job *job, bool inputs_optional);
+/* --steps, or else one for each sample. */
+int steps_wanted(const Job *job);
 bool require_one_sample(Job *job);
 /* Runs job->model and job->rewritten on every sample, leaving the last in their runners. */
 bool compare_outputs(Job *job, MetricsList *metrics);
 /* The notes on inputs, and what ran slowly. `in_full` adds what the command's own output does not say. */
 void print_run_notes(Job *job, bool in_full);
+/* What bf16 gains on this CPU. */
+const char *describe_bf16(void);
 void note_emulation(void);
 /* Saves a rewritten model, and says who can run it. */
 bool save_rewritten(Job *job, const Model *model);

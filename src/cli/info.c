@@ -1,4 +1,6 @@
 /* The info command. */
+#include "base/cores.h"
+#include "base/parallel.h"
 #include "cli/cli.h"
 #include "kernels/cpu.h"
 
@@ -105,11 +107,11 @@ static bool info(Job *job) {
     const Strings *paths = &job->options.paths;
     OnednnVersion onednn = onednn_version();
     if (paths->count && !load_model(paths->items[0], &job->model, &job->error)) return false;
-    cpu_set_threads(job->options.run.threads);
-    say("cpu      %s, %d threads, oneDNN %d.%d.%d", cpu_isa_name(), cpu_threads(), onednn.major, onednn.minor,
+    Team team = team_enter(job->options.run.threads ? job->options.run.threads : cores_allowed());
+    team_leave(team);
+    say("cpu      %s, %d threads, oneDNN %d.%d.%d", cpu_isa_name(), team.threads, onednn.major, onednn.minor,
         onednn.patch);
-    say("bf16     %s",
-        cpu_has_bf16() ? "native" : "not native: it is rounded and computed in fp32, and will not be faster here");
+    say("bf16     %s", describe_bf16());
     return !job->model || describe_model(job);
 }
 

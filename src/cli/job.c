@@ -51,6 +51,17 @@ bool run_first_sample(Job *job, bool inputs_optional) {
            runner_feed(&job->runners[0], &job->samples, 0, &arrays, &job->arena, &job->error);
 }
 
+bool open_stepper(Job *job, bool inputs_optional) {
+    return (!job->options.amp || rewrite_in_place(job, (RewriteOptions){0})) &&
+           runner_open(&job->runners[0], job->model, &job->options.run, &job->error) &&
+           open_samples(job, inputs_optional) &&
+           stepper_open(&job->stepper, &job->runners[0], &job->samples, &job->options.carried, &job->error);
+}
+
+int steps_wanted(const Job *job) {
+    return job->options.steps ? job->options.steps : job->samples.count;
+}
+
 static bool measure_errors(Job *job, MetricsList *metrics) {
     for (int sample = 0; sample < job->samples.count; sample++) {
         /* The last sample stays, to be timed. */
@@ -76,12 +87,14 @@ bool compare_outputs(Job *job, MetricsList *metrics) {
            measure_errors(job, metrics);
 }
 
+const char *describe_bf16(void) {
+    if (cpu_has_bf16()) return "native";
+    return "not native: it halves the weights' memory and speeds up products of few rows, as in generating text, but "
+           "not larger ones";
+}
+
 void note_emulation(void) {
-    if (!cpu_has_bf16())
-        remark("note",
-               "this CPU (%s) has no bf16 instructions, so bf16 is rounded and computed in fp32: as accurate, but not "
-               "faster",
-               cpu_isa_name());
+    if (!cpu_has_bf16()) remark("note", "on this CPU (%s), bf16 is %s", cpu_isa_name(), describe_bf16());
 }
 
 void print_run_notes(Job *job, bool in_full) {

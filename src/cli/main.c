@@ -46,6 +46,7 @@ static bool execute(int argc, char **argv, Job *job) {
 
 static void job_free(Job *job) {
     for (int i = 0; i < COUNT_OF(job->runners); i++) runner_close(&job->runners[i]);
+    stepper_close(&job->stepper);
     samples_close(&job->samples);
     rewrite_free(&job->rewrite);
     model_free(job->rewritten);

@@ -24,6 +24,7 @@ static const Option fixed_options[] = {
     {"threads", COUNT, AT(run.threads), TAKEN_BY_ALL},
     {"no-fuse", SWITCH, AT(run.no_fuse), TAKEN_BY_ALL},
     {"onednn", SWITCH, AT(run.onednn_only), TAKEN_BY_ALL},
+    {"dump-plan", OPTIONAL_TEXT, AT(run.dump_stage), TAKEN_BY_ALL},
     {"amp", SWITCH, AT(amp), TAKES_POLICY},
     {"policy", POLICY_FILE, 0, TAKES_POLICY},
     {"input", REPEATED, AT(inputs.arrays), TAKES_INPUTS},
@@ -42,6 +43,8 @@ static const Option fixed_options[] = {
     {"simulate", SWITCH, AT(simulate)},
     {"opset", COUNT, AT(opset)},
     {"runs", COUNT, AT(runs)},
+    {"carry", GLOBS, AT(carried)},
+    {"steps", COUNT, AT(steps)},
     {"ops", SWITCH, AT(ops)},
     {"profile", SWITCH, AT(profile)},
     {"json", SWITCH, AT(json)},
@@ -135,6 +138,18 @@ static bool refuse_unknown(const char *word, const Command *command, Job *job) {
     return FAIL_USAGE(&job->error, "there is no option %s%s", nearest.wanted, nearest_hint(&nearest, &job->arena));
 }
 
+/* Without a name, it is the last stage. */
+static bool choose_dump_stage(Job *job) {
+    RunOptions *run = &job->options.run;
+    Strings stages = {0};
+    for (int i = 0; pipeline_stage_name(i); i++) PUSH(&job->arena, stages, pipeline_stage_name(i));
+    if (!*run->dump_stage && stages.count) run->dump_stage = stages.items[stages.count - 1];
+    run->dump = job->options.json ? say_aside : say_plain;
+    return strings_contain(&stages, run->dump_stage) ||
+           FAIL_USAGE(&job->error, "--dump-plan: there is no stage \"%s\"; they are %s", run->dump_stage,
+                      text_join(&job->arena, &stages, ", "));
+}
+
 bool parse_options(int argc, char **argv, const Command *command, Job *job) {
     struct option table[OPTION_COUNT + 1] = {0};
     for (int i = 0; i < OPTION_COUNT; i++) {
@@ -173,7 +188,9 @@ bool parse_options(int argc, char **argv, const Command *command, Job *job) {
     }
     for (; optind < argc; optind++) PUSH(&job->arena, job->options.paths, argv[optind]);
     job->options.train.seed = job->options.inputs.seed = (uint64_t)job->options.seed;
-    return true;
+    if (job->options.steps && !job->options.carried.count)
+        return FAIL_USAGE(&job->error, "--steps needs --carry OUT=IN, or every step would be the same");
+    return !job->options.run.dump_stage || choose_dump_stage(job);
 }
 
 void print_help(const Command *command) {
@@ -189,5 +206,5 @@ void print_help(const Command *command) {
         fputs("inputs  --input NAME=F.npy|F.pb  --inputs F.npz|DIR  --shape NAME=1x3x8x8  --seed N\n", stdout);
     if (command->groups & TAKES_LIMITS)
         fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n", stdout);
-    if (command->groups) fputs("all     --threads N  --no-fuse  --onednn  --help  --version\n", stdout);
+    if (command->groups) fputs("all     --threads N  --no-fuse  --onednn  --dump-plan[=STAGE]  --help  --version\n", stdout);
 }

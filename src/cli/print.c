@@ -22,6 +22,16 @@ void say(const char *format, ...) {
     va_end(arguments);
 }
 
+void say_plain(const char *line) {
+    say("%s", line);
+}
+
+void say_aside(const char *line) {
+    Arena arena = {0};
+    fprintf(stderr, "%s\n", text_printable(&arena, line));
+    arena_free(&arena);
+}
+
 void remark(const char *kind, const char *format, ...) {
     bool colour = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
     fflush(stdout);

@@ -59,8 +59,7 @@ static bool execute_beside_fp32(Job *job) {
         say("error    at most %.2e over all %d outputs; `compare` lists them", worst_error(&metrics), metrics.count);
     say("time     fp32 %.3f ms, bf16 %.3f ms (%.2f times as fast)", 1e3 * seconds[0], 1e3 * seconds[1],
         seconds[0] / seconds[1]);
-    say("cpu      %s: bf16 is %s", cpu_isa_name(),
-        cpu_has_bf16() ? "native" : "not native, and will not be faster here");
+    say("cpu      %s: bf16 is %s", cpu_isa_name(), describe_bf16());
     print_run_notes(job, false);
     return true;
 }

@@ -126,6 +126,11 @@ bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Er
     return !samples->files.count || npz_read_file(samples->files.items[index], arena, arrays, error);
 }
 
+void samples_note(Samples *samples, const char *note) {
+    if (!strings_contain(&samples->notes, note))
+        PUSH(&samples->arena, samples->notes, arena_strdup(&samples->arena, note));
+}
+
 bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs,
                   Error *error) {
     const Values *expected = &model->graph->inputs;
@@ -134,7 +139,7 @@ bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Mode
         const Value *input = expected->items[i];
         const Tensor *given = tensors_find(arrays, input->name);
         const char *note = NULL;
-        if (!given && !input->constant) {
+        if (!given && !input->constant && !(samples->carried && samples->carried[i])) {
             Strings names = {0};
             for (int j = 0; j < arrays->count; j++)
                 PUSH(arena, names, arena_printf(arena, "\"%s\"", arrays->items[j].name));
@@ -144,8 +149,7 @@ bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Mode
         }
         if (given && !conform_input(input, given, arena, &(*inputs)[i], &note, error))
             return FAIL_IN(error, "%s", samples_name(samples, index));
-        if (note && !samples->made_up && !strings_contain(&samples->notes, note))
-            PUSH(&samples->arena, samples->notes, arena_strdup(&samples->arena, note));
+        if (note && !samples->made_up) samples_note(samples, note);
     }
     return true;
 }

@@ -17,6 +17,7 @@ typedef struct {
     Strings files;
     int count;
     bool made_up;
+    const bool *carried; /* NULL, or for each input: a sample need not have it */
     Strings notes; /* on conversions, each said once */
     Arena arena;
 } Samples;
@@ -32,6 +33,8 @@ bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Mode
 bool samples_make_up(Samples *samples, Arena *arena, Tensors *arrays, Error *error);
 /* Finds the input that "NAME=..." names; a name may itself hold '='. With one input, the name may be left out. */
 bool samples_split_assignment(Samples *samples, const char *text, const Value **input, const char **rest, Error *error);
+/* Adds to the notes, unless it is there. */
+void samples_note(Samples *samples, const char *note);
 /* The sample's file, for messages. */
 const char *samples_name(const Samples *samples, int index);
 

@@ -19,15 +19,21 @@ static int64_t rows_indexed_by(const Value *value, int depth) {
     return 0;
 }
 
-/* Floats are normal. Integers that index a table stay within it; masks, and any others, are ones. */
+/* Floats are normal. Integers that index a table stay within it; positions count up; masks, and any others, are ones. */
 static void invent(const Value *input, const Tensor *tensor, Random *random) {
-    bool mask = strcasestr(input->name, "mask");
+    bool mask = strcasestr(input->name, "mask"), real = dtype_is_float(tensor->type);
+    bool positions = !real && strcasestr(input->name, "position") && tensor->shape.rank;
     int64_t rows = mask ? 0 : rows_indexed_by(input, 3);
-    for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++)
-        tensor_set(tensor, i,
-                   dtype_is_float(tensor->type) && !mask ? random_normal(random)
-                   : rows                                ? (double)random_below(random, rows)
-                                                         : 1);
+    for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++) {
+        double value = 1;
+        if (real && !mask)
+            value = random_normal(random);
+        else if (positions)
+            value = (double)(i % tensor->shape.dims[tensor->shape.rank - 1]);
+        else if (rows)
+            value = (double)random_below(random, rows);
+        tensor_set(tensor, i, value);
+    }
 }
 
 static bool parse_shape(const char *text, Arena *arena, Shape *shape, Error *error) {
@@ -51,7 +57,7 @@ static void share_symbols(const Value *input, Shape *shape, const Value *given, 
             if (other->symbols[i] && !strcmp(own->symbols[axis], other->symbols[i])) shape->dims[axis] = sizes->dims[i];
 }
 
-static bool shape_to_invent(Samples *samples, const Value *input, Shape *shape, Error *error) {
+static bool shape_to_invent(Samples *samples, const Value *input, Shape *shape, bool *is_given, Error *error) {
     *shape = input->shape;
     for (int i = 0; i < samples->options->shapes.count; i++) {
         const Value *named;
@@ -60,21 +66,71 @@ static bool shape_to_invent(Samples *samples, const Value *input, Shape *shape, 
         if (!samples_split_assignment(samples, samples->options->shapes.items[i], &named, &text, error) ||
             !parse_shape(text, &samples->arena, &sizes, error))
             return false;
-        if (named != input) share_symbols(input, shape, named, &sizes);
-        if (named == input) return *shape = sizes, true;
+        if (named == input) {
+            *shape = sizes;
+            *is_given = true;
+            return true;
+        }
+        share_symbols(input, shape, named, &sizes);
     }
     return (shape_is_known(shape) && dtype_size(input->type)) ||
            FAIL_USAGE(error, "cannot make up input \"%s\", %s; give it with --input or --shape", input->name,
                       describe_value(input, &samples->arena));
 }
 
+typedef struct {
+    Shape shape;
+    bool is_given, is_left_out;
+} Invention;
+
+/* A number, or the size of a symbol in the inputs that are made up. One that only the carried inputs have is 0. */
+static int64_t size_of_term(const char *term, const Values *inputs, const Invention *inventions) {
+    int64_t size = UNKNOWN;
+    if (text_to_int(term, &size)) return size;
+    for (int i = 0; i < inputs->count; i++) {
+        const Declaration *declared = inputs->items[i]->declared;
+        for (int axis = 0; declared && declared->symbols && axis < declared->shape.rank; axis++) {
+            if (!declared->symbols[axis] || strcmp(declared->symbols[axis], term) != 0) continue;
+            if (!inventions[i].is_left_out && axis < inventions[i].shape.rank) return inventions[i].shape.dims[axis];
+            size = 0;
+        }
+    }
+    return size;
+}
+
+/* Exporters name a mask's length "past_sequence_length + sequence_length". */
+static void honour_sums(const Values *inputs, Invention *inventions, int index, Arena *arena) {
+    const Declaration *declared = inputs->items[index]->declared;
+    for (int axis = 0; declared && declared->symbols && axis < declared->shape.rank; axis++) {
+        Strings terms = {0};
+        if (declared->symbols[axis]) text_split(arena, declared->symbols[axis], "+", &terms);
+        int64_t sum = 0;
+        bool known = terms.count > 1;
+        for (int i = 0; known && i < terms.count; i++) {
+            int64_t size = size_of_term(terms.items[i], inputs, inventions);
+            known = size >= 0 && size <= MAX_ELEMENTS;
+            if (known) sum += size;
+        }
+        if (known) inventions[index].shape.dims[axis] = sum;
+    }
+}
+
 bool samples_make_up(Samples *samples, Arena *arena, Tensors *arrays, Error *error) {
     Random random = {samples->options->seed};
     const Values *inputs = &samples->model->graph->inputs;
+    Invention *inventions = NEW_ARRAY(arena, Invention, inputs->count);
     for (int i = 0; i < inputs->count; i++) {
-        NamedTensor array = {inputs->items[i]->name, {inputs->items[i]->type}};
-        if (inputs->items[i]->constant) continue;
-        if (!shape_to_invent(samples, inputs->items[i], &array.tensor.shape, error)) return false;
+        Invention *invention = &inventions[i];
+        const Value *input = inputs->items[i];
+        if (!input->constant && !shape_to_invent(samples, input, &invention->shape, &invention->is_given, error))
+            return false;
+        invention->is_left_out = input->constant || (samples->carried && samples->carried[i] && !invention->is_given);
+    }
+
+    for (int i = 0; i < inputs->count; i++) {
+        if (inventions[i].is_left_out) continue;
+        if (!inventions[i].is_given) honour_sums(inputs, inventions, i, arena);
+        NamedTensor array = {inputs->items[i]->name, {inputs->items[i]->type, inventions[i].shape}};
         if (!tensor_allocate(&array.tensor, arena, error))
             return FAIL_IN(error, "%s: input \"%s\"", samples->model->path, array.name);
         invent(inputs->items[i], &array.tensor, &random);

@@ -7,8 +7,8 @@
 
 bool runner_open(Runner *runner, const Model *model, const RunOptions *options, Error *error) {
     *runner = (Runner){model};
-    if (!executable_create(model, options, &runner->executable, error)) return false;
-    runner->context = context_create(runner->executable);
+    if (!executable_create(model, &runner->executable, error)) return false;
+    runner->context = context_create(runner->executable, options);
     return true;
 }
 

@@ -41,6 +41,7 @@ struct Value {
     Shape shape;
     bool is_input;       /* with `constant` too, a default that the caller may override */
     bool guessed;        /* shape and `known` rest on sizes assumed for symbolic dimensions */
+    bool measured;       /* `known` follows from the sizes of other values */
     const Tensor *known; /* the contents, where they are small and inference has found them */
     const Constant *constant;
     Declaration *declared;
@@ -98,11 +99,20 @@ typedef struct {
     Bytes extra;
 } Function;
 
+/* In the copy for execution: how a node shares the kernel of the one before it. */
+typedef enum {
+    JOINS_NONE,
+    JOINS_AS_EPILOGUE,      /* the kernel applies it to its result */
+    JOINS_AS_SECOND_RESULT, /* the kernel stores its result in this type too */
+    JOINS_AS_CONSUMER,      /* its kernel runs the other, a piece at a time */
+} Joining;
+
 struct Node {
     const char *type, *domain, *name, *overload; /* never NULL */
     const OpDef *op;                             /* NULL for an op without a record */
     Function *callee;
     int id, line;
+    Joining joins;
     int input_count, output_count;
     Value **inputs, **outputs; /* NULL where an optional one is left out */
     Use *uses;                 /* one for each input */

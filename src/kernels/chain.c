@@ -1,8 +1,8 @@
 /* Reading an epilogue as a chain. */
 #include "kernels/chain.h"
 
-static bool classify_operand(const Kernel *kernel, int axis, Link *link) {
-    const Shape *shape = &kernel->operands[link->operand].layout.shape, *result = &kernel->results[0].shape;
+static bool classify_operand(const KernelRequest *request, int axis, Link *link) {
+    const Shape *shape = &request->operands[link->operand].layout.shape, *result = &request->results[0].shape;
     int own = axis - (result->rank - shape->rank);
     bool per_channel = shape_count(shape) == result->dims[axis] && own >= 0 && shape->dims[own] == result->dims[axis];
     link->with = per_channel ? WITH_CHANNELS : WITH_WHOLE;
@@ -10,9 +10,9 @@ static bool classify_operand(const Kernel *kernel, int axis, Link *link) {
     return per_channel || shape_count(shape) == shape_count(result);
 }
 
-bool chain_from_epilogue(const Kernel *kernel, int axis, Chain *chain) {
-    const MapProgram *program = kernel->epilogue.program;
-    const int *operands = kernel->epilogue.operands;
+bool chain_from_epilogue(const KernelRequest *request, int axis, Chain *chain) {
+    const MapProgram *program = request->epilogue.program;
+    const int *operands = request->epilogue.operands;
     unsigned taken = 0; /* an operand has one layout, so it can serve one link */
     int current = 0;
     chain->count = 0;
@@ -32,7 +32,7 @@ bool chain_from_epilogue(const Kernel *kernel, int axis, Chain *chain) {
             link.number = number->alpha;
         } else if (map_arity(op) == 2) {
             link.operand = operands[other];
-            if (link.operand == NO_OPERAND || taken >> other & 1 || !classify_operand(kernel, axis, &link))
+            if (link.operand == NO_OPERAND || taken >> other & 1 || !classify_operand(request, axis, &link))
                 return false;
             taken |= 1U << other;
         }
@@ -45,6 +45,6 @@ bool chain_from_epilogue(const Kernel *kernel, int axis, Chain *chain) {
 Layout chain_whole_layout(const Kernel *kernel, const Link *link, DType type) {
     Layout layout = kernel->results[0];
     layout.type = type;
-    layout_reshape(&layout, &kernel->operands[link->operand].layout.shape);
+    layout_reshape(&layout, &kernel->operands[link->operand].shape);
     return layout;
 }

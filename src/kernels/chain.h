@@ -16,7 +16,7 @@ typedef struct {
     Link links[MAP_MAX_INSTRUCTIONS];
 } Chain;
 
-/* False if the kernel's epilogue is no chain of functions and arithmetic. The result's channels lie along `axis`. */
-bool chain_from_epilogue(const Kernel *kernel, int axis, Chain *chain);
+/* False if the request's epilogue is no chain of functions and arithmetic. The result's channels lie along `axis`. */
+bool chain_from_epilogue(const KernelRequest *request, int axis, Chain *chain);
 /* How the operand of a link WITH_WHOLE lies if it does as the kernel's result. */
 Layout chain_whole_layout(const Kernel *kernel, const Link *link, DType type);

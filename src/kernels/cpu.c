@@ -1,14 +1,18 @@
-/* Instruction sets and threads. */
+/* Instruction sets and caches. */
 #include "kernels/cpu.h"
 
+#include "base/arena.h"
 #include "kernels/vector/routines.h"
 #include "kernels/vector/tiles.h"
 
-#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
+#include <unistd.h>
 
+/* oneDNN fixes its answer at the first question, and kernels ask often. */
 static bool includes(dnnl_cpu_isa_t isa) {
-    return (dnnl_get_effective_cpu_isa() & isa) == isa;
+    static _Atomic dnnl_cpu_isa_t effective;
+    if (!effective) effective = dnnl_get_effective_cpu_isa();
+    return (effective & isa) == isa;
 }
 
 bool cpu_has_amx(void) {
@@ -37,14 +41,15 @@ OnednnVersion onednn_version(void) {
     return (OnednnVersion){version->major, version->minor, version->patch};
 }
 
-int cpu_threads(void) {
-    return omp_get_max_threads();
+bool cpu_is_intel(void) {
+    return __builtin_cpu_is("intel");
 }
 
-int cpu_set_threads(int threads) {
-    int before = cpu_threads();
-    if (threads > 0) omp_set_num_threads(threads);
-    return before;
+/* Some virtual machines report no caches. No CPU with AVX2 has smaller ones than these. */
+Caches cpu_caches(void) {
+    enum { LEAST_LEVEL1 = 32 << 10, LEAST_LEVEL2 = 256 << 10 };
+    long level1 = sysconf(_SC_LEVEL1_DCACHE_SIZE), level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return (Caches){(size_t)MAX(level1, LEAST_LEVEL1), (size_t)MAX(level2, LEAST_LEVEL2)};
 }
 
 const Routines *routines_for_cpu(void) {
@@ -52,5 +57,5 @@ const Routines *routines_for_cpu(void) {
 }
 
 const Tiles *tiles_for_cpu(void) {
-    return cpu_has_bf16() ? &tiles_avx512bf16 : cpu_has_avx512() ? &tiles_avx512 : cpu_has_avx2() ? &tiles_avx2 : NULL;
+    return cpu_has_bf16() ? &tiles_avx512bf16 : cpu_has_avx512() ? &tiles_avx512 : cpu_has_avx2() ? &tiles_avx2 : &tiles_sse2;
 }

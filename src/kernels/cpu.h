@@ -2,22 +2,28 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Whether bf16 products have instructions of their own. Without them, they are rounded to bf16 and run in fp32. */
 bool cpu_has_bf16(void);
 bool cpu_has_amx(void);
 bool cpu_has_avx512(void);
 bool cpu_has_avx2(void);
+bool cpu_is_intel(void);
 const char *cpu_isa_name(void);
+
+/* The data caches of one core, in bytes. */
+typedef struct {
+    size_t level1, level2;
+} Caches;
+Caches cpu_caches(void);
 
 typedef struct {
     int major, minor, patch;
 } OnednnVersion;
 OnednnVersion onednn_version(void);
 
-/* The threads that kernels made or run by the calling thread use. Setting returns the number before. */
-int cpu_threads(void);
-int cpu_set_threads(int threads);
-
-/* GFLOP/s of a loop of bare multiply-adds on all those threads: vdpbf16ps if `bf16` and the CPU has it, else FMA. */
-double cpu_measure_peak(bool bf16);
+/* GFLOP/s of a loop of bare multiply-adds: vdpbf16ps if `bf16` and the CPU has it, else FMA. */
+double cpu_measure_peak(bool bf16, int threads);
+/* GB/s of a loop that only reads a buffer far larger than the caches; 0 if there is no memory for one. */
+double cpu_measure_bandwidth(int threads);

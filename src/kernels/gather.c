@@ -16,27 +16,40 @@ static void copy_row(char *to, const char *from, size_t size) {
         memcpy(to, from, size);
 }
 
+/* The scratch holds the checked indices. */
+static void gather_rows(void *argument, Range rows, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    const Gatherer *state = call->kernel->state;
+    const int64_t *indices = (const int64_t *)call->scratch;
+    int64_t outer = rows.first / state->count, at = rows.first % state->count;
+    for (int64_t row = rows.first; row < range_end(rows); row++) {
+        copy_row((char *)call->results[0] + (size_t)row * state->row_size,
+                 (const char *)call->operands[0] + (size_t)(outer * state->length + indices[at]) * state->row_size,
+                 state->row_size);
+        if (++at < state->count) continue;
+        at = 0;
+        outer++;
+    }
+}
+
 static bool gather_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     const Gatherer *state = kernel->state;
-    Tensor given = {kernel->operands[1].layout.type, .data = operands[1]};
+    Tensor given = {kernel->operands[1].type, .data = operands[1]};
     int64_t *indices = scratch;
     for (int64_t i = 0; i < state->count; i++) {
         indices[i] = tensor_get_int(&given, i);
         if (!check_index(&indices[i], state->length, error)) return false;
     }
-#pragma omp parallel for collapse(2) schedule(static)                                                                  \
-    num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)
-    for (int64_t outer = 0; outer < state->outer; outer++)
-        for (int64_t i = 0; i < state->count; i++)
-            copy_row((char *)results[0] + (size_t)(outer * state->count + i) * state->row_size,
-                     (const char *)operands[0] + (size_t)(outer * state->length + indices[i]) * state->row_size,
-                     state->row_size);
+    int threads = threads_for(kernel, shape_count(&kernel->results[0].shape));
+    parallel_for(threads, state->outer * state->count, gather_rows, &(Call){kernel, operands, results, scratch});
     return true;
 }
 
-bool gather_create(Kernel *kernel) {
-    Layout *data = &kernel->operands[0].layout, *indices = &kernel->operands[1].layout, *result = &kernel->results[0];
-    int axis = kernel->spec.axis;
+bool gather_create(const KernelRequest *request, Kernel *kernel) {
+    (void)request;
+    Layout *data = &kernel->operands[0], *indices = &kernel->operands[1], *result = &kernel->results[0];
+    int axis = kernel->spec->axis;
     int64_t length = data->shape.dims[axis];
     /* A list of indices keeps the rank, and can keep the order of the axes too. */
     bool keeps_order = indices->shape.rank == 1 && length > 1 && layout_is_compact(data);

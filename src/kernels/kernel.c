@@ -1,52 +1,111 @@
-/* Choosing the implementation of a spec. */
+/* Choosing the back end for a request. */
 #include "kernels/internal.h"
-#include "kernels/onednn.h"
+#include "kernels/vector/tiles.h"
 
-/* `floats` is the number of leading operands that must be of a type that the vector routines read. */
+enum { TILED = 1, TAKES_EPILOGUE = 2, TAKES_FEEDER = 4 };
+
+/* In the order in which they are tried. */
 static const struct {
-    KernelCreate *create;
-    int floats;
-    bool takes_epilogue;
-    KernelCreate *tiled; /* is tried first */
-} kinds[] = {
-    [KERNEL_MAP] = {map_create},
-    [KERNEL_MATMUL] = {matmul_create, 2, true, tiled_matmul_create},
-    [KERNEL_CONV] = {conv_create, 2, true, tiled_conv_create},
-    [KERNEL_CONV_DATA_GRAD] = {conv_data_grad_create, 2},
-    [KERNEL_CONV_WEIGHT_GRAD] = {conv_weight_grad_create, 2},
-    [KERNEL_POOL] = {pool_create, 1},
-    [KERNEL_POOL_GRAD] = {pool_grad_create, 2},
-    [KERNEL_SOFTMAX] = {softmax_create, 1},
-    [KERNEL_NORM] = {norm_create, 1},
-    [KERNEL_REDUCE] = {reduce_create, 1},
-    [KERNEL_CONCAT] = {concat_create},
-    [KERNEL_GATHER] = {gather_create},
-    [KERNEL_ATTENTION] = {attention_create, 3, false, tiled_attention_create},
+    KernelKind kind;
+    Backend *create;
+    int float_operands; /* so many of the first, and the result, must be of types that the vector routines read */
+    unsigned traits;
+} backends[] = {
+    {KERNEL_MATMUL, tiled_matmul_create, 2, TILED | TAKES_EPILOGUE},
+    {KERNEL_MATMUL, onednn_matmul_create, 2, TAKES_EPILOGUE},
+
+    {KERNEL_CONV, depthwise_create, 2, TILED | TAKES_EPILOGUE | TAKES_FEEDER},
+    {KERNEL_CONV, tiled_conv_create, 2, TILED | TAKES_EPILOGUE},
+    {KERNEL_CONV, onednn_conv_create, 2, TAKES_EPILOGUE},
+    {KERNEL_CONV_DATA_GRAD, onednn_conv_data_grad_create, 2},
+    {KERNEL_CONV_WEIGHT_GRAD, onednn_conv_weight_grad_create, 2},
+
+    {KERNEL_ATTENTION, decoding_attention_create, 3, TILED},
+    {KERNEL_ATTENTION, tiled_attention_create, 3, TILED},
+    {KERNEL_ATTENTION, onednn_attention_create, 3},
+
+    {KERNEL_MAP, map_create},
+    {KERNEL_CONCAT, concat_create},
+    {KERNEL_GATHER, gather_create},
+    {KERNEL_POOL, pool_create, 1},
+    {KERNEL_POOL_GRAD, pool_grad_create, 2},
+    {KERNEL_SOFTMAX, softmax_create, 1},
+    {KERNEL_NORM, norm_create, 1},
+    {KERNEL_REDUCE, reduce_create, 1},
 };
 
-bool kernel_create(Kernel *kernel) {
-    int floats = kinds[kernel->spec.kind].floats;
-    kernel->in_place = NO_OPERAND;
-    kernel->threads = cpu_threads();
-    /* An epilogue that only casts is a choice of result type, which every kernel that computes offers. */
-    if (floats && kernel->epilogue.program && map_is_copy(kernel->epilogue.program)) kernel->epilogue.program = NULL;
-    bool fits = !kernel->epilogue.program || kinds[kernel->spec.kind].takes_epilogue;
-    for (int i = 0; i < floats; i++)
-        fits &= is_vector_type(kernel->operands[i].layout.type) && is_vector_type(kernel->results[0].type);
-    KernelCreate *tiled = kernel->onednn_only || !cpu_has_avx2() ? NULL : kinds[kernel->spec.kind].tiled;
-    if (fits && ((tiled && tiled(kernel)) || kinds[kernel->spec.kind].create(kernel))) return true;
-    kernel_destroy(kernel);
-    return false;
+KernelTarget kernel_target(int threads) {
+    return (KernelTarget){
+        .threads = threads,
+        .tiles = tiles_for_cpu(),
+        /* The SSE2 tiles exist to keep bf16 weights small; oneDNN has AVX too. */
+        .fp32_on_onednn = !cpu_has_avx2(),
+        /* AMX is many times faster than vectors. Intel's vdpbf16ps is slower than AMD's, which the tiles suit. */
+        .bf16_on_onednn = cpu_has_bf16() && cpu_is_intel(),
+    };
 }
 
-void kernel_destroy(Kernel *kernel) {
-    while (kernel->primitives.count) primitive_destroy(kernel->primitives.items[--kernel->primitives.count]);
+Kernel kernel_draft(const KernelRequest *request, Arena *arena) {
+    Kernel kernel = {
+        .spec = request->spec,
+        .threads = request->target.threads,
+        .operand_count = request->operand_count,
+        .operands = NEW_ARRAY(arena, Layout, request->operand_count),
+        .results = {request->results[0], request->results[1]},
+        .packing = {.operand = NO_OPERAND},
+        .in_place = NO_OPERAND,
+        .arena = arena,
+    };
+    for (int i = 0; i < request->operand_count; i++) kernel.operands[i] = request->operands[i].layout;
+    return kernel;
 }
 
-void offer_in_place(Kernel *kernel, int operand) {
-    const Operand *given = &kernel->operands[operand];
-    if (given->expendable && given->layout.type == kernel->results[0].type &&
-        layout_same_strides(&given->layout, &kernel->results[0]))
+static bool may_take(int backend, const KernelRequest *request) {
+    unsigned traits = backends[backend].traits;
+    if (backends[backend].kind != request->spec->kind) return false;
+    if (traits & TILED && !request->target.tiles) return false;
+    if (request->epilogue.program && !(traits & TAKES_EPILOGUE)) return false;
+    if (request->feeder && !(traits & TAKES_FEEDER)) return false;
+
+    for (int i = 0; i < backends[backend].float_operands; i++)
+        if (!is_vector_type(request->operands[i].layout.type) || !is_vector_type(request->results[0].type))
+            return false;
+    return true;
+}
+
+const Kernel *kernel_create(const KernelRequest *request, Arena *arena) {
+    for (int i = 0; i < COUNT_OF(backends); i++) {
+        if (!may_take(i, request)) continue;
+        Kernel kernel = kernel_draft(request, arena);
+        if (backends[i].create(request, &kernel)) return arena_copy(arena, &kernel, sizeof kernel);
+    }
+    return NULL;
+}
+
+void kernel_destroy(const Kernel *kernel) {
+    if (kernel->destroy) kernel->destroy(kernel);
+}
+
+const Kernel *kernel_create_copy(const Layout *from, const Layout *to, KernelTarget target, Arena *arena) {
+    static const KernelSpec copy = {.kind = KERNEL_MAP, .program = {.count = 1, .code = {{.op = MAP_COPY}}}};
+    Operand source = {.layout = *from};
+    KernelRequest request = {
+        .spec = &copy,
+        .operand_count = 1,
+        .operands = &source,
+        .results = {*to},
+        .strides_given = true,
+        .target = target,
+    };
+    source.layout.offset = 0;
+    request.results[0].offset = 0;
+    return kernel_create(&request, arena);
+}
+
+void offer_in_place(const KernelRequest *request, Kernel *kernel, int operand) {
+    const Layout *wanted = &kernel->operands[operand];
+    if (request->operands[operand].expendable && wanted->type == kernel->results[0].type &&
+        layout_same_strides(wanted, &kernel->results[0]))
         kernel->in_place = operand;
 }
 

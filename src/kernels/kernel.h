@@ -1,22 +1,21 @@
-/* A kernel computes one spec on buffers. It is told how its operands lie, and answers how it wants them to. */
+/* A kernel computes one spec on buffers. A request says how the operands lie, and the kernel that is the reply says
+ * how it wants them to. Offsets in layouts are 0: the pointers that a kernel is given are those of first elements. */
 #pragma once
 
 #include "base/arena.h"
 #include "base/layout.h"
 #include "kernels/spec.h"
 
-/* Offsets in layouts are 0: the pointers that a kernel is given are those of first elements. */
+typedef struct Kernel Kernel;
+typedef struct Tiles Tiles;
+
+enum { MAX_KERNEL_RESULTS = 2, NO_OPERAND = -1 };
+
 typedef struct {
     Layout layout;   /* TYPE_UNKNOWN if left out */
     bool fixed;      /* the same in every run, so worth packing */
     bool expendable; /* nothing reads its memory afterwards */
-
-    /* Set by a kernel that needs the operand in a form of its own, which its `pack` makes from `layout`. */
-    size_t packed_size;
-    uint64_t packing; /* equal for equal forms */
 } Operand;
-
-enum { MAX_KERNEL_RESULTS = 2, NO_OPERAND = -1 };
 
 /* An elementwise program that a kernel applies to its result before storing it. */
 typedef struct {
@@ -24,42 +23,60 @@ typedef struct {
     int operands[MAP_MAX_OPERANDS]; /* of the kernel, for each of the program's; NO_OPERAND for the result itself */
 } Epilogue;
 
-typedef struct Kernel {
-    KernelSpec spec;
+/* What a kernel is to run on. */
+typedef struct {
+    int threads;
+    const Tiles *tiles;                  /* NULL if there are to be no tiled kernels */
+    bool fp32_on_onednn, bf16_on_onednn; /* products of that type are left to oneDNN all the same */
+} KernelTarget;
+
+/* This CPU's best. */
+KernelTarget kernel_target(int threads);
+
+typedef struct {
+    const KernelSpec *spec; /* must outlive the kernel */
     Epilogue epilogue;
     int operand_count;
-    Operand *operands;
-    /* Given as types and shapes; the kernel sets the strides, and may widen a type to fp32. A norm takes a second
-     * result as a request for a copy of the first in that type. */
+    const Operand *operands; /* none of them empty */
+    /* Types and shapes. A norm takes a second result as a request for a copy of the first in that type. */
     Layout results[MAX_KERNEL_RESULTS];
-    bool onednn_only; /* no tiled kernel is tried */
+    bool strides_given; /* of the first result; only for a map */
+    /* NULL, or a kernel that makes the first operand, and is to be run a piece at a time as that is needed. Its
+     * operands follow the kernel's own. */
+    const Kernel *feeder;
+    KernelTarget target;
+} KernelRequest;
 
+/* A form of the kernel's own for one operand, which its `pack` makes from the layout that it wants. */
+typedef struct {
+    int operand; /* NO_OPERAND if there is none */
+    size_t size;
+    uint64_t key; /* equal for equal forms */
+} Packing;
+
+struct Kernel {
+    const KernelSpec *spec;
+    int threads;
+    int operand_count;
+    Layout *operands;
+    Layout results[MAX_KERNEL_RESULTS]; /* a type may have been widened to fp32 */
+    Packing packing;
     int in_place; /* the operand whose memory the first result takes, or NO_OPERAND */
     size_t scratch_size;
+
     const char *name; /* of the implementation */
     bool slow;        /* that is one of oneDNN's reference loops */
     bool emulated;    /* bf16 products run in fp32 */
-    int threads;
 
-    bool (*run)(const struct Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error);
-    /* Makes the packed form of the operand that has a `packed_size`. */
-    bool (*pack)(const struct Kernel *kernel, const void *from, void *to, Error *error);
-    /* NULL, or asks the kernel to run `feeder`, which makes its first operand, a piece at a time as it needs it. If it
-     * agrees, it takes the feeder's array of operands in place of that operand. */
-    bool (*absorb)(struct Kernel *kernel, const struct Kernel *feeder);
-    void *state;
-    const struct Tasks *tasks; /* of a tiled kernel */
-    LIST(struct Primitive *) primitives;
-    struct Primitive *packer;
+    bool (*run)(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error);
+    bool (*pack)(const Kernel *kernel, const void *from, void *to, Error *error);
+    void (*destroy)(const Kernel *kernel); /* NULL if all its state is in the arena */
+    void *state;                           /* the back end's own */
     Arena *arena;
-} Kernel;
+};
 
-/* Completes a kernel whose spec, operands, results and arena are set, none of them empty. False if no implementation
- * fits them or the epilogue; the operands may then have been changed. */
-bool kernel_create(Kernel *kernel);
-void kernel_destroy(Kernel *kernel);
-
-/* Whether a program only hands on its first operand. */
-static inline bool map_is_copy(const MapProgram *program) {
-    return program->count == 1 && program->code[0].op == MAP_COPY && !program->code[0].in[0];
-}
+/* The reply of the first back end that takes the request; NULL if none does. */
+const Kernel *kernel_create(const KernelRequest *request, Arena *arena);
+void kernel_destroy(const Kernel *kernel);
+/* A kernel that copies between two layouts of one shape; NULL if it cannot convert between their types. */
+const Kernel *kernel_create_copy(const Layout *from, const Layout *to, KernelTarget target, Arena *arena);

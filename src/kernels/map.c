@@ -25,14 +25,14 @@ static bool reads(const MapProgram *program, int operand) {
     return false;
 }
 
-static Mapper mapper_create(const MapProgram *program, const Operand *operands, int count, const Layout *result,
+static Mapper mapper_create(const MapProgram *program, const Layout *operands, int count, const Layout *result,
                             Arena *arena) {
     Layout order = layout_following(result->type, &result->shape, result);
     Mapper mapper = {routines_for_cpu(),          program,
                      shape_count(&result->shape), count,
                      walk_of(&order, result),     NEW_ARRAY(arena, Layout, count)};
     for (int i = 0; i < count; i++)
-        if (reads(program, i)) mapper.operands[i] = walk_of(&order, &operands[i].layout);
+        if (reads(program, i)) mapper.operands[i] = walk_of(&order, &operands[i]);
     return mapper;
 }
 
@@ -99,9 +99,14 @@ static void run_block(const Mapper *mapper, void *const *operands, void *result,
     if (!in_memory) transfer(mapper->routines, true, last, &mapper->result, result, start, count);
 }
 
-static void run_share(const Mapper *mapper, void *const *operands, void *result, float (*blocks)[BLOCK]) {
-#pragma omp for schedule(static) nowait
-    for (int64_t start = 0; start < mapper->count; start += BLOCK) run_block(mapper, operands, result, start, blocks);
+static int64_t blocks_in(const Mapper *mapper) {
+    return divide_up(mapper->count, BLOCK);
+}
+
+static void map_blocks(void *argument, Range blocks, int thread) {
+    const Call *call = argument;
+    for (int64_t i = blocks.first; i < range_end(blocks); i++)
+        run_block(call->kernel->state, call->operands, call->results[0], i * BLOCK, own_scratch(call, thread));
 }
 
 static void reserve_registers(Kernel *kernel, const MapProgram *program) {
@@ -111,27 +116,26 @@ static void reserve_registers(Kernel *kernel, const MapProgram *program) {
 static bool map_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     (void)error;
     const Mapper *mapper = kernel->state;
-#pragma omp parallel num_threads(kernel->threads) if (mapper->count * (1 + mapper->program->count / 4) >=              \
-                                                      SMALLEST_PARALLEL)
-    run_share(mapper, operands, results[0], own_scratch(kernel, scratch));
+    int threads = threads_for(kernel, mapper->count * (1 + mapper->program->count / 4));
+    parallel_for(threads, blocks_in(mapper), map_blocks, &(Call){kernel, operands, results, scratch});
     return true;
 }
 
 static bool bytes_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     (void)scratch, (void)error;
-    layout_copy(results[0], &kernel->results[0], operands[0], &kernel->operands[0].layout);
+    layout_copy(results[0], &kernel->results[0], operands[0], &kernel->operands[0]);
     return true;
 }
 
 /* The result lies as the largest operand does, so that a channels-last tensor stays one. */
-static Layout follow_operands(const Kernel *kernel, bool broadcasts) {
-    const Layout *result = &kernel->results[0];
+static Layout follow_operands(const KernelRequest *request, bool broadcasts) {
+    const Layout *result = &request->results[0];
     Layout best = layout_dense(result->type, &result->shape);
     int64_t most = 0;
-    for (int i = 0; i < kernel->operand_count; i++) {
-        if (!kernel->operands[i].layout.type || kernel->operands[i].fixed) continue;
-        Layout spread =
-            broadcasts ? layout_broadcast(&kernel->operands[i].layout, &result->shape) : kernel->operands[i].layout;
+    for (int i = 0; i < request->operand_count; i++) {
+        const Operand *operand = &request->operands[i];
+        if (!operand->layout.type || operand->fixed) continue;
+        Layout spread = broadcasts ? layout_broadcast(&operand->layout, &result->shape) : operand->layout;
         int64_t elements = 1;
         for (int axis = 0; axis < spread.shape.rank; axis++)
             elements *= spread.strides[axis] ? spread.shape.dims[axis] : 1;
@@ -141,20 +145,19 @@ static Layout follow_operands(const Kernel *kernel, bool broadcasts) {
     return layout_following(result->type, &result->shape, &best);
 }
 
-/* A result whose strides are given keeps them: that is how the runtime asks for a copy. */
-bool map_create(Kernel *kernel) {
-    const MapProgram *program = &kernel->spec.program;
+bool map_create(const KernelRequest *request, Kernel *kernel) {
+    const MapProgram *program = &kernel->spec->program;
     Layout *result = &kernel->results[0];
-    if (!result->shape.rank || !result->strides[0]) *result = follow_operands(kernel, true);
+    if (!request->strides_given) *result = follow_operands(request, true);
     bool vectors = is_vector_type(result->type);
     for (int i = 0; i < kernel->operand_count; i++)
-        vectors &= !reads(program, i) || is_vector_type(kernel->operands[i].layout.type);
+        vectors &= !reads(program, i) || is_vector_type(kernel->operands[i].type);
     if (!vectors) {
         kernel->name = "copy";
         kernel->run = bytes_run;
-        return map_is_copy(program) && kernel->operands[0].layout.type == result->type;
+        return map_is_copy(program) && kernel->operands[0].type == result->type;
     }
-    for (int i = kernel->operand_count - 1; i >= 0; i--) offer_in_place(kernel, i);
+    for (int i = kernel->operand_count - 1; i >= 0; i--) offer_in_place(request, kernel, i);
     Mapper *mapper = kernel->state = NEW(kernel->arena, Mapper);
     *mapper = mapper_create(program, kernel->operands, kernel->operand_count, result, kernel->arena);
     reserve_registers(kernel, program);
@@ -163,24 +166,35 @@ bool map_create(Kernel *kernel) {
     return true;
 }
 
+/* Each thread copies its share of every part. */
+static void concat_shares(void *argument, Range shares, int thread) {
+    const Call *call = argument;
+    const Kernel *kernel = call->kernel;
+    const Mapper *mappers = kernel->state;
+    for (int i = 0; i < kernel->operand_count; i++) {
+        int64_t blocks = blocks_in(&mappers[i]);
+        int64_t end = blocks * range_end(shares) / kernel->threads;
+        for (int64_t block = blocks * shares.first / kernel->threads; block < end; block++)
+            run_block(&mappers[i], &call->operands[i], call->results[0], block * BLOCK, own_scratch(call, thread));
+    }
+}
+
 static bool concat_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     (void)error;
-    const Mapper *mappers = kernel->state;
-#pragma omp parallel num_threads(kernel->threads) if (shape_count(&kernel->results[0].shape) >= SMALLEST_PARALLEL)
-    for (int i = 0; i < kernel->operand_count; i++)
-        run_share(&mappers[i], &operands[i], results[0], own_scratch(kernel, scratch));
+    int threads = threads_for(kernel, shape_count(&kernel->results[0].shape));
+    parallel_for(threads, kernel->threads, concat_shares, &(Call){kernel, operands, results, scratch});
     return true;
 }
 
-bool concat_create(Kernel *kernel) {
+bool concat_create(const KernelRequest *request, Kernel *kernel) {
     static const MapProgram copy = {1, {{MAP_COPY}}};
     if (!is_vector_type(kernel->results[0].type)) return false;
     Mapper *mappers = kernel->state = NEW_ARRAY(kernel->arena, Mapper, kernel->operand_count);
-    Layout part = kernel->results[0] = follow_operands(kernel, false);
+    Layout part = kernel->results[0] = follow_operands(request, false);
     for (int i = 0; i < kernel->operand_count; i++) {
-        part.shape = kernel->operands[i].layout.shape;
+        part.shape = kernel->operands[i].shape;
         mappers[i] = mapper_create(&copy, &kernel->operands[i], 1, &part, kernel->arena);
-        part.offset += part.shape.dims[kernel->spec.axis] * part.strides[kernel->spec.axis];
+        part.offset += part.shape.dims[kernel->spec->axis] * part.strides[kernel->spec->axis];
     }
     reserve_registers(kernel, &copy);
     name_own_kernel(kernel, "concat");

@@ -1,6 +1,11 @@
-/* The arithmetic limit of the machine, against which a profile rates each step. */
+/* The limits of the machine, in arithmetic and in memory, against which a profile rates each step. */
 #include "base/clock.h"
+#include "base/pages.h"
+#include "base/parallel.h"
 #include "kernels/cpu.h"
+
+#include <math.h>
+#include <string.h>
 
 /* Twelve independent sums hide the latency of two pipes. Assembly, since a compiler would see that nothing is used. */
 #define FOUR(op, r, a, b, c, d)                                                                                        \
@@ -14,31 +19,51 @@
                      : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",  \
                        "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
 
-enum { SUMS = 12, ROUNDS = 1 << 20, TRIES = 8 };
+enum { SUMS = 12, ROUNDS = 1 << 20, TRIES = 8, LINE = 64, STREAMS = 8 };
 
-/* Returns the floating-point operations of one instruction. */
-static int spin(bool bf16) {
+static void spin(void *native, Range part, int thread) {
+    (void)part, (void)thread;
     long rounds = ROUNDS;
-    if (bf16 && cpu_has_bf16()) {
+    if (*(bool *)native)
         SPIN("vdpbf16ps", "zmm");
-        return 64;
-    }
-    if (cpu_has_avx512()) {
+    else if (cpu_has_avx512())
         SPIN("vfmadd231ps", "zmm");
-        return 32;
-    }
-    SPIN("vfmadd231ps", "ymm");
-    return 16;
+    else
+        SPIN("vfmadd231ps", "ymm");
 }
 
-double cpu_measure_peak(bool bf16) {
-    double best = 0;
-    for (int i = 0; cpu_has_avx2() && i < TRIES; i++) {
-        double operations = 0, start = clock_seconds();
-#pragma omp parallel reduction(+ : operations)
-        operations += (double)SUMS * ROUNDS * spin(bf16);
-        double rate = operations / (clock_seconds() - start) / 1e9;
-        best = rate > best ? rate : best;
+static double least_seconds(int threads, int64_t count, ParallelBody *body, void *argument) {
+    double least = INFINITY;
+    for (int i = 0; i < TRIES; i++) {
+        double start = clock_seconds();
+        parallel_for(threads, count, body, argument);
+        least = fmin(least, clock_seconds() - start);
     }
-    return best;
+    return least;
+}
+
+double cpu_measure_peak(bool bf16, int threads) {
+    if (!cpu_has_avx2()) return 0;
+    bool native = bf16 && cpu_has_bf16();
+    double per_instruction = native ? 64 : cpu_has_avx512() ? 32 : 16;
+    return 1e-9 * per_instruction * SUMS * ROUNDS * threads / least_seconds(threads, threads, spin, &native);
+}
+
+/* One byte fetches a whole line. Several streams keep more lines on their way than one does. */
+static void read_lines(void *buffer, Range lines, int thread) {
+    (void)thread;
+    const volatile char *start = (char *)buffer + lines.first * LINE;
+    const int64_t run = lines.count / STREAMS * LINE;
+    for (int64_t at = 0; at < run; at += LINE)
+        for (int stream = 0; stream < STREAMS; stream++) (void)start[stream * run + at];
+}
+
+double cpu_measure_bandwidth(int threads) {
+    enum { SIZE = 512 << 20 };
+    Pages buffer = {0};
+    if (!pages_reserve(&buffer, SIZE, &(Error){0})) return 0;
+    memset(buffer.data, 1, SIZE);
+    double seconds = least_seconds(threads, SIZE / LINE, read_lines, buffer.data);
+    pages_free(&buffer);
+    return 1e-9 * SIZE / seconds;
 }

@@ -35,7 +35,7 @@ static Reach reach_of(const Kernel *kernel, int64_t image, const int64_t *positi
         reach.counts[axis] = taps_below(start, state->in[axis], dilation, size) - skipped;
         reach.steps[axis] = dilation * pixels;
         reach.first_pixel += (start + skipped * dilation) * pixels;
-        reach.divisor *= (float)MAX(kernel->spec.count_padding
+        reach.divisor *= (float)MAX(kernel->spec->count_padding
                                         ? taps_below(start, state->in[axis] + window->pad_end[axis], dilation, size)
                                         : reach.counts[axis],
                                     1);
@@ -53,35 +53,43 @@ static Reach reach_of(const Kernel *kernel, int64_t image, const int64_t *positi
 static void pool_channels(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width,
                           float *totals) {
     const Pooler *state = kernel->state;
-    DType type = kernel->operands[0].layout.type;
-    state->routines->load(totals, 1, &(float){reduction_start(kernel->spec.reduction)}, TYPE_F32, 0, width);
+    DType type = kernel->operands[0].type;
+    state->routines->load(totals, 1, &(float){reduction_start(kernel->spec->reduction)}, TYPE_F32, 0, width);
     EACH_TAP (pixel, *reach)
-        state->routines->accumulate(kernel->spec.reduction, totals,
+        state->routines->accumulate(kernel->spec->reduction, totals,
                                     element_at(x, type, pixel * state->channels + channel), type, width);
-    for (int64_t i = 0; kernel->spec.reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
+    for (int64_t i = 0; kernel->spec->reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
 }
 
-static bool pool_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
-    (void)scratch, (void)error;
+static void pool_rows(void *argument, Range rows, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    const Kernel *kernel = call->kernel;
     const Pooler *state = kernel->state;
     const int64_t *out = state->out;
     DType type = kernel->results[0].type;
-#pragma omp parallel for schedule(static)                                                                              \
-    num_threads(kernel->threads) if (shape_count(&kernel->operands[0].layout.shape) >= SMALLEST_PARALLEL)
-    for (int64_t row = 0; row < state->batch * out[0] * out[1]; row++) {
+    for (int64_t row = rows.first; row < range_end(rows); row++) {
         float totals[CHANNELS];
         for (int64_t position[] = {row / out[1] % out[0], row % out[1], 0}, image = row / out[1] / out[0];
              position[2] < out[2]; position[2]++) {
             Reach reach = reach_of(kernel, image, position);
             for (int64_t channel = 0; channel < state->channels; channel += CHANNELS) {
                 int64_t width = MIN(CHANNELS, state->channels - channel);
-                pool_channels(kernel, operands[0], &reach, channel, width, totals);
+                pool_channels(kernel, call->operands[0], &reach, channel, width, totals);
                 state->routines->store(
-                    totals, 1, element_at(results[0], type, (row * out[2] + position[2]) * state->channels + channel),
+                    totals, 1, element_at(call->results[0], type, (row * out[2] + position[2]) * state->channels + channel),
                     type, 1, width);
             }
         }
     }
+}
+
+static bool pool_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)error;
+    const Pooler *state = kernel->state;
+    int threads = threads_for(kernel, shape_count(&kernel->operands[0].shape));
+    parallel_for(threads, state->batch * state->out[0] * state->out[1], pool_rows,
+                 &(Call){kernel, operands, results, scratch});
     return true;
 }
 
@@ -89,8 +97,8 @@ static bool pool_run(const Kernel *kernel, void *const *operands, void *const *r
 static void spread(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *dy,
                    float *dx) {
     const Pooler *state = kernel->state;
-    DType type = kernel->operands[0].layout.type;
-    bool largest = kernel->spec.reduction == REDUCE_MAX;
+    DType type = kernel->operands[0].type;
+    bool largest = kernel->spec->reduction == REDUCE_MAX;
     float best[CHANNELS], tap[CHANNELS];
     if (largest)
         pool_channels(kernel, x, reach, channel, width, best);
@@ -113,36 +121,44 @@ static void spread(const Kernel *kernel, const void *x, const Reach *reach, int6
 }
 
 /* Windows overlap, so the threads share out images and channels, never positions. */
+static void spread_strips(void *argument, Range tasks, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    const Kernel *kernel = call->kernel;
+    const Pooler *state = kernel->state;
+    const int64_t *out = state->out;
+    const int64_t pixels = state->in[0] * state->in[1] * state->in[2], windows = out[0] * out[1] * out[2];
+    const int64_t strips = divide_up(state->channels, CHANNELS);
+    DType type = kernel->operands[1].type;
+    float *dx = call->results[0];
+
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) {
+        int64_t image = task / strips, channel = task % strips * CHANNELS;
+        int64_t width = MIN(CHANNELS, state->channels - channel);
+        float dy[CHANNELS];
+        for (int64_t pixel = image * pixels; pixel < (image + 1) * pixels; pixel++)
+            memset(dx + pixel * state->channels + channel, 0, (size_t)width * sizeof *dx);
+        for (int64_t at = 0; at < windows; at++) {
+            Reach reach = reach_of(kernel, image, (int64_t[]){at / out[2] / out[1], at / out[2] % out[1], at % out[2]});
+            const char *given = element_at(call->operands[1], type, (image * windows + at) * state->channels + channel);
+            state->routines->load(dy, 1, given, type, 1, width);
+            spread(kernel, call->operands[0], &reach, channel, width, dy, dx);
+        }
+    }
+}
+
 static bool pool_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
                           Error *error) {
-    (void)scratch, (void)error;
+    (void)error;
     const Pooler *state = kernel->state;
-    const int64_t *out = state->out, pixels = state->in[0] * state->in[1] * state->in[2],
-                  windows = out[0] * out[1] * out[2];
-    DType type = kernel->operands[1].layout.type;
-    float *dx = results[0];
-#pragma omp parallel for collapse(2) schedule(static) num_threads(kernel->threads)
-    for (int64_t image = 0; image < state->batch; image++)
-        for (int64_t channel = 0; channel < state->channels; channel += CHANNELS) {
-            int64_t width = MIN(CHANNELS, state->channels - channel);
-            float dy[CHANNELS];
-            for (int64_t pixel = image * pixels; pixel < (image + 1) * pixels; pixel++)
-                memset(dx + pixel * state->channels + channel, 0, (size_t)width * sizeof *dx);
-            for (int64_t at = 0; at < windows; at++) {
-                Reach reach =
-                    reach_of(kernel, image, (int64_t[]){at / out[2] / out[1], at / out[2] % out[1], at % out[2]});
-                state->routines->load(dy, 1,
-                                      element_at(operands[1], type, (image * windows + at) * state->channels + channel),
-                                      type, 1, width);
-                spread(kernel, operands[0], &reach, channel, width, dy, dx);
-            }
-        }
+    parallel_for(kernel->threads, state->batch * divide_up(state->channels, CHANNELS), spread_strips,
+                 &(Call){kernel, operands, results, scratch});
     return true;
 }
 
 static bool describe(Kernel *kernel, const Shape *out) {
-    const Window *given = &kernel->spec.window;
-    const Shape *in = &kernel->operands[0].layout.shape;
+    const Window *given = &kernel->spec->window;
+    const Shape *in = &kernel->operands[0].shape;
     Pooler *state = kernel->state = NEW(kernel->arena, Pooler);
     *state = (Pooler){routines_for_cpu(), .batch = in->dims[0], .channels = in->dims[1]};
     for (int axis = 0, own = given->rank - DEPTH; axis < DEPTH; axis++, own++) {
@@ -155,20 +171,20 @@ static bool describe(Kernel *kernel, const Shape *out) {
         state->window.pad_end[axis] = own < 0 ? 0 : given->pad_end[own];
     }
     for (int i = 0; i < kernel->operand_count; i++)
-        kernel->operands[i].layout =
-            layout_channels_last(kernel->operands[i].layout.type, &kernel->operands[i].layout.shape);
+        kernel->operands[i] =
+            layout_channels_last(kernel->operands[i].type, &kernel->operands[i].shape);
     kernel->results[0] = layout_channels_last(kernel->results[0].type, &kernel->results[0].shape);
     name_own_kernel(kernel, "pool");
     return given->rank <= DEPTH;
 }
 
-bool pool_create(Kernel *kernel) {
+bool pool_create(const KernelRequest *request, Kernel *kernel) {
     kernel->run = pool_run;
-    return describe(kernel, &kernel->results[0].shape);
+    return describe(kernel, &request->results[0].shape);
 }
 
-bool pool_grad_create(Kernel *kernel) {
+bool pool_grad_create(const KernelRequest *request, Kernel *kernel) {
     kernel->run = pool_grad_run;
     kernel->results[0].type = TYPE_F32;
-    return describe(kernel, &kernel->operands[1].layout.shape);
+    return describe(kernel, &request->operands[1].layout.shape);
 }

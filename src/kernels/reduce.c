@@ -16,8 +16,8 @@ static double merge(Reduction reduction, double total, float part) {
 /* Reduces `width` neighbouring columns or, if there is only one, a contiguous line. */
 static void reduce_columns(const Kernel *kernel, const void *from, void *to, int64_t width) {
     const Reducer *state = kernel->state;
-    Reduction reduction = kernel->spec.reduction;
-    DType type = kernel->operands[0].layout.type;
+    Reduction reduction = kernel->spec->reduction;
+    DType type = kernel->operands[0].type;
     double totals[COLUMNS] = {0};
     float parts[MAX(RUN, COLUMNS)];
     for (int64_t i = 0; i < width; i++) totals[i] = reduction_start(reduction);
@@ -38,20 +38,29 @@ static void reduce_columns(const Kernel *kernel, const void *from, void *to, int
     state->routines->store(parts, 1, to, kernel->results[0].type, 1, width);
 }
 
-static bool reduce_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
-    (void)scratch, (void)error;
+/* A task is one strip of columns, at one outer index. */
+static void reduce_strips(void *argument, Range tasks, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    const Kernel *kernel = call->kernel;
     const Reducer *state = kernel->state;
     int64_t strips = divide_up(state->inner, state->columns);
-#pragma omp parallel for schedule(static)                                                                              \
-    num_threads(kernel->threads) if (state->outer * state->reduced * state->inner >= SMALLEST_PARALLEL)
-    for (int64_t task = 0; task < state->outer * strips; task++) {
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         int64_t outer = task / strips, column = task % strips * state->columns;
         reduce_columns(
             kernel,
-            element_at(operands[0], kernel->operands[0].layout.type, outer * state->reduced * state->inner + column),
-            element_at(results[0], kernel->results[0].type, outer * state->inner + column),
+            element_at(call->operands[0], kernel->operands[0].type, outer * state->reduced * state->inner + column),
+            element_at(call->results[0], kernel->results[0].type, outer * state->inner + column),
             MIN(state->columns, state->inner - column));
     }
+}
+
+static bool reduce_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+    (void)error;
+    const Reducer *state = kernel->state;
+    int threads = threads_for(kernel, state->outer * state->reduced * state->inner);
+    parallel_for(threads, state->outer * divide_up(state->inner, state->columns), reduce_strips,
+                 &(Call){kernel, operands, results, scratch});
     return true;
 }
 
@@ -69,17 +78,18 @@ static bool split_in_three(const Layout *x, const Layout *result, Reducer *state
     return layout_is_compact(x);
 }
 
-bool reduce_create(Kernel *kernel) {
-    Layout *x = &kernel->operands[0].layout, *result = &kernel->results[0];
+bool reduce_create(const KernelRequest *request, Kernel *kernel) {
+    (void)request;
+    Layout *x = &kernel->operands[0], *result = &kernel->results[0];
     Reducer *state = kernel->state = NEW(kernel->arena, Reducer);
     Shape kept = x->shape;
-    for (int axis = 0; axis < kept.rank; axis++) kept.dims[axis] = kernel->spec.axes >> axis & 1 ? 1 : kept.dims[axis];
+    for (int axis = 0; axis < kept.rank; axis++) kept.dims[axis] = kernel->spec->axes >> axis & 1 ? 1 : kept.dims[axis];
     Layout with_axes = layout_following(result->type, &kept, x);
     if (!split_in_three(x, &with_axes, state)) {
         /* The kept axes go outside, in their order, and the reduced ones inside. */
         Layout order = *x;
         for (int axis = 0; axis < kept.rank; axis++)
-            order.strides[axis] = MAX_RANK - axis + (kernel->spec.axes >> axis & 1 ? 0 : MAX_RANK);
+            order.strides[axis] = MAX_RANK - axis + (kernel->spec->axes >> axis & 1 ? 0 : MAX_RANK);
         *x = layout_following(x->type, &x->shape, &order);
         with_axes = layout_following(result->type, &kept, x);
         split_in_three(x, &with_axes, state);

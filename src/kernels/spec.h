@@ -77,6 +77,11 @@ static inline int map_arity(MapOp op) {
     return op == MAP_CONSTANT ? 0 : op < MAP_ADD ? 1 : op < MAP_SELECT ? 2 : 3;
 }
 
+/* Whether a program only hands on its first operand. */
+static inline bool map_is_copy(const MapProgram *program) {
+    return program->count == 1 && program->code[0].op == MAP_COPY && !program->code[0].in[0];
+}
+
 /* Returns the register of the result. */
 static inline int map_append(MapProgram *program, MapInstruction instruction) {
     program->code[program->count] = instruction;
@@ -106,8 +111,22 @@ typedef enum {
     KERNEL_REDUCE,           /* x */
     KERNEL_CONCAT,           /* the parts */
     KERNEL_GATHER,           /* data, indices */
-    KERNEL_ATTENTION,        /* q, transposed k, v, [mask], each of rank 4 */
+    KERNEL_ATTENTION,        /* see AttentionOperand */
 } KernelKind;
+
+/* The result is softmax(scores) * values, where scores = visible ? scale * queries * keys + bias : bias.
+ *
+ * Each is [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand with fewer
+ * heads than the result has one for each group of neighbouring ones. The last two broadcast along any axis and may be
+ * left out, though `visible` needs a bias. */
+typedef enum {
+    ATTENTION_QUERIES,
+    ATTENTION_KEYS,
+    ATTENTION_VALUES,
+    ATTENTION_BIAS,
+    ATTENTION_VISIBLE,
+    ATTENTION_OPERANDS,
+} AttentionOperand;
 
 typedef struct {
     KernelKind kind;

@@ -16,17 +16,24 @@ static bool heads_shape(const Node *node, int slot, const char *attribute, Shape
     return true;
 }
 
+/* In a Reshape, this keeps the size that the axis has. */
+enum { ANY = 0 };
+
+/* The expansions rest on the number and size of the heads, so this states both, even where that changes nothing. They
+ * hold for any batch and any number of tokens. */
 static Value *split_heads(Emitter *emitter, const Node *node, int slot, const char *attribute) {
     Shape shape;
     Value *value = node->inputs[slot];
-    if (value->shape.rank == 4 || !heads_shape(node, slot, attribute, &shape, emitter->error)) return value;
-    return emit_move_axis(
-        emitter, emit_reshape(emitter, value, SHAPE(shape.dims[0], shape.dims[2], shape.dims[1], shape.dims[3])), 2, 1);
+    if (!heads_shape(node, slot, attribute, &shape, emitter->error)) return value;
+    int64_t heads = shape.dims[1], size = shape.dims[3];
+    if (value->shape.rank == 4) return EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, heads, ANY, size)));
+    return emit_move_axis(emitter, EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, ANY, heads, size))), 2, 1);
 }
 
 static Value *join_heads(Emitter *emitter, const Node *node, Value *value) {
     const Shape *shape = &node->outputs[0]->shape;
-    return shape->rank == 4 ? value : emit_reshape(emitter, emit_move_axis(emitter, value, 1, 2), *shape);
+    if (shape->rank == 4) return value;
+    return EMIT(emitter, reshape, emit_move_axis(emitter, value, 1, 2), emit_ints(emitter, INTS(ANY, ANY, shape->dims[2])));
 }
 
 /* Keys and values include the past. */
@@ -71,20 +78,24 @@ static Value *with_past(Emitter *emitter, Node *node, int slot, int64_t heads) {
     emit_replace(emitter, node_output(node, slot), value);
     const int64_t *dims = value->shape.dims;
     if (dims[1] == heads || emitter->failed) return value;
-    Value *grouped = emit_reshape(emitter, value, SHAPE(dims[0], dims[1], 1, dims[2], dims[3]));
-    return emit_reshape(emitter,
-                        emit_expand(emitter, grouped, SHAPE(dims[0], dims[1], heads / dims[1], dims[2], dims[3])),
-                        SHAPE(dims[0], heads, dims[2], dims[3]));
+    Value *repeated = EMIT(emitter, expand, emit_unsqueeze(emitter, value, 1U << 2),
+                           emit_ints(emitter, INTS(1, 1, heads / dims[1], 1, 1)));
+    Value *sizes[] = {emit_sizes(emitter, value, 0, 1), emit_ints(emitter, INTS(heads)), emit_sizes(emitter, value, 2, 4)};
+    Node *merge = BEGIN(emitter, reshape, repeated, emit_concat(emitter, sizes, COUNT_OF(sizes), 0));
+    attribute_set_int(merge, "allowzero", 1);
+    return emit_end(emitter, merge);
 }
 
-static Value *emit_positions(Emitter *emitter, int64_t first, int64_t count) {
-    return EMIT(emitter, range, emit_ints(emitter, INTS(first)), emit_ints(emitter, INTS(first + count)),
-                emit_ints(emitter, INTS(1)));
+/* The positions along an axis of the scores, counted from `first`. */
+static Value *emit_positions(Emitter *emitter, Value *scores, int axis, Value *first) {
+    Value *end = EMIT(emitter, add, first, emit_sizes(emitter, scores, axis, axis + 1));
+    return EMIT(emitter, range, first, end, emit_ints(emitter, INTS(1)));
 }
 
 /* What is added to the scores: 0 where a key is visible and -inf where it is not. NULL if all are. */
-static Value *attention_bias(Emitter *emitter, const Node *node, const Value *scores) {
-    int64_t queries = scores->shape.dims[2], keys = scores->shape.dims[3];
+static Value *attention_bias(Emitter *emitter, const Node *node, Value *scores) {
+    int64_t keys = scores->shape.dims[3];
+    Value *start = emit_ints(emitter, INTS(0)), *key = emit_positions(emitter, scores, 3, start);
     Value *zero = emit_number(emitter, scores, 0), *hidden = emit_number(emitter, scores, -INFINITY),
           *bias = node_input(node, MASK);
     if (bias) {
@@ -95,17 +106,14 @@ static Value *attention_bias(Emitter *emitter, const Node *node, const Value *sc
             bias = EMIT(emitter, pad, bias, emit_ints(emitter, INTS(0, missing)), hidden, emit_ints(emitter, INTS(-1)));
     }
     if (attribute_int(node, "is_causal", 0)) {
-        Value *query =
-            emit_positions(emitter, node_input(node, PAST_KEY) ? input_shape(node, PAST_KEY)->dims[2] : 0, queries);
-        bias = EMIT(emitter, where,
-                    EMIT(emitter, less_or_equal, emit_positions(emitter, 0, keys), emit_along(emitter, query, 0, 2)),
-                    bias ? bias : zero, hidden);
+        Value *past = node_input(node, PAST_KEY) ? emit_sizes(emitter, node->inputs[PAST_KEY], 2, 3) : start;
+        Value *query = emit_unsqueeze(emitter, emit_positions(emitter, scores, 2, past), 1U << 1);
+        bias = EMIT(emitter, where, EMIT(emitter, less_or_equal, key, query), bias ? bias : zero, hidden);
     }
-    if (node_input(node, VALID_LENGTHS))
-        bias = EMIT(emitter, where,
-                    EMIT(emitter, less, emit_positions(emitter, 0, keys),
-                         emit_along(emitter, node->inputs[VALID_LENGTHS], 0, 4)),
-                    bias ? bias : zero, hidden);
+    if (node_input(node, VALID_LENGTHS)) {
+        Value *length = EMIT(emitter, reshape, node->inputs[VALID_LENGTHS], emit_ints(emitter, INTS(-1, 1, 1, 1)));
+        bias = EMIT(emitter, where, EMIT(emitter, less, key, length), bias ? bias : zero, hidden);
+    }
     return bias;
 }
 
@@ -130,7 +138,7 @@ static bool attention_expand(Emitter *emitter, Node *node) {
 const OpDef op_attention = {
     .name = "Attention",
     .amp = AMP_BF16,
-    .traits = OP_HEAVY,
+    .traits = OP_HEAVY | OP_EXPANDS_ALIKE,
     .precise_operands = SLOT(MASK),
     .infer = attention_infer,
     .work = attention_work,
@@ -159,7 +167,7 @@ static Value *rotary_table(Emitter *emitter, const Node *node, int slot, int64_t
     Value *table =
         node_input(node, 3) ? emit_gather(emitter, node->inputs[slot], node->inputs[3], 0) : node->inputs[slot];
     table = emit_slice(emitter, emit_widen(emitter, table), 2, 0, half, 1);
-    return emit_reshape(emitter, table, SHAPE(table->shape.dims[0], 1, table->shape.dims[1], half));
+    return emit_unsqueeze(emitter, table, 1U << 1);
 }
 
 static bool rotary_expand(Emitter *emitter, Node *node) {
@@ -172,9 +180,9 @@ static bool rotary_expand(Emitter *emitter, Node *node) {
     Value *turned[] = {EMIT(emitter, sub, EMIT(emitter, mul, cosine, real), EMIT(emitter, mul, sine, imaginary)),
                        EMIT(emitter, add, EMIT(emitter, mul, sine, real), EMIT(emitter, mul, cosine, imaginary))};
     for (int i = 0; interleaved && i < 2; i++)
-        turned[i] = emit_reshape(emitter, turned[i], SHAPE(dims[0], dims[1], dims[2], half, 1));
+        turned[i] = emit_unsqueeze(emitter, turned[i], 1U << 4);
     Value *parts[] = {
-        emit_reshape(emitter, emit_concat(emitter, turned, 2, -1), SHAPE(dims[0], dims[1], dims[2], size)),
+        EMIT(emitter, reshape, emit_concat(emitter, turned, 2, -1), emit_ints(emitter, INTS(ANY, ANY, ANY, size))),
         emit_slice(emitter, x, 3, size, dims[3], 1)};
     emit_replace(emitter, node->outputs[0],
                  join_heads(emitter, node, emit_concat(emitter, parts, size < dims[3] ? 2 : 1, 3)));
@@ -182,4 +190,4 @@ static bool rotary_expand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_rotary_embedding = {
-    .name = "RotaryEmbedding", .amp = AMP_GRAY, .infer = rotary_infer, .expand = rotary_expand};
+    .name = "RotaryEmbedding", .amp = AMP_GRAY, .traits = OP_EXPANDS_ALIKE, .infer = rotary_infer, .expand = rotary_expand};

@@ -183,7 +183,8 @@ const OpDef op_mul = {BINARY("Mul", AMP_GRAY, OP_MULTIPLIES, MAP_MUL, mul), SMOO
                       .aliases = "elementwise_mul elemwise_mul broadcast_mul scale"};
 const OpDef op_div = {BINARY("Div", AMP_GRAY, 0, MAP_DIV, div), SMOOTH, BY_AXIS, .paddle = AMP_GRAY,
                       .aliases = "elementwise_div elemwise_div broadcast_div"};
-const OpDef op_pow = {BINARY("Pow", AMP_FP32, OP_SQUARES, MAP_POW, pow), BY_AXIS, .precise_operands = SLOT(1),
+const OpDef op_pow = {BINARY("Pow", AMP_FP32, OP_SQUARES | OP_EXPANDS_ALIKE, MAP_POW, pow), BY_AXIS,
+                      .precise_operands = SLOT(1),
                       .expand = pow_expand, .lower = pow_lower, .grad = binary_grad,
                       .aliases = "elementwise_pow broadcast_power square"};
 const OpDef op_mod = {BINARY("Mod", AMP_FP32, OP_PERIODIC, 0, mod), .aliases = "elementwise_mod broadcast_mod"};

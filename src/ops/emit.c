@@ -108,6 +108,33 @@ Value *emit_expand(Emitter *emitter, Value *value, Shape shape) {
     return EMIT(emitter, expand, value, emit_ints(emitter, (Ints){shape.dims, shape.rank}));
 }
 
+static Value *emit_axes(Emitter *emitter, unsigned axes) {
+    Shape list = {0};
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        if (axes >> axis & 1) list.dims[list.rank++] = axis;
+    return emit_ints(emitter, (Ints){list.dims, list.rank});
+}
+
+Value *emit_unsqueeze(Emitter *emitter, Value *value, unsigned axes) {
+    return axes ? EMIT(emitter, unsqueeze, value, emit_axes(emitter, axes)) : value;
+}
+
+Value *emit_squeeze(Emitter *emitter, Value *value, unsigned axes) {
+    return axes ? EMIT(emitter, squeeze, value, emit_axes(emitter, axes)) : value;
+}
+
+Value *emit_to_rank(Emitter *emitter, Value *value, int rank) {
+    if (rank < value->shape.rank) return emit_squeeze(emitter, value, (1U << (value->shape.rank - rank)) - 1);
+    return emit_unsqueeze(emitter, value, (1U << (rank - value->shape.rank)) - 1);
+}
+
+Value *emit_sizes(Emitter *emitter, Value *value, int from, int to) {
+    Node *node = BEGIN(emitter, shape, value);
+    attribute_set_int(node, "start", from);
+    attribute_set_int(node, "end", to);
+    return emit_end(emitter, node);
+}
+
 Value *emit_transpose(Emitter *emitter, Value *value, Ints order) {
     int in_place = 0;
     while (in_place < order.count && order.items[in_place] == in_place) in_place++;
@@ -166,13 +193,10 @@ Value *emit_product(Emitter *emitter, Value *a, Value *b) {
 }
 
 Value *emit_reduce(Emitter *emitter, const OpDef *op, Value *value, unsigned axes) {
-    Shape list = {0};
-    for (int axis = 0; axis < value->shape.rank; axis++)
-        if (axes >> axis & 1) list.dims[list.rank++] = axis;
+    axes &= (1U << value->shape.rank) - 1;
     value = emit_widen(emitter, value);
-    if (!list.rank) return value;
-    return emit_end(emitter,
-                    emit_begin(emitter, op, 2, (Value *[]){value, emit_ints(emitter, (Ints){list.dims, list.rank})}));
+    if (!axes) return value;
+    return emit_end(emitter, emit_begin(emitter, op, 2, (Value *[]){value, emit_axes(emitter, axes)}));
 }
 
 Value *emit_sum_to(Emitter *emitter, Value *value, Shape shape) {

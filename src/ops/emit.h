@@ -46,6 +46,13 @@ Value *emit_widen(Emitter *emitter, Value *value);
 Value *emit_scale(Emitter *emitter, Value *value, double factor);
 Value *emit_reshape(Emitter *emitter, Value *value, Shape shape);
 Value *emit_expand(Emitter *emitter, Value *value, Shape shape);
+/* Unlike the two before them, these name no sizes, so they hold for any. Bit i of `axes` is axis i. */
+Value *emit_unsqueeze(Emitter *emitter, Value *value, unsigned axes);
+Value *emit_squeeze(Emitter *emitter, Value *value, unsigned axes);
+/* Adds or removes leading axes of size 1. */
+Value *emit_to_rank(Emitter *emitter, Value *value, int rank);
+/* The sizes of the axes in [from, to), as a vector. */
+Value *emit_sizes(Emitter *emitter, Value *value, int from, int to);
 Value *emit_transpose(Emitter *emitter, Value *value, Ints order);
 Value *emit_move_axis(Emitter *emitter, Value *value, int from, int to);
 Value *emit_swap_last_two(Emitter *emitter, Value *value);

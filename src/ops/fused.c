@@ -1,9 +1,26 @@
 /* The ops that fusion makes. Their reference is the graph that they replaced, so they have no `eval`. */
 #include "ops/common.h"
 
-/* The fusion pass sets a fused node's type and shape, and keeps its KernelSpec in the attribute "spec". */
+/* The fusion pass sets a fused node's type, and keeps its KernelSpec in the attribute "spec". */
 static bool fused_lower(const Node *node, KernelSpec *spec) {
     memcpy(spec, attribute_get(node, "spec", ATTRIBUTE_STRING)->strings->data, sizeof *spec);
+    return true;
+}
+
+/* A constant of one element that became an instruction may have given the result more axes, which it keeps. */
+static bool map_infer(Node *node, Error *error) {
+    Shape shape = {.rank = node->outputs[0]->shape.rank};
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = 1;
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (!shape_broadcast(&shape, input_shape(node, slot), error)) return false;
+    set_shape(node, 0, shape);
+    return true;
+}
+
+static bool attention_infer(Node *node, Error *error) {
+    (void)error;
+    const int64_t *q = input_shape(node, ATTENTION_QUERIES)->dims, *k = input_shape(node, ATTENTION_KEYS)->dims;
+    set_shape(node, 0, SHAPE(MAX(q[0], k[0]), MAX(q[1], k[1]), q[2], input_shape(node, ATTENTION_VALUES)->dims[3]));
     return true;
 }
 
@@ -12,6 +29,19 @@ static double attention_work(const Node *node) {
     return (double)shape_span(out, 0, 3) * (double)keys->dims[3] * (double)(keys->dims[2] + out->dims[3]);
 }
 
-const OpDef op_map = {.name = "Map", .traits = OP_INTERNAL | OP_ELEMENTWISE, .lower = fused_lower};
+static bool append_infer(Node *node, Error *error) {
+    return op_concat.infer(node, error);
+}
+
+const OpDef op_map = {.name = "Map", .traits = OP_INTERNAL | OP_ELEMENTWISE, .infer = map_infer, .lower = fused_lower};
+
 const OpDef op_fused_attention = {
-    .name = "FusedAttention", .traits = OP_INTERNAL | OP_HEAVY, .work = attention_work, .lower = fused_lower};
+    .name = "FusedAttention",
+    .traits = OP_INTERNAL | OP_HEAVY,
+    .infer = attention_infer,
+    .work = attention_work,
+    .lower = fused_lower,
+};
+
+/* A Concat whose first operand has room to grow, and becomes its result. The runtime copies in only the others. */
+const OpDef op_append = {.name = "Append", .traits = OP_INTERNAL | OP_MOVES, .infer = append_infer};

@@ -26,15 +26,17 @@ static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, E
     return true;
 }
 
-/* One fixed index is a view. */
+/* One fixed index is a view. One that follows from sizes, such as a position, stays an operand, since it changes. */
 static bool gather_expand(Emitter *emitter, Node *node) {
+    const Value *indices = node->inputs[1];
     int axis = node_axis(node, 0);
-    if (!value_scalar(node->inputs[1], &(double){0})) return false;
-    int64_t index = tensor_get_int(node->inputs[1]->known, 0);
-    if (!check_index(&index, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
-    emit_replace(emitter, node->outputs[0],
-                 emit_reshape(emitter, emit_slice(emitter, node->inputs[0], axis, index, index + 1, 1),
-                              node->outputs[0]->shape));
+    if (!value_scalar(indices, &(double){0}) || indices->measured) return false;
+    int64_t index = tensor_get_int(indices->known, 0);
+    if (!check_index(&(int64_t){index}, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
+
+    Value *picked = emit_slice(emitter, node->inputs[0], axis, index, index == -1 ? INT64_MAX : index + 1, 1);
+    picked = emit_squeeze(emitter, picked, 1U << axis);
+    emit_replace(emitter, node->outputs[0], emit_unsqueeze(emitter, picked, ((1U << indices->shape.rank) - 1) << axis));
     return true;
 }
 
@@ -51,7 +53,8 @@ const OpDef op_gather = {
     .name = "Gather",
     .aliases = "lookup_table lookup_table_v2 embedding take",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES,
+    .traits = OP_MOVES | OP_EXPANDS_ALIKE,
+    .expansion_reads = SLOT(1),
     .infer = gather_infer,
     .eval = gather_eval,
     .expand = gather_expand,

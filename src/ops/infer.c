@@ -71,8 +71,9 @@ bool node_can_infer(const Node *node) {
     return true;
 }
 
+enum { MOST_OPTIONAL_SLOTS = 8 };
+
 Tensor *node_tensors(int slot_count, Arena *arena) {
-    enum { MOST_OPTIONAL_SLOTS = 8 };
     return NEW_ARRAY(arena, Tensor, MAX(slot_count, MOST_OPTIONAL_SLOTS));
 }
 
@@ -101,14 +102,18 @@ static bool is_foldable(const Node *node) {
 }
 
 /* A fold that fails, as on an index out of range, is left for the run to report: that code may never be reached. */
-static void fold(Node *node) {
-    Arena scratch = {0}, *arena = node_arena(node);
+static void fold(Node *node, Arena *arena) {
+    /* Most nodes of a large graph are folded, and few of them need the heap. */
+    Arena scratch = {0};
+    Tensor few_in[MOST_OPTIONAL_SLOTS] = {0}, few_out[MOST_OPTIONAL_SLOTS] = {0};
+    Tensor *in = node->input_count <= MOST_OPTIONAL_SLOTS ? few_in : node_tensors(node->input_count, &scratch);
+    Tensor *out = node->output_count <= MOST_OPTIONAL_SLOTS ? few_out : node_tensors(node->output_count, &scratch);
     Error error;
-    Tensor *in = node_tensors(node->input_count, &scratch), *out = node_tensors(node->output_count, &scratch);
-    bool ok = true;
+    bool ok = true, measured = op_has(node, OP_READS_SHAPE);
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *value = node->inputs[slot];
         if (value) in[slot] = value->known ? *value->known : (Tensor){value->type, value->shape, NULL};
+        measured |= value && value->measured;
     }
     for (int slot = 0; ok && slot < node->output_count; slot++) {
         if (!node->outputs[slot]) continue;
@@ -120,11 +125,19 @@ static void fold(Node *node) {
         if (!node->outputs[slot]) continue;
         node->outputs[slot]->known = arena_copy(arena, &out[slot], sizeof *out);
         node->outputs[slot]->shape = out[slot].shape;
+        node->outputs[slot]->measured = measured;
     }
     arena_free(&scratch);
 }
 
-static void forget_shapes(Node *node, bool guessed) {
+static bool operands_are_guessed(const Node *node) {
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (node->inputs[slot] && node->inputs[slot]->guessed) return true;
+    return false;
+}
+
+static void forget_shapes(Node *node) {
+    bool guessed = operands_are_guessed(node);
     for (int slot = 0; slot < node->output_count; slot++) {
         Value *value = node->outputs[slot];
         if (!value || value->constant) continue;
@@ -134,16 +147,8 @@ static void forget_shapes(Node *node, bool guessed) {
     }
 }
 
-bool node_infer(Node *node, Error *error) {
-    bool guessed = false;
-    for (int slot = 0; slot < node->input_count; slot++) {
-        if (!node->inputs[slot]) continue;
-        value_learn(node->inputs[slot]);
-        guessed |= node->inputs[slot]->guessed;
-    }
-    forget_shapes(node, guessed);
-    if (!node_infer_types(node, NEWEST_OPSET, error)) return false;
-    if (!node_can_infer(node) || !(node->op->infer || node->op->compute)) return true;
+bool node_infer_shapes(Node *node, Arena *arena, Error *error) {
+    forget_shapes(node);
     bool ok = !node->op->infer || node->op->infer(node, error), shaped = true;
     for (int slot = 0; ok && slot < node->output_count; slot++) {
         if (!node->outputs[slot]) continue;
@@ -151,8 +156,17 @@ bool node_infer(Node *node, Error *error) {
         ok = shape_check(&node->outputs[slot]->shape, error);
     }
     if (!ok)
-        forget_shapes(node, guessed);
+        forget_shapes(node);
     else if ((shaped || node->op->compute) && is_foldable(node))
-        fold(node);
+        fold(node, arena);
     return ok;
+}
+
+bool node_infer(Node *node, Error *error) {
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (node->inputs[slot]) value_learn(node->inputs[slot]);
+    forget_shapes(node);
+    if (!node_infer_types(node, NEWEST_OPSET, error)) return false;
+    if (!node_can_infer(node) || !(node->op->infer || node->op->compute)) return true;
+    return node_infer_shapes(node, node_arena(node), error);
 }

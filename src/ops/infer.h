@@ -19,6 +19,8 @@ bool node_infer_types(Node *node, int opset, Error *error);
 bool node_can_infer(const Node *node);
 /* For a node in its newest form. Leaves unknown what cannot be known yet. */
 bool node_infer(Node *node, Error *error);
+/* The same, once the types are set and node_can_infer holds. What it folds goes into `arena`. */
+bool node_infer_shapes(Node *node, Arena *arena, Error *error);
 
 /* Arrays with room for the node's slots, and for any that its hooks may look at. */
 Tensor *node_tensors(int slot_count, Arena *arena);

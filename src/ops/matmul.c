@@ -47,9 +47,12 @@ static bool matmul_eval(const Node *node, const Tensor *in, const Tensor *out, E
 /* The other hooks see no vectors. */
 static bool matmul_expand(Emitter *emitter, Node *node) {
     if (input_shape(node, 0)->rank > 1 && input_shape(node, 1)->rank > 1) return false;
-    Value *product = emit_product(emitter, emit_reshape(emitter, node->inputs[0], as_matrix(node, 0)),
-                                  emit_reshape(emitter, node->inputs[1], as_matrix(node, 1)));
-    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, product, node->outputs[0]->shape));
+    bool row = input_shape(node, 0)->rank == 1, column = input_shape(node, 1)->rank == 1;
+    Value *product = emit_product(emitter, row ? emit_unsqueeze(emitter, node->inputs[0], 1U << 0) : node->inputs[0],
+                                  column ? emit_unsqueeze(emitter, node->inputs[1], 1U << 1) : node->inputs[1]);
+    if (emitter->failed) return true;
+    unsigned last = 1U << (product->shape.rank - 1);
+    emit_replace(emitter, node->outputs[0], emit_squeeze(emitter, product, (row ? last >> 1 : 0) | (column ? last : 0)));
     return true;
 }
 
@@ -80,7 +83,7 @@ const OpDef op_matmul = {
     .aliases = "matmul_v2 bmm dot batch_dot",
     .amp = AMP_BF16,
     .paddle = AMP_BF16,
-    .traits = OP_HEAVY,
+    .traits = OP_HEAVY | OP_EXPANDS_ALIKE,
     .infer = matmul_infer,
     .work = matmul_work,
     .eval = matmul_eval,
@@ -121,7 +124,7 @@ const OpDef op_gemm = {
     .aliases = "fc linear fully_connected",
     .amp = AMP_BF16,
     .paddle = AMP_BF16,
-    .traits = OP_HEAVY,
+    .traits = OP_HEAVY | OP_EXPANDS_ALIKE,
     .infer = gemm_infer,
     .work = matmul_work,
     .expand = gemm_expand,

@@ -119,7 +119,7 @@ static void layer_grad(Emitter *emitter, const Node *node, Value *const *dy, Val
 }
 
 #define OVER_TRAILING_AXES(title)                                                                                      \
-    .name = (title), .traits = OP_BOUNDED, .types = layer_types, .infer = layer_infer, .eval = layer_eval,             \
+    .name = (title), .traits = OP_BOUNDED | OP_EXPANDS_ALIKE, .types = layer_types, .infer = layer_infer, .eval = layer_eval,             \
     .expand = layer_expand, .lower = layer_lower, .grad = layer_grad
 
 const OpDef op_layer_normalization = {OVER_TRAILING_AXES("LayerNormalization"), .aliases = "layer_norm",
@@ -225,6 +225,7 @@ const OpDef op_batch_normalization = {
     .name = "BatchNormalization",
     .aliases = "batch_norm",
     .amp = AMP_GRAY,
+    .traits = OP_EXPANDS_ALIKE,
     .precise_operands = ~SLOT(0),
     .statistic_operands = SLOT(3) | SLOT(4),
     .infer = batch_infer,

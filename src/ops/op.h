@@ -28,6 +28,7 @@ enum {
     OP_SLIDES = 1 << 14,      /* its cost is set by attributes, so small operands do not make it cheap */
     OP_CLAMPS = 1 << 15,      /* its later operands are only bounds */
     OP_INTERNAL = 1 << 16,    /* ours, and only in the copy for execution */
+    OP_EXPANDS_ALIKE = 1 << 17, /* what `expand` does holds for other sizes too; see passes/trace.h */
 };
 
 #define SLOT(slot) (1U << (slot))
@@ -52,6 +53,7 @@ struct OpDef {
     AmpList amp, paddle; /* the default list, and the one in Paddle's preset */
     unsigned traits;
     unsigned shape_operands;      /* their values decide the results' shapes */
+    unsigned expansion_reads;     /* further ones whose values `expand` looks at */
     unsigned precise_operands;    /* stay fp32 in a bf16 node, where ONNX allows it */
     unsigned coordinate_operands; /* floats that are positions or sizes */
     unsigned statistic_operands;  /* constants that training must leave alone */

@@ -85,8 +85,9 @@ static bool reduce_expand(Emitter *emitter, Node *node) {
     }
     value = apply(emitter, reducer->after_op,
                   emit_reduce(emitter, &op_reduce_sum, apply(emitter, reducer->before_op, value), axes_of(node)));
+    if (largest) value = EMIT(emitter, add, value, largest);
     emit_replace(emitter, node->outputs[0],
-                 emit_reshape(emitter, largest ? EMIT(emitter, add, value, largest) : value, node->outputs[0]->shape));
+                 attribute_int(node, "keepdims", 1) ? value : emit_squeeze(emitter, value, axes_of(node)));
     return true;
 }
 
@@ -119,7 +120,7 @@ static double square(double x) {
 
 /* clang-format off */
 #define REDUCER(title, axes_since, more_traits, ...) \
-    .name = (title), .traits = OP_REDUCES | (more_traits), .shape_operands = SLOT(1), .infer = reduce_infer, \
+    .name = (title), .traits = OP_REDUCES | OP_EXPANDS_ALIKE | (more_traits), .shape_operands = SLOT(1), .infer = reduce_infer, \
     .eval = reduce_eval, .upgrades = {{axes_since, {"axes"}}}, .family = &(const Reducer){__VA_ARGS__}
 #define PLAIN .lower = reduce_lower, .grad = reduce_grad
 #define COMPOSED .expand = reduce_expand
@@ -153,7 +154,7 @@ static bool global_pool_expand(Emitter *emitter, Node *node) {
 }
 
 #define GLOBAL_POOL(title, reduction)                                                                                  \
-    .name = (title), .aliases = "pool2d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_REDUCES,           \
+    .name = (title), .aliases = "pool2d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_REDUCES | OP_EXPANDS_ALIKE, \
     .infer = global_pool_infer, .expand = global_pool_expand, .family = (reduction)
 
 const OpDef op_global_average_pool = {GLOBAL_POOL("GlobalAveragePool", &op_reduce_mean)};

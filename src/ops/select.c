@@ -88,7 +88,7 @@ const OpDef op_clip = {
     .name = "Clip",
     .aliases = "relu6",
     .amp = AMP_GRAY,
-    .traits = OP_ELEMENTWISE | OP_CLAMPS,
+    .traits = OP_ELEMENTWISE | OP_CLAMPS | OP_EXPANDS_ALIKE,
     .statistic_operands = SLOT(1) | SLOT(2),
     .infer = clip_infer,
     .eval = clip_eval,
@@ -143,8 +143,10 @@ static bool dropout_infer(Node *node, Error *error) {
 
 static bool dropout_expand(Emitter *emitter, Node *node) {
     emit_replace(emitter, node->outputs[0], node->inputs[0]);
-    emit_replace(emitter, node_output(node, 1),
-                 emit_expand(emitter, emit_number(emitter, &(Value){.type = TYPE_BOOL}, 1), *input_shape(node, 0)));
+    if (!node_output(node, 1)) return true;
+    Value *shape = emit_sizes(emitter, node->inputs[0], 0, MAX_RANK);
+    emit_replace(emitter, node->outputs[1],
+                 EMIT(emitter, expand, emit_number(emitter, &(Value){.type = TYPE_BOOL}, 1), shape));
     return true;
 }
 
@@ -160,7 +162,7 @@ static void drop_later_outputs(Emitter *emitter, Node *node) {
 const OpDef op_dropout = {
     .name = "Dropout",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES,
+    .traits = OP_MOVES | OP_EXPANDS_ALIKE,
     .shape_operands = SLOT(1) | SLOT(2),
     .precise_operands = SLOT(1),
     .infer = dropout_infer,

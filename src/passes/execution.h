@@ -3,6 +3,7 @@
 
 #include "ops/emit.h"
 #include "passes/passes.h"
+#include "passes/trace.h"
 
 /* Replaces each call by the function's body. */
 void inline_calls(Model *model);
@@ -10,9 +11,14 @@ void inline_calls(Model *model);
 /* Says, once for each op and cause, what keeps an inferred model without calls from running. */
 Strings find_obstacles(Model *model, Arena *arena);
 
+/* Copies `source` into the empty `graph`, for these inputs; TYPE_UNKNOWN leaves one at its default. The readers of an
+ * input that is `by_value` get its contents as a constant. `trace` may be NULL. */
+bool graph_bind(const Graph *source, const Tensor *inputs, const bool *by_value, Trace *trace, Graph *graph,
+                Error *error);
+
 /* Given the shapes of the inputs, folds what is known, expands composite ops and takes decided branches.
- * A node whose shapes depend on data is left as it is, with results of unknown shape. */
-bool specialize_graph(Graph *graph, Error *error);
+ * A node whose shapes depend on data is left as it is, with results of unknown shape. `trace` may be NULL. */
+bool specialize_graph(Graph *graph, Trace *trace, Error *error);
 
 /* What each value is, by id: equal keys mean equal contents, also between plans of one model if it is fixed. */
 typedef struct {
@@ -34,5 +40,14 @@ typedef struct {
  * not differentiated. The graph is specialised, and must be again afterwards. */
 bool differentiate(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error);
 
+/* If an output is an input with more joined to it along one axis, makes that Concat an Append and returns it; else
+ * NULL. Where the Concat is in bf16, the input and the output become bf16 too, and lose their casts. */
+const Node *grow_in_place(Graph *graph, int input, int output);
+/* Whether the node, which may be NULL, is the Append that was made for this output. */
+bool grows_into_output(const Node *node, int output);
+
 /* Fusion, on a specialised graph without unknown shapes. It may skip a rounding, and never adds one. */
 bool fuse_graph(Graph *graph, Error *error);
+
+/* A line for each input, node and output, for people who work on these passes. */
+Strings graph_describe(const Graph *graph, Arena *arena);

@@ -32,13 +32,14 @@ static bool check_operand_types(const Node *node, Error *error) {
     return true;
 }
 
-bool specialize_graph(Graph *graph, Error *error) {
+bool specialize_graph(Graph *graph, Trace *trace, Error *error) {
     graph_prune(graph);
     for (Node *node = graph->first; node;) {
         Node *previous = node->previous;
         Emitter emitter = emitter_at(node, error);
         drop_unread_results(node);
         if (!check_operand_types(node, error) || !node_infer(node, error)) return node_blame(node, error);
+        if (trace) trace_node(trace, node);
         if (!settle(node)) {
             bool ready = node->op == &op_identity || node_can_infer(node);
             if (!ready || !node->op->expand || !node->op->expand(&emitter, node)) {
@@ -46,6 +47,7 @@ bool specialize_graph(Graph *graph, Error *error) {
                 continue;
             }
             if (emitter.failed) return node_blame(node, error);
+            if (trace) trace_expansion(trace, node);
             node_remove(node);
         }
         /* What took the node's place may expand in its turn. */

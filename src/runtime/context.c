@@ -1,45 +1,19 @@
-/* Executables and contexts. */
-#include "base/text.h"
-#include "ir/clone.h"
-#include "kernels/cpu.h"
+/* Executables, contexts, and the course of one run. */
+#include "base/cores.h"
 #include "runtime/internal.h"
 
 /* Plans nest, so their number needs a bound beyond that of each program. */
 enum { MOST_PLANS_ALIVE = 1024 };
 
-static bool copy_without_calls(const Model *model, Model **copy, Error *error) {
-    *copy = model_clone(model);
-    inline_calls(*copy);
-    return resolve_model(*copy, error) && infer_model(*copy, error);
-}
-
-bool model_obstacles(const Model *model, Arena *arena, Strings *obstacles, Error *error) {
-    Model *copy;
-    bool ok = copy_without_calls(model, &copy, error);
-    if (ok) *obstacles = find_obstacles(copy, arena);
-    model_free(copy);
-    return ok;
-}
-
-static bool prepare(const Model *model, Model **copy, Error *error) {
-    if (!copy_without_calls(model, copy, error)) return false;
-    Arena scratch = {0};
-    Strings obstacles = find_obstacles(*copy, &scratch);
-    bool ok = !obstacles.count ||
-              FAIL_UNSUPPORTED(error, "%s: cannot execute %s", model->path, text_join(&scratch, &obstacles, ", "));
-    arena_free(&scratch);
-    return ok &&
-           (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || upgrade_model(*copy, HIGHEST_RAISED_OPSET, error));
-}
-
-bool executable_create(const Model *model, const RunOptions *options, Executable **executable, Error *error) {
+bool executable_create(const Model *model, Executable **executable, Error *error) {
     Model *copy;
     *executable = NULL;
-    if (!prepare(model, &copy, error)) {
+    if (!pipeline_prepare(model, &copy, error)) {
         model_free(copy);
         return false;
     }
-    *executable = arena_copy(&copy->arena, &(Executable){copy, *options, weights_create()}, sizeof(Executable));
+    *executable = NEW(&copy->arena, Executable);
+    **executable = (Executable){.model = copy, .source = model, .weights = weights_create()};
     return true;
 }
 
@@ -49,57 +23,126 @@ void executable_free(Executable *executable) {
     model_free(executable->model);
 }
 
-Context *context_create(Executable *executable) {
+Context *context_create(Executable *executable, const RunOptions *options) {
     Arena arena = {0};
     Context *context = NEW(&arena, Context);
-    *context = (Context){.executable = executable, .arena = arena};
+    *context = (Context){.executable = executable, .options = *options, .arena = arena};
+    context->inputs = NEW_ARRAY(&context->arena, Tensor, executable->model->graph->inputs.count);
     return context;
 }
 
 void context_free(Context *context) {
     if (!context) return;
     program_free(context->program);
+    states_free(&context->states);
     arena_free(&context->run_arena);
     Arena arena = context->arena;
     arena_free(&arena);
 }
 
-bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
-    const Executable *executable = context->executable;
-    const Graph *graph = executable->model->graph;
-    if (context->plans_alive > MOST_PLANS_ALIVE) {
+RunOptions *context_change_options(Context *context) {
+    context->generation++;
+    return &context->options;
+}
+
+bool context_carry(Context *context, const char *output, const char *input, Error *error) {
+    context->generation++;
+    return states_add(&context->states, context->executable->source->graph, output, input, &context->arena, error);
+}
+
+bool context_carries_to(const Context *context, int input) {
+    return states_into(&context->states, input);
+}
+
+void context_growth(const Context *context, int64_t *length, int64_t *added) {
+    *length = *added = 0;
+    for (int i = 0; i < context->states.count; i++) {
+        const State *state = &context->states.items[i];
+        const Shape *before = &context->inputs[state->input].shape, *after = &state->layout.shape;
+        for (int axis = 0; axis < MIN(before->rank, after->rank); axis++) {
+            if (after->dims[axis] <= before->dims[axis]) continue;
+            *length = after->dims[axis];
+            *added = after->dims[axis] - before->dims[axis];
+            return;
+        }
+    }
+}
+
+void context_reset(Context *context) {
+    for (int i = 0; i < context->states.count; i++) context->states.items[i].filled = false;
+}
+
+static KernelTarget choose_target(const RunOptions *options, int threads) {
+    if (options->onednn_only) return (KernelTarget){.threads = threads};
+    if (options->tiles) return (KernelTarget){.threads = threads, .tiles = options->tiles};
+    return kernel_target(threads);
+}
+
+static bool is_last_result(const Context *context, const Tensor *input) {
+    for (int i = 0; input->type && i < context->results.count; i++) {
+        const Tensor *result = &context->results.items[i];
+        if (result->data && (uintptr_t)input->data - (uintptr_t)result->data < tensor_bytes(result)) return true;
+    }
+    return false;
+}
+
+/* A program keeps the results that come back as its inputs out of its own way. It cannot do so for those of its later
+ * stages, which are therefore copied. */
+static bool take_inputs(Context *context, const Tensor *given, Error *error) {
+    const Plan *last = program_last_plan(context->program);
+    Arena arena = {0};
+    bool ok = true;
+    for (int i = 0; i < context->executable->model->graph->inputs.count; i++) {
+        context->inputs[i] = given[i];
+        if (ok && last && last->rest && is_last_result(context, &given[i]))
+            ok = tensor_clone(&context->inputs[i], &given[i], given[i].type, &arena, error);
+    }
+    arena_free(&context->run_arena);
+    context->run_arena = arena;
+    context->results.count = 0;
+    return ok;
+}
+
+static bool run(Context *context, const Tensor *given, Error *error) {
+    const Graph *graph = context->executable->model->graph;
+    States *states = &context->states;
+    if (!take_inputs(context, given, error) ||
+        !states_describe(states, context->executable->source->graph, context->inputs, error))
+        return false;
+
+    const Plan *plan = program_last_plan(context->program);
+    if (context->plans_alive > MOST_PLANS_ALIVE && plan && plan->rest) {
         program_free(context->program);
         context->program = NULL;
     }
     if (!context->program) context->program = program_create(context, graph, true);
-    context->careful = false;
-    for (int i = 0; i < graph->inputs.count; i++)
-        context->careful |=
-            !graph->inputs.items[i]->constant && dtype_is_fast(inputs[i].type) && !tensor_is_finite(&inputs[i]);
-    arena_free(&context->run_arena);
-    int threads = cpu_set_threads(executable->options.threads);
-    bool ok = program_run(context->program, inputs, &context->run_arena, results, error);
-    cpu_set_threads(threads);
+    if (!program_plan(context->program, context->inputs, error)) return false;
+
+    plan = program_last_plan(context->program);
+    Results results;
+    if (!states_prepare(states, plan->appends, context->inputs, context->target, error) ||
+        !program_run(context->program, context->inputs, &context->run_arena, &results, error))
+        return false;
+    for (int i = 0; i < results.count; i++) PUSH(&context->arena, context->results, results.items[i]);
+    return states_commit(states, plan->appends, context->inputs, context->results.items, error);
+}
+
+bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
+    int wanted = context->options.threads;
+    Team team = team_enter(wanted > 0 ? wanted : cores_free());
+    context->target = choose_target(&context->options, team.threads);
+    bool ok = run(context, inputs, error);
+    if (wanted <= 0) cores_observe(team.threads);
+    team_leave(team);
+    *results = (Results){context->results.items, ok ? context->results.count : 0};
     return ok;
 }
 
-void context_profile(Context *context) {
-    context->profiling = true;
-}
-
-StepInfos context_steps(const Context *context, Arena *arena) {
-    StepInfos steps = {0};
-    for (const Plan *plan = program_last_plan(context->program); plan; plan = program_last_plan(plan->rest))
-        for (int i = 0; i < plan->steps.count; i++) PUSH(arena, steps, &plan->steps.items[i].info);
-    return steps;
-}
-
-const Strings *context_warnings(const Context *context) {
-    return &context->warnings;
-}
-
-RunCounts context_counts(const Context *context) {
-    const Plan *plan = program_last_plan(context->program);
-    return (RunCounts){context->plans_made, weights_made(context->executable->weights), context->emulates_bf16,
-                       plan ? plan->buffer_size : 0};
+bool context_fetch(Context *context, int output, Error *error) {
+    Tensor *result = &context->results.items[output];
+    for (int i = 0; !result->data && i < context->states.count; i++) {
+        State *state = &context->states.items[i];
+        if (state->output == output && !state_fetch(state, result, error)) return false;
+    }
+    return true;
 }

@@ -39,7 +39,7 @@ static bool iterate(const Discovery *loop, Tensor *state, Collected *collected, 
                     Error *error) {
     int carried = loop->node->input_count - FIRST_CARRIED;
     Results results;
-    if (!program_run(loop->body, state, own, &results, error)) return false;
+    if (!program_plan(loop->body, state, error) || !program_run(loop->body, state, own, &results, error)) return false;
     Tensor *copies = NEW_ARRAY(own, Tensor, results.count);
     for (int i = 0; i < results.count; i++) {
         if (!tensor_clone(&copies[i], &results.items[i], results.items[i].type, i <= carried ? own : arena, error))

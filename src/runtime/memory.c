@@ -1,8 +1,8 @@
 /* The memory planner: one sweep over the steps, putting each storage in the lowest gap that holds it. Low addresses
  * are thus reused at once, while they are still in the cache. */
-#include "runtime/internal.h"
+#include "runtime/schedule.h"
 
-enum { ALIGNMENT = 64, MANY = 4096, TINY = 1024 };
+enum { MANY = 4096, TINY = 1024 };
 
 /* The sweep costs the number of live storages at each step, so among many the tiny ones just get places of their own.
  */
@@ -11,7 +11,9 @@ static bool is_set_apart(const Storage *storage, int count) {
 }
 
 /* The storages come in the order of their first steps. */
-size_t plan_memory(Storage *const *storages, int count) {
+void schedule_plan_memory(Schedule *schedule) {
+    Storage *const *storages = schedule->planned.items;
+    const int count = schedule->planned.count;
     Arena arena = {0};
     Storage **live = NEW_ARRAY(&arena, Storage *, count); /* by offset */
     int live_count = 0;
@@ -23,7 +25,7 @@ size_t plan_memory(Storage *const *storages, int count) {
         for (int j = 0; j < live_count; j++)
             if (live[j]->last >= storage->first) live[kept++] = live[j];
         for (storage->offset = 0; at < kept && storage->offset + storage->size > live[at]->offset; at++)
-            storage->offset = align_up(live[at]->offset + live[at]->size, ALIGNMENT);
+            storage->offset = align_up(live[at]->offset + live[at]->size, STORAGE_ALIGNMENT);
         memmove(live + at + 1, live + at, (size_t)(kept - at) * sizeof(Storage *));
         live[at] = storage;
         live_count = kept + 1;
@@ -31,9 +33,9 @@ size_t plan_memory(Storage *const *storages, int count) {
     }
     for (int i = 0; i < count; i++) {
         if (!is_set_apart(storages[i], count)) continue;
-        storages[i]->offset = align_up(total, ALIGNMENT);
+        storages[i]->offset = align_up(total, STORAGE_ALIGNMENT);
         total = storages[i]->offset + storages[i]->size;
     }
     arena_free(&arena);
-    return total;
+    schedule->buffer_size = total;
 }

@@ -1,84 +1,48 @@
-/* Copies, conversions and packing: as steps for what varies, and once, into the weight store, for what is fixed. */
-#include "runtime/operands.h"
-
-static size_t bytes_of(const Layout *layout) {
-    return (size_t)shape_count(&layout->shape) * dtype_size(layout->type);
-}
-
-static Storage *plan_storage(Lowering *lowering, size_t size) {
-    int step = lowering->plan->steps.count;
-    Storage *storage = arena_copy(
-        lowering->arena, &(Storage){STORAGE_PLANNED, .size = size, .first = step, .last = step}, sizeof *storage);
-    PUSH(lowering->arena, lowering->plan->planned, storage);
-    return storage;
-}
+/* Copies, conversions and packing: as steps for what varies, and as requests for weights for what is fixed. */
+#include "runtime/lowering.h"
 
 View view_allocate(Lowering *lowering, const Layout *layout) {
-    return (View){plan_storage(lowering, bytes_of(layout)), *layout};
+    return (View){schedule_reserve(lowering->schedule, layout_bytes(layout)), *layout};
 }
 
 View view_of(Lowering *lowering, const Value *value) {
-    View *view = &lowering->views[value->id];
+    View *view = &lowering->lowered->views[value->id];
     if (!view->storage) {
-        view->storage = arena_copy(lowering->arena, &(Storage){STORAGE_FIXED, .root = value}, sizeof(Storage));
+        view->storage = NEW(&value->graph->model->arena, Storage);
+        *view->storage = (Storage){.kind = STORAGE_FIXED, .root = value};
         view->layout = layout_dense(value->type, &value->shape);
         if (value->constant && !value->constant->from_f32) view->storage->data = (char *)value->constant->bytes.data;
     }
     return *view;
 }
 
+static bool is_own(const Lowering *lowering, const Storage *storage) {
+    return storage && storage->owner == lowering->schedule;
+}
+
 void view_bind(Lowering *lowering, const Value *value, View view) {
-    lowering->views[value->id] = view;
-    EACH_USE (use, value) view.storage->readers_left++;
+    lowering->lowered->views[value->id] = view;
+    if (is_own(lowering, view.storage))
+        EACH_USE (use, value) view.storage->readers_left++;
 }
 
-Kernel *kernel_open(Lowering *lowering, int operand_count) {
-    Kernel *kernel = NEW(lowering->arena, Kernel);
-    *kernel = (Kernel){.operand_count = operand_count,
-                       .operands = NEW_ARRAY(lowering->arena, Operand, operand_count),
-                       .onednn_only = options_of(lowering)->onednn_only,
-                       .arena = lowering->arena};
-    PUSH(lowering->arena, lowering->plan->kernels, kernel);
-    return kernel;
+View view_allocate_for(Lowering *lowering, const Value *value) {
+    Layout dense = layout_dense(value->type, &value->shape);
+    View view = view_allocate(lowering, &dense);
+    view_bind(lowering, value, view);
+    return view;
 }
 
-Step *step_add(Lowering *lowering, const Node *node, Kernel *kernel, int operand_count, int result_count) {
-    Step step = {
-        {kernel ? STEP_KERNEL : STEP_PLAIN_LOOPS, node_label(node), node->type, kernel ? kernel->name : "plain loops"},
-        node,
-        kernel,
-        false,
-        operand_count,
-        result_count};
-    step.places = NEW_ARRAY(lowering->arena, struct Place, operand_count + result_count);
-    step.pointers = NEW_ARRAY(lowering->arena, void *, operand_count + result_count);
-    if (kernel && kernel->scratch_size) step.scratch = plan_storage(lowering, kernel->scratch_size);
-    int index = PUSH(lowering->arena, lowering->plan->steps, step);
-    return &lowering->plan->steps.items[index];
+void views_release(Lowering *lowering, const Node *node) {
+    for (int slot = 0; slot < node->input_count; slot++) {
+        Storage *storage = node->inputs[slot] ? lowering->lowered->views[node->inputs[slot]->id].storage : NULL;
+        if (is_own(lowering, storage)) storage->readers_left--;
+    }
 }
 
-void step_place(Lowering *lowering, Step *step, int index, const View *view) {
-    step->places[index] = (struct Place){view->storage, (size_t)view->layout.offset * dtype_size(view->layout.type)};
-    if (view->storage) view->storage->last = lowering->plan->steps.count - 1;
-    if (index == step->operand_count) step->info.shape = view->layout.shape;
-    if (!index) step->info.type = view->layout.type;
-}
-
-/* Copies of all types exist, and conversions among those that kernels ask for. */
-static Kernel *copy_kernel(Lowering *lowering, const Layout *from, const Layout *to) {
-    Kernel *kernel = kernel_open(lowering, 1);
-    map_append(&kernel->spec.program, (MapInstruction){MAP_COPY});
-    kernel->operands[0].layout = *from;
-    kernel->operands[0].layout.offset = 0;
-    kernel->results[0] = *to;
-    if (kernel_create(kernel)) return kernel;
-    error_set(lowering->error, ERROR_UNSUPPORTED, "cannot convert %s to %s", dtype_name(from->type),
-              dtype_name(to->type));
-    return NULL;
-}
-
-static bool lies_as(const Layout *layout, const Layout *wanted) {
-    return layout->type == wanted->type && layout_same_strides(layout, wanted);
+bool view_is_expendable(const Lowering *lowering, const View *view) {
+    return is_own(lowering, view->storage) && view->storage->readers_left == 1 && !view->layout.offset &&
+           view->storage->size == layout_bytes(&view->layout);
 }
 
 static uint64_t hash_layout(uint64_t hash, const Layout *layout) {
@@ -87,78 +51,57 @@ static uint64_t hash_layout(uint64_t hash, const Layout *layout) {
     return hash_bytes(hash_bytes(hash, layout->shape.dims, size), layout->strides, size);
 }
 
-/* How one weight is made from a fixed view. */
-typedef struct {
-    Lowering *lowering;
-    View view;
-    const Layout *wanted;
-    const Kernel *packer; /* NULL if `wanted` is the final form */
-} Recipe;
-
-static bool convert_now(const Recipe *recipe, const char *from, void *to) {
-    Lowering *lowering = recipe->lowering;
-    Pages scratch = {0};
-    const Kernel *kernel = copy_kernel(lowering, &recipe->view.layout, recipe->wanted);
-    bool ok = kernel && pages_reserve(&scratch, kernel->scratch_size, lowering->error) &&
-              kernel->run(kernel, (void *[]){(void *)from}, &to, scratch.data, lowering->error);
-    pages_free(&scratch);
-    return ok;
+static Storage *request_weight(Lowering *lowering, const View *source, const Layout *wanted, const Kernel *packer) {
+    Arena *arena = &lowering->schedule->arena;
+    uint64_t key = hash_layout(lowering->lowered->identities[source->storage->root->id].key, &source->layout);
+    WeightRequest *request = NEW(arena, WeightRequest);
+    *request = (WeightRequest){
+        .source = *source,
+        .wanted = *wanted,
+        .packer = packer,
+        .key = hash_layout(packer ? HASH(key, packer->packing.key) : key, wanted),
+        .size = packer ? packer->packing.size : layout_bytes(wanted),
+        .target = NEW(arena, Storage),
+    };
+    request->target->kind = STORAGE_GIVEN;
+    PUSH(arena, lowering->schedule->requests, request);
+    return request->target;
 }
 
-static bool is_whole(const Layout *layout, const Value *value) {
-    Layout dense = layout_dense(value->type, &value->shape);
-    return !layout->offset && lies_as(layout, &dense);
-}
-
-static bool make_weight(void *argument, void *data, Error *error) {
-    const Recipe *recipe = argument;
-    const Layout *layout = &recipe->view.layout;
-    const Value *root = recipe->view.storage->root;
-    Lowering *lowering = recipe->lowering;
-    const void *base = recipe->view.storage->data;
-    if (!base && root->constant && !recipe->packer && is_whole(layout, root) && lies_as(layout, recipe->wanted)) {
-        round_weight(root->constant, data);
-        constant_release(root->constant);
-        return true;
-    }
-    bool ok = base || evaluate_fixed(lowering->plan->context, root, &lowering->computed, &base, error);
-    const char *source = ok ? (const char *)base + (size_t)layout->offset * dtype_size(layout->type) : NULL;
-    if (ok && recipe->packer && !lies_as(layout, recipe->wanted)) {
-        ok = pages_reserve(&lowering->converted, bytes_of(recipe->wanted), error) &&
-             convert_now(recipe, source, lowering->converted.data);
-        source = lowering->converted.data;
-    }
-    ok = ok && (recipe->packer ? recipe->packer->pack(recipe->packer, source, data, error)
-                               : convert_now(recipe, source, data));
-    constant_release(root->constant);
-    return ok;
-}
-
-static bool acquire(Lowering *lowering, View *view, const Layout *wanted, const Kernel *packer,
-                    const Operand *operand) {
-    Plan *plan = lowering->plan;
-    Recipe recipe = {lowering, *view, wanted, packer};
-    uint64_t key = hash_layout(lowering->identities[view->storage->root->id].key, &view->layout);
-    key = hash_layout(packer ? HASH(key, operand->packing) : key, wanted);
-    Weight *weight;
-    if (!weights_acquire(plan->store, key, packer ? operand->packed_size : bytes_of(wanted), make_weight, &recipe,
-                         &weight, lowering->error))
-        return false;
-    PUSH(lowering->arena, plan->weights, weight);
-    *view = (View){arena_copy(lowering->arena, &(Storage){STORAGE_GIVEN, weight->data}, sizeof(Storage)), *wanted};
-    return true;
-}
-
-static bool conform_fixed(Lowering *lowering, View *view, const Layout *wanted) {
-    if (!lies_as(&view->layout, wanted)) return acquire(lowering, view, wanted, NULL, NULL);
-    if (view->storage->data) return true;
-    /* The view may be a broadcast or a slice, so it is the whole value beneath it that is kept. */
+/* The view may be a broadcast or a slice, so it is the whole value beneath it that is kept. */
+static void make_readable(Lowering *lowering, View *view) {
+    if (view->storage->kind != STORAGE_FIXED || view->storage->data) return;
     const Value *root = view->storage->root;
-    Layout dense = layout_dense(root->type, &root->shape);
-    View whole = {view->storage, dense};
-    if (!acquire(lowering, &whole, &dense, NULL, NULL)) return false;
-    view->storage->data = whole.storage->data;
+    View whole = {view->storage, layout_dense(root->type, &root->shape)};
+    view->storage = request_weight(lowering, &whole, &whole.layout, NULL);
+}
+
+bool view_copy(Lowering *lowering, const Node *reader, View from, const View *to) {
+    Schedule *schedule = lowering->schedule;
+    if (!shape_count(&to->layout.shape)) return true;
+    const Kernel *kernel = kernel_create_copy(&from.layout, &to->layout, lowering->lowered->target, &schedule->arena);
+    if (!kernel)
+        return FAIL_UNSUPPORTED(lowering->error, "cannot convert %s to %s", dtype_name(from.layout.type),
+                                dtype_name(to->layout.type));
+    make_readable(lowering, &from);
+    Step *step = schedule_add(schedule, reader, kernel, 1, 1);
+    step->info->kind = from.layout.type == to->layout.type ? STEP_REORDER : STEP_CAST;
+    schedule_place(schedule, 0, &from);
+    schedule_place(schedule, 1, to);
     return true;
+}
+
+/* A storage may since have been overwritten in place, so a copy is known by what wrote its source last. */
+static void **copy_slot(Lowering *lowering, const View *source, const Layout *wanted) {
+    Arena *arena = &lowering->schedule->arena;
+    size_t strides = (size_t)wanted->shape.rank * sizeof(int64_t);
+    const int64_t facts[] = {(int64_t)(intptr_t)source->storage, source->storage->writes, source->layout.offset,
+                             source->layout.type, wanted->type};
+    char *key = arena_alloc(arena, sizeof facts + 3 * strides), *end = mempcpy(key, facts, sizeof facts);
+    end = mempcpy(end, wanted->shape.dims, strides);
+    end = mempcpy(end, source->layout.strides, strides);
+    end = mempcpy(end, wanted->strides, strides);
+    return table_slot_bytes(&lowering->copies, arena, key, (size_t)(end - key));
 }
 
 bool view_conform(Lowering *lowering, const Node *reader, View *view, const Layout *wanted, bool exclusive) {
@@ -166,45 +109,53 @@ bool view_conform(Lowering *lowering, const Node *reader, View *view, const Layo
         *view = view_allocate(lowering, wanted);
         return true;
     }
-    if (view->storage->kind == STORAGE_FIXED) return conform_fixed(lowering, view, wanted);
-    if (lies_as(&view->layout, wanted)) return true;
-    uint64_t *key =
-        arena_copy(lowering->arena,
-                   &(uint64_t){hash_layout(hash_layout(HASH(0, view->storage), &view->layout), wanted)}, sizeof *key);
-    /* A storage may since have been overwritten in place, so a copy is known by what wrote its source last. */
-    *key = HASH(*key, view->storage->writes);
-    const View *shared = exclusive ? NULL : table_get_bytes(&lowering->copies, key, sizeof *key);
-    if (shared) {
-        *view = *shared;
+    if (layout_lies_as(&view->layout, wanted)) {
+        make_readable(lowering, view);
         return true;
     }
-    Kernel *kernel = copy_kernel(lowering, &view->layout, wanted);
-    if (!kernel) return false;
+    if (view->storage->kind == STORAGE_FIXED) {
+        *view = (View){request_weight(lowering, view, wanted, NULL), *wanted};
+        return true;
+    }
+
+    void **shared = exclusive ? NULL : copy_slot(lowering, view, wanted);
+    if (shared && *shared) {
+        *view = *(const View *)*shared;
+        return true;
+    }
     View copy = view_allocate(lowering, wanted);
-    Step *step = step_add(lowering, reader, kernel, 1, 1);
-    step->info.kind = view->layout.type == wanted->type ? STEP_REORDER : STEP_CAST;
-    step_place(lowering, step, 0, view);
-    step_place(lowering, step, 1, &copy);
+    if (!view_copy(lowering, reader, *view, &copy)) return false;
     *view = copy;
-    if (exclusive) return true;
+    if (!shared) return true;
     /* Later readers may come, so nobody may take it in place. */
     copy.storage->readers_left++;
-    *table_slot_bytes(&lowering->copies, lowering->arena, key, sizeof *key) =
-        arena_copy(lowering->arena, &copy, sizeof copy);
+    *shared = arena_copy(&lowering->schedule->arena, &copy, sizeof copy);
     return true;
 }
 
-bool view_pack(Lowering *lowering, const Node *reader, View *view, Kernel *kernel, const Operand *operand) {
-    if (view->storage->kind == STORAGE_FIXED) return acquire(lowering, view, &operand->layout, kernel, operand);
-    if (!view_conform(lowering, reader, view, &operand->layout, false)) return false;
-    View packed = {plan_storage(lowering, operand->packed_size), operand->layout};
-    Step *step = step_add(lowering, reader, NULL, 1, 1);
+bool view_dense(Lowering *lowering, const Node *reader, const Value *value, View *view) {
+    Layout dense = layout_dense(value->type, &value->shape);
+    *view = view_of(lowering, value);
+    return view_conform(lowering, reader, view, &dense, false);
+}
+
+bool view_pack(Lowering *lowering, const Node *reader, View *view, const Kernel *kernel) {
+    Schedule *schedule = lowering->schedule;
+    const Layout *wanted = &kernel->operands[kernel->packing.operand];
+    if (view->storage->kind == STORAGE_FIXED) {
+        *view = (View){request_weight(lowering, view, wanted, kernel), *wanted};
+        return true;
+    }
+    if (!view_conform(lowering, reader, view, wanted, false)) return false;
+
+    View packed = {schedule_reserve(schedule, kernel->packing.size), *wanted};
+    Step *step = schedule_add(schedule, reader, NULL, 1, 1);
     step->kernel = kernel;
     step->packs = true;
-    step->info.kind = STEP_REORDER;
-    step->info.implementation = "pack";
-    step_place(lowering, step, 0, view);
-    step_place(lowering, step, 1, &packed);
+    step->info->kind = STEP_REORDER;
+    step->info->implementation = "pack";
+    schedule_place(schedule, 0, view);
+    schedule_place(schedule, 1, &packed);
     *view = packed;
     return true;
 }

@@ -1,24 +1,12 @@
-/* A graph and its plans, the most recently used first. */
+/* A graph and its plans: finding the one for the inputs, and running it. */
 #include "ir/clone.h"
 #include "runtime/internal.h"
-
-enum { MOST_PLANS = 16 };
-
-struct Program {
-    Context *context;
-    const Graph *graph;
-    Model *owned; /* that holds the graph, if the program made it */
-    bool outermost;
-    bool *by_value; /* for each input: its contents decide shapes, so a plan holds for those contents alone */
-    Plan *plans[MOST_PLANS];
-    Pages buffer; /* shared by the plans, since only one runs at a time */
-    Arena arena;
-};
 
 Program *program_create(Context *context, const Graph *graph, bool outermost) {
     Arena arena = {0};
     Program *program = NEW(&arena, Program);
-    *program = (Program){context, graph, NULL, outermost, NEW_ARRAY(&arena, bool, graph->inputs.count)};
+    *program = (Program){.context = context, .graph = graph, .outermost = outermost};
+    program->by_value = NEW_ARRAY(&arena, bool, graph->inputs.count);
     program->arena = arena;
     for (int i = 0; i < graph->inputs.count; i++) program->by_value[i] = value_decides_shapes(graph->inputs.items[i]);
     return program;
@@ -47,6 +35,7 @@ void program_free(Program *program) {
     if (!program) return;
     for (int i = 0; i < MOST_PLANS && program->plans[i]; i++) plan_free(program->plans[i]);
     pages_free(&program->buffer);
+    pages_free(&program->spare);
     model_free(program->owned);
     Arena arena = program->arena;
     arena_free(&arena);
@@ -56,88 +45,98 @@ const Plan *program_last_plan(const Program *program) {
     return program ? program->plans[0] : NULL;
 }
 
-static uint64_t signature(const Program *program, const Tensor *inputs) {
-    uint64_t key = program->context->careful;
-    for (int i = 0; i < program->graph->inputs.count; i++) {
-        const Tensor *input = &inputs[i];
-        bool tensor = input->type && input->type != TYPE_SEQUENCE;
-        key = HASH(key, ((int[]){(int)input->type, tensor ? input->shape.rank : 0}));
-        if (tensor) key = hash_bytes(key, input->shape.dims, (size_t)input->shape.rank * sizeof(int64_t));
-        if (tensor && program->by_value[i]) key = hash_bytes(key, input->data, tensor_bytes(input));
-    }
-    return key;
+static void move_to_front(Program *program, int at, Plan *plan) {
+    memmove((void *)(program->plans + 1), (void *)program->plans, (size_t)at * sizeof(Plan *));
+    program->plans[0] = plan;
 }
 
-/* An input that is left at its default, or planned for by value, becomes a constant. */
-static bool bind_input(Value *value, const Tensor *given, bool by_value, Error *error) {
-    Graph *graph = value->graph;
-    const Constant *constant = given->type ? NULL : value->constant;
-    if (!given->type && !constant) return FAIL(error, "%s: input \"%s\" is not given", graph->model->path, value->name);
-    const Tensor *known = NULL;
-    if (by_value && given->type && given->type != TYPE_SEQUENCE) {
-        Tensor *copy = NEW(&graph->model->arena, Tensor);
-        if (!tensor_clone(copy, given, given->type, &graph->model->arena, error)) return false;
-        constant = constant_of(&graph->model->arena, known = copy);
-    }
-    if (constant) {
-        Value *fixed = graph_add_initializer(graph, value->name, constant);
-        fixed->known = known;
-        value_replace_uses(value, fixed);
-    }
-    *value =
-        (Value){value->name,        value->id,
-                given->type,        .shape = given->type && given->type != TYPE_SEQUENCE ? given->shape : UNKNOWN_SHAPE,
-                .is_input = true,   .graph = graph,
-                .uses = value->uses};
+static uint64_t hash_sizes(const Program *program, const Tensor *inputs) {
+    uint64_t hash = 0;
+    for (int i = 0; i < program->graph->inputs.count; i++)
+        if (inputs[i].type) hash = hash_bytes(hash, inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t));
+    return hash;
+}
+
+/* A plan for one set of sizes computes what follows from them alone, such as a table of relative positions, only once.
+ * Where that is much, sizes that come again get such a plan. Mistaking one hash for another only costs time. */
+static bool deserves_own_plan(Program *program, const Plan *general, const Tensor *inputs) {
+    enum { MUCH = 1 << 16 };
+    if (rebinder_derived_elements(general->rebinder) < MUCH) return false;
+    uint64_t hash = hash_sizes(program, inputs);
+    for (int i = 0; i < MOST_PLANS; i++)
+        if (program->recent_sizes[i] == hash) return true;
+    program->recent_sizes[program->next_recent] = hash;
+    program->next_recent = (program->next_recent + 1) % MOST_PLANS;
+    return false;
+}
+
+static bool make_plan(Program *program, const Tensor *inputs, bool traced, Error *error) {
+    Plan *plan;
+    program->context->counts.plans_made++;
+    if (!pipeline_make_plan(program, inputs, traced, &plan, error)) return false;
+    plan_sign(plan, program, inputs);
+    if (program->plans[MOST_PLANS - 1]) plan_free(program->plans[MOST_PLANS - 1]);
+    move_to_front(program, MOST_PLANS - 1, plan);
     return true;
 }
 
-static bool specialize(const Program *program, const Tensor *inputs, Model *model, Error *error) {
-    const RunOptions *options = &program->context->executable->options;
-    Graph *graph = model->graph;
-    Arena scratch = {0};
-    clone_graph(&(Cloner){.scratch = &scratch}, program->graph, graph);
-    arena_free(&scratch);
-    int kept = 0;
-    for (int i = 0; i < graph->initializers.count; i++)
-        if (!graph->initializers.items[i]->is_input) graph->initializers.items[kept++] = graph->initializers.items[i];
-    graph->initializers.count = kept;
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (!bind_input(graph->inputs.items[i], &inputs[i], program->by_value[i], error)) return false;
-    if (!program->outermost || !options->transform) return specialize_graph(graph, error);
-    return specialize_graph(graph, error) && options->transform(options->argument, graph, error) &&
-           specialize_graph(graph, error);
+bool program_plan(Program *program, const Tensor *inputs, Error *error) {
+    for (int at = 0; at < MOST_PLANS && program->plans[at]; at++) {
+        Plan *plan = program->plans[at];
+        if (!plan_fits(plan, inputs)) continue;
+        if (plan->rebinder && deserves_own_plan(program, plan, inputs)) return make_plan(program, inputs, false, error);
+        move_to_front(program, at, plan);
+        return true;
+    }
+
+    bool has_kin = false;
+    for (int at = 0; at < MOST_PLANS && program->plans[at]; at++) {
+        Plan *plan = program->plans[at];
+        if (!plan_is_akin(plan, inputs)) continue;
+        has_kin = true;
+        if (!plan->rebinder) continue;
+        plan->is_bound = false;
+        if (!rebinder_bind(plan->rebinder, inputs)) continue;
+        if (deserves_own_plan(program, plan, inputs)) return make_plan(program, inputs, false, error);
+
+        if (!pipeline_rebind_plan(plan, error)) return false;
+        program->context->counts.plans_rebound++;
+        plan_sign(plan, program, inputs);
+        move_to_front(program, at, plan);
+        return true;
+    }
+    return make_plan(program, inputs, has_kin, error);
 }
 
-static bool find_plan(Program *program, const Tensor *inputs, Error *error) {
-    uint64_t key = signature(program, inputs);
-    int at = 0;
-    while (at + 1 < MOST_PLANS && program->plans[at] && program->plans[at]->key != key) at++;
-    Plan *plan = program->plans[at];
-    if (!plan || plan->key != key) {
-        Model *model = model_create_like(program->graph->model);
-        if (!specialize(program, inputs, model, error)) {
-            model_free(model);
-            return false;
-        }
-        if (!plan_create(program->context, model, &plan, error)) return false;
-        plan->key = key;
-        if (program->plans[at]) plan_free(program->plans[at]);
+static bool holds_an_input(const Program *program, const Tensor *inputs) {
+    for (int i = 0; i < program->graph->inputs.count; i++)
+        if (inputs[i].type && (uintptr_t)inputs[i].data - (uintptr_t)program->buffer.data < program->buffer.size)
+            return true;
+    return false;
+}
+
+/* Results that come back as inputs are read where they lie, while the run writes to a second buffer. */
+static bool reserve_buffer(Program *program, const Tensor *inputs, Error *error) {
+    if (holds_an_input(program, inputs)) {
+        Pages occupied = program->buffer;
+        program->buffer = program->spare;
+        program->spare = occupied;
     }
-    memmove(program->plans + 1, program->plans, (size_t)at * sizeof(Plan *));
-    program->plans[0] = plan;
-    return pages_reserve(&program->buffer, plan->buffer_size, error) ||
+    size_t size = plan_buffer_size(program->plans[0]);
+    /* Sizes that have grown once will grow again, and new pages are dear. */
+    if (program->buffer.data && size > program->buffer.size) size += size / 4;
+    return pages_reserve(&program->buffer, size, error) ||
            FAIL_IN(error, "%s: the plan for these shapes", program->graph->model->path);
 }
 
 bool program_run(Program *program, const Tensor *inputs, Arena *arena, Results *results, Error *error) {
     for (;;) {
-        if (!find_plan(program, inputs, error)) return false;
         Plan *plan = program->plans[0];
-        if (!plan_run(plan, program->buffer.data, inputs, error)) return false;
+        if (!reserve_buffer(program, inputs, error) || !plan_run(plan, program->buffer.data, inputs, error))
+            return false;
         *results = (Results){plan->outputs, plan->model->graph->sink->input_count};
         if (!plan->rest) return true;
-        if (!plan_discover(plan, inputs, arena, &inputs, error)) return false;
         program = plan->rest;
+        if (!plan_discover(plan, inputs, arena, &inputs, error) || !program_plan(program, inputs, error)) return false;
     }
 }

@@ -7,33 +7,54 @@ typedef struct Executable Executable;
 typedef struct Context Context;
 
 typedef struct {
-    int threads;      /* 0: all */
+    int threads;      /* 0: as many as there are free cores */
     bool no_fuse;     /* node by node, with every rounding that the graph states */
     bool onednn_only; /* products and convolutions never run on our tiled kernels */
     bool reference;   /* on the ops' plain loops, without kernels */
+    const struct Tiles *tiles; /* NULL, or the inner loops that all products are to run on, in place of this CPU's */
+
     /* Changes the graph once its shapes are known, as autodiff does. It may replace the outputs. */
     bool (*transform)(void *argument, Graph *graph, Error *error);
     void *argument;
+
+    /* Unless NULL, each plan is given to `dump` after the stage of this name, a line at a time. */
+    const char *dump_stage;
+    void (*dump)(const char *line);
 } RunOptions;
 
+/* The names of the stages, in order; NULL past the last. */
+const char *pipeline_stage_name(int index);
+
 /* The model must outlive the executable, and is not changed. Fails with a list of all that cannot run. */
-bool executable_create(const Model *model, const RunOptions *options, Executable **executable, Error *error);
+bool executable_create(const Model *model, Executable **executable, Error *error);
 void executable_free(Executable *executable);
 /* What executable_create would complain of. */
 bool model_obstacles(const Model *model, Arena *arena, Strings *obstacles, Error *error);
 
-Context *context_create(Executable *executable);
+Context *context_create(Executable *executable, const RunOptions *options);
 void context_free(Context *context);
+/* For the caller to change. The runs after that make new plans. */
+RunOptions *context_change_options(Context *context);
 
 typedef struct {
     const Tensor *items;
     int count;
 } Results;
 
-/* Takes one tensor for each of the graph's inputs, in its type; TYPE_UNKNOWN leaves an input at its default. The
- * results last until the next run. For shapes that it has seen, and that do not depend on data, it allocates nothing.
- */
+/* Takes one tensor for each of the graph's inputs, in its type; TYPE_UNKNOWN leaves an input at its default, or at its
+ * carried state. The results last until the next run, and may be its inputs. */
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error);
+
+/* From now on, each run's result for an output is the next run's input. Where both names have a `*`, that pairs all the
+ * names in which it stands for the same text. */
+bool context_carry(Context *context, const char *output, const char *input, Error *error);
+bool context_carries_to(const Context *context, int input);
+/* The length of the first carried tensor that the last run made longer, and by how much; else zeros. */
+void context_growth(const Context *context, int64_t *length, int64_t *added);
+/* Forgets what has been carried. */
+void context_reset(Context *context);
+/* A carried result that grows in place has no data until this is called for it. */
+bool context_fetch(Context *context, int output, Error *error);
 
 typedef enum { STEP_KERNEL, STEP_CAST, STEP_REORDER, STEP_PLAIN_LOOPS } StepKind;
 
@@ -42,12 +63,17 @@ typedef struct {
     const char *label, *op, *implementation;
     DType type; /* that it computes on */
     Shape shape;
-    double work;    /* multiply-adds */
-    double seconds; /* summed over the runs that were profiled */
-    bool fused_epilogue, slow;
+    double work;         /* multiply-adds */
+    double weight_bytes; /* of the packed weights that it reads */
+    double seconds;      /* summed over the runs that were profiled */
+    int runs;            /* how many those were */
+    bool fused_epilogue, emulated, slow;
 } StepInfo;
 
 typedef LIST(const StepInfo *) StepInfos;
+
+/* Its op, with "+" for an epilogue; or "(cast)" or "(reorder)". */
+const char *step_title(const StepInfo *step, Arena *arena);
 
 /* From now on, times each step. */
 void context_profile(Context *context);
@@ -57,7 +83,8 @@ StepInfos context_steps(const Context *context, Arena *arena);
 const Strings *context_warnings(const Context *context);
 
 typedef struct {
-    int plans_made, weights_packed;
+    int plans_made, plans_rebound, weights_packed;
+    int threads;         /* of the last run */
     bool emulates_bf16;  /* some bf16 product runs in fp32 */
     size_t buffer_bytes; /* of the activations of the first stage */
 } RunCounts;

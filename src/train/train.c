@@ -2,11 +2,11 @@
 #include "train/train.h"
 
 #include "base/clock.h"
+#include "base/cores.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "driver/files.h"
 #include "driver/runner.h"
-#include "kernels/cpu.h"
 #include "passes/amp.h"
 #include "train/weights.h"
 
@@ -219,7 +219,7 @@ static bool run_epoch(Trainer *trainer, const Examples *examples, Progress *prog
         for (int i = 0; i < trainer->weights.count; i++)
             parameter_update(&trainer->parameters[i], &options->optimizer, trainer->steps,
                              trainer->learner.results.items[FIRST_GRADIENT + i].data,
-                             options->run.threads ? options->run.threads : cpu_threads());
+                             options->run.threads ? options->run.threads : cores_free());
         PUSH(&trainer->arena, times, clock_seconds() - start);
         progress->done += count;
         progress->training = (Score){sums.loss / (double)progress->done, sums.accuracy / (double)progress->done};

@@ -5,6 +5,7 @@
 enum { X, WEIGHTS, BIAS, ROWS_IN_TASK = 3 };
 
 typedef struct {
+    Tasks tasks;
     const Tiles *tiles;
     Patches patches;
     Ending ending;
@@ -14,7 +15,8 @@ typedef struct {
 
 /* Where one thread's rows of the input come from. */
 typedef struct {
-    void *x;
+    const char *x;
+    void *const *feeder_operands;
     char *zeros, *ring, *feeder_scratch;
     Finish feeding;
     int64_t held[SLIDING_WINDOW]; /* the rows in the ring */
@@ -32,41 +34,48 @@ static const char *input_row(const Depthwise *state, Source *source, int64_t ima
     const Patches *patches = &state->patches;
     int64_t row = image * patches->in[0] + y;
     if (y < 0 || y >= patches->in[0]) return source->zeros;
-    if (!state->feeder) return (char *)source->x + (size_t)row * row_size(patches);
+    if (!state->feeder) return source->x + (size_t)row * row_size(patches);
     int64_t slot = row % SLIDING_WINDOW;
     source->feeding.result.data = source->ring + (size_t)slot * row_room(patches);
     if (source->held[slot] != row)
-        product_feed(state->feeder, source->x, (Range){row * patches->in[1], patches->in[1]}, source->feeding,
+        product_feed(state->feeder, source->feeder_operands, (Range){row * patches->in[1], patches->in[1]}, source->feeding,
                      source->feeder_scratch);
     source->held[slot] = row;
     return source->feeding.result.data;
 }
 
-static Source open_source(const Depthwise *state, void *x, char *scratch) {
+static Source open_source(const Call *call, char *scratch) {
+    const Depthwise *state = call->kernel->state;
     const Patches *patches = &state->patches;
-    Source source = {x, memset(scratch, 0, row_size(patches)), .held = {UNKNOWN, UNKNOWN, UNKNOWN}};
+    Source source = {
+        .x = call->operands[X],
+        .feeder_operands = call->operands + call->kernel->operand_count,
+        .zeros = memset(scratch, 0, row_size(patches)),
+        .held = {UNKNOWN, UNKNOWN, UNKNOWN},
+    };
     if (!state->feeder) return source;
     source.ring = source.zeros + row_room(patches);
     source.feeder_scratch = source.ring + SLIDING_WINDOW * row_room(patches);
-    source.feeding = product_prepare(state->feeder, x, source.feeder_scratch);
+    source.feeding = product_prepare(state->feeder, source.feeder_operands, source.feeder_scratch);
     source.feeding.result.type = patches->type;
     return source;
 }
 
 static void work(Worker *worker) {
-    const Depthwise *state = worker->kernel->state;
+    const Call *call = worker->call;
+    const Depthwise *state = call->kernel->state;
     const Patches *patches = &state->patches;
-    Finish whole = ending_prepare(&state->ending, worker->kernel, worker->operands, worker->result, worker->scratch);
-    Source source = open_source(state, worker->operands[X], worker->scratch + ending_scratch_size(&state->ending));
+    Finish whole = ending_prepare(&state->ending, call->kernel, call->operands, call->results[0], worker->scratch);
+    Source source = open_source(call, worker->scratch + ending_scratch_size(&state->ending));
     DepthwiseRow row = {.type = patches->type,
-                        worker->operands[WEIGHTS],
+                        call->operands[WEIGHTS],
                         patches->channels,
                         patches->in[1],
                         patches->out[1],
                         patches->strides[1],
                         patches->pad[1]};
     for (int64_t task; worker_take(worker, &task);) {
-        Range rows = range_part((Range){0, state->rows}, worker->kernel->tasks->count, task);
+        Range rows = range_part((Range){0, state->rows}, state->tasks.count, task);
         for (int64_t at = rows.first; at < rows.first + rows.count; at++) {
             int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
             for (int i = 0; i < SLIDING_WINDOW; i++)
@@ -79,12 +88,12 @@ static void work(Worker *worker) {
 
 /* Worth it where the input would not stay in the cache, its rows fill several tiles, and the two that neighbouring
  * threads both make are few among a thread's own. In place, a thread would overwrite what another still reads. */
-static bool absorb(Kernel *kernel, const Kernel *feeder) {
+static bool take_feeder(Kernel *kernel, const Kernel *feeder) {
     enum { CACHED = 128 << 10, NARROWEST = 24, FEWEST_ROWS = 12 };
     Depthwise *state = kernel->state;
     Patches *patches = &state->patches;
-    int64_t rows = patches->images * patches->in[0] / kernel->tasks->shares;
-    if (!product_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].layout.shape) ||
+    int64_t rows = patches->images * patches->in[0] / state->tasks.shares;
+    if (!product_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].shape) ||
         kernel->in_place != NO_OPERAND || (size_t)rows * row_size(patches) <= CACHED || patches->in[1] < NARROWEST ||
         rows < FEWEST_ROWS)
         return false;
@@ -96,26 +105,27 @@ static bool absorb(Kernel *kernel, const Kernel *feeder) {
     return true;
 }
 
-bool depthwise_create(Kernel *kernel) {
-    Layout *x = &kernel->operands[X].layout, *weights = &kernel->operands[WEIGHTS].layout,
+bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
+    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS],
            *result = &kernel->results[0];
-    Depthwise state = {tiles_for_cpu(), patches_of_conv(kernel, fast_or_f32(x->type))};
-    const Patches *patches = &state.patches;
+    if (kernel->spec->window.rank > 2 || kernel->spec->window.groups == 1) return false;
+    Depthwise *state = kernel->state = NEW(kernel->arena, Depthwise);
+    state->tiles = request->target.tiles;
+    state->patches = patches_of_conv(kernel, fast_or_f32(x->type));
+    const Patches *patches = &state->patches;
     int64_t channels = patches->channels;
-    bool fits = kernel->spec.window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
+    bool fits = kernel->spec->window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
     for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == SLIDING_WINDOW && patches->dilations[axis] == 1;
-    if (!fits || !ending_plan(&state.ending, kernel, 1, kernel->operands[BIAS].layout.type ? BIAS : NO_OPERAND))
+    if (!fits || !ending_plan(&state->ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND, kernel->arena))
         return false;
     *x = layout_channels_last(patches->type, &x->shape);
     *weights = (Layout){TYPE_F32, weights->shape, {1, 1, SLIDING_WINDOW * channels, channels}};
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
-    state.rows = patches->images * patches->out[0];
-    int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state.rows);
-    tasks_plan(kernel, work, shares * MAX(state.rows / shares / ROWS_IN_TASK, 1), shares);
-    ending_settle(&state.ending, kernel);
-    reserve_per_thread(kernel, ending_scratch_size(&state.ending) + row_size(patches));
-    kernel->state = arena_copy(kernel->arena, &state, sizeof state);
-    kernel->name = arena_printf(kernel->arena, "depthwise:%s", state.tiles->name);
-    kernel->absorb = absorb;
-    return true;
+    state->rows = patches->images * patches->out[0];
+    int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state->rows);
+    tasks_plan(kernel, work, shares * MAX(state->rows / shares / ROWS_IN_TASK, 1), shares);
+    ending_settle(&state->ending, request, kernel);
+    reserve_per_thread(kernel, ending_scratch_size(&state->ending) + row_size(patches));
+    name_tiled_kernel(kernel, "depthwise", state->tiles);
+    return !request->feeder || take_feeder(kernel, request->feeder);
 }

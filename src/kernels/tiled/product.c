@@ -2,9 +2,10 @@
 #include "base/table.h"
 #include "kernels/tiled/tiled.h"
 
-enum { X, WEIGHTS, BIAS, CACHED_WEIGHTS = 256 << 10, FEW_CHANNELS = 8 };
+enum { X, WEIGHTS, BIAS, FEW_CHANNELS = 8 };
 
 typedef struct {
+    Tasks tasks;
     Rows rows;
     Panels panels;
     Ending ending;
@@ -12,38 +13,70 @@ typedef struct {
     int64_t row_count, block_rows;
     int64_t row_parts, column_parts; /* each thread's share is one of each */
     int64_t blocks, bundles;         /* in a share; a task is a block of rows and a bundle of panels */
+    size_t sums_at, rows_at;         /* in a thread's scratch, after the ending's */
 } Product;
 
-static char *staging_area(const Product *product, char *scratch) {
-    return scratch + ending_scratch_size(&product->ending);
+static Factors fetch_factors(const Product *product, void *const *operands, Range rows, char *scratch) {
+    return (Factors){
+        .rows = rows_fetch(&product->rows, &product->panels, operands[X], rows, scratch + product->rows_at),
+        .row_count = rows.count,
+        .packed = operands[WEIGHTS],
+        .scratch = scratch + product->sums_at,
+    };
 }
 
 static void work(Worker *worker) {
-    const Product *product = worker->kernel->state;
-    const Panels *panels = &product->panels;
-    Finish whole = ending_prepare(&product->ending, worker->kernel, worker->operands, worker->result, worker->scratch);
-    Matrix rows = {0};
+    const Call *call = worker->call;
+    const Product *product = call->kernel->state;
+    const Range all_rows = {0, product->row_count}, all_panels = {0, product->panels.count};
+    Finish whole = ending_prepare(&product->ending, call->kernel, call->operands, call->results[0], worker->scratch);
+    Factors factors = {0};
     for (int64_t task, fetched = UNKNOWN; worker_take(worker, &task);) {
         int64_t block = task / product->bundles, share = block / product->blocks;
-        Range own = range_part((Range){0, panels->count}, product->column_parts, share % product->column_parts),
-              some = range_part(
-                  range_part((Range){0, product->row_count}, product->row_parts, share / product->column_parts),
-                  product->blocks, block % product->blocks);
-        if (!some.count) continue;
-        if (some.first != fetched)
-            rows =
-                rows_fetch(&product->rows, panels, worker->operands[X], some, staging_area(product, worker->scratch));
-        fetched = some.first;
-        Finish finish = finish_from_row(whole, some.first);
-        panels_multiply(panels, worker->operands[WEIGHTS], range_part(own, product->bundles, task % product->bundles),
-                        own.first + own.count, rows, some.count, &finish);
+        Range own_panels = range_part(all_panels, product->column_parts, share % product->column_parts);
+        Range own_rows = range_part(all_rows, product->row_parts, share / product->column_parts);
+        Range rows = range_part(own_rows, product->blocks, block % product->blocks);
+        if (!rows.count) continue;
+
+        if (rows.first != fetched) factors = fetch_factors(product, call->operands, rows, worker->scratch);
+        fetched = rows.first;
+        factors.prefetch_end = range_end(own_panels);
+        Finish finish = finish_from_row(whole, rows.first);
+        panels_multiply(&product->panels, &factors, range_part(own_panels, product->bundles, task % product->bundles),
+                        &finish);
     }
 }
 
+/* Half of a core's second level is for what is used again and again; the rest is for what streams through. */
+static int64_t cache_budget(void) {
+    return (int64_t)cpu_caches().level2 / 2;
+}
+
+static bool weights_stay_cached(const Product *product, int64_t parts) {
+    return (int64_t)panels_offset(&product->panels, product->panels.count) / parts <= cache_budget();
+}
+
+static void pack_panels(void *argument, Range some, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    const Product *product = call->kernel->state;
+    for (int64_t i = some.first; i < range_end(some); i++)
+        panels_pack(&product->panels, i, call->results[0], call->operands[0], call->kernel->operands[WEIGHTS].type,
+                    product->weight_strides);
+}
+
+static bool product_pack(const Kernel *kernel, const void *from, void *to, Error *error) {
+    (void)error;
+    const Panels *panels = &((const Product *)kernel->state)->panels;
+    Call call = {.kernel = kernel, .operands = (void *[]){(void *)from}, .results = &to};
+    parallel_for(threads_for(kernel, panels->depth * panels->columns), panels->count, pack_panels, &call);
+    return true;
+}
+
 bool product_can_feed(const Kernel *kernel) {
+    if (kernel->pack != product_pack || kernel->spec->kind != KERNEL_CONV) return false;
     const Product *product = kernel->state;
-    return kernel->tasks && kernel->tasks->work == work && kernel->spec.kind == KERNEL_CONV &&
-           !product->ending.residual.with && panels_offset(&product->panels, product->panels.count) <= CACHED_WEIGHTS;
+    return !product->ending.residual.with && weights_stay_cached(product, 1) && product->panels.slices == 1;
 }
 
 Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratch) {
@@ -52,25 +85,12 @@ Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratc
 
 void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finish finish, char *scratch) {
     const Product *product = kernel->state;
-    const Panels *panels = &product->panels;
     for (int64_t i = 0, blocks = divide_up(rows.count, product->block_rows); i < blocks; i++) {
         Range some = range_part(rows, blocks, i);
         Finish own = finish_from_row(finish, some.first - rows.first);
-        panels_multiply(panels, operands[WEIGHTS], (Range){0, panels->count}, 0,
-                        rows_fetch(&product->rows, panels, operands[X], some, staging_area(product, scratch)),
-                        some.count, &own);
+        Factors factors = fetch_factors(product, operands, some, scratch);
+        panels_multiply(&product->panels, &factors, (Range){0, product->panels.count}, &own);
     }
-}
-
-static bool product_pack(const Kernel *kernel, const void *from, void *to, Error *error) {
-    (void)error;
-    const Product *product = kernel->state;
-    const Panels *panels = &product->panels;
-#pragma omp parallel for schedule(static)                                                                              \
-    num_threads(kernel->threads) if (panels->depth * panels->columns >= SMALLEST_PARALLEL)
-    for (int64_t i = 0; i < panels->count; i++)
-        panels_pack(panels, i, to, from, kernel->operands[WEIGHTS].layout.type, product->weight_strides);
-    return true;
 }
 
 /* Shares out rows and columns so that the slowest thread is done soonest. Fetching an element costs about as much as
@@ -93,47 +113,64 @@ static void choose_parts(Product *product, int threads) {
     }
 }
 
-/* A block of rows meets each panel in turn. Weights that stay in the cache allow low blocks, which do too; the others
- * come from memory once for each block. */
-static int64_t choose_block_rows(const Product *product) {
-    enum { LARGEST_BLOCK = 1536 << 10, FEWEST = 48, MOST = 256 };
-    size_t weights = panels_offset(&product->panels, product->panels.count) / (size_t)product->column_parts;
-    int64_t fit = LARGEST_BLOCK / (product->panels.depth * (int64_t)dtype_size(product->rows.type));
-    return MIN(weights <= CACHED_WEIGHTS ? FEWEST : MAX(FEWEST, MIN(fit, MOST)),
-               divide_up(product->row_count, product->row_parts));
+/* A block of rows meets each panel in turn. Weights that stay in the cache allow low blocks, which do too. The others
+ * come from memory once for each block, so their blocks are high, and are cut in depth until a slice fits. */
+static void choose_blocks(Product *product) {
+    enum { LOW = 48, HIGH = 256 };
+    int64_t own_rows = divide_up(product->row_count, product->row_parts);
+    product->blocks = divide_up(own_rows, weights_stay_cached(product, product->column_parts) ? LOW : HIGH);
+    product->block_rows = divide_up(own_rows, product->blocks);
+
+    int64_t depth_size = product->panels.depth * (int64_t)dtype_size(product->rows.type);
+    int64_t slice_size = cache_budget() / (product->block_rows + product->panels.width);
+    if (product->block_rows > 1) product->panels.slices = divide_up(depth_size, slice_size);
+}
+
+/* Bundles are small, so that a thread that is done can take some from a slower one. */
+static int64_t fewest_in_bundle(const Product *product) {
+    enum { LEAST_WORK = 1 << 19, SLICE_USES = 8, RUN_SIZE = 64 << 10 };
+    const Panels *panels = &product->panels;
+    /* A stream needs a run of some length to get going. */
+    if (product->block_rows == 1) return STREAMS * divide_up(RUN_SIZE, (int64_t)panels_offset(panels, 1));
+    /* A slice of the rows is fetched into the cache once for each bundle. */
+    int64_t fewest = divide_up(LEAST_WORK, product->block_rows * panels->width * panels->depth);
+    return panels->slices > 1 ? MAX(fewest, SLICE_USES) : fewest;
 }
 
 static void choose_tasks(Product *product, Kernel *kernel) {
-    enum { LEAST_WORK = 1 << 19 };
     const Panels *panels = &product->panels;
     choose_parts(product, kernel->threads);
-    product->block_rows = choose_block_rows(product);
-    product->blocks = divide_up(divide_up(product->row_count, product->row_parts), product->block_rows);
-    int64_t shares = product->row_parts * product->column_parts,
-            in_bundle = divide_up(LEAST_WORK, product->block_rows * panels->width * panels->depth);
-    product->bundles = MAX(divide_up(panels->count, product->column_parts) / in_bundle, 1);
+    choose_blocks(product);
+    int64_t own_panels = divide_up(panels->count, product->column_parts);
+    product->bundles = MAX(own_panels / fewest_in_bundle(product), 1);
+    int64_t shares = product->row_parts * product->column_parts;
     tasks_plan(kernel, work, shares * product->blocks * product->bundles, shares);
+
+    product->sums_at = ending_scratch_size(&product->ending);
+    product->rows_at =
+        product->sums_at + panels_scratch_size(panels, product->block_rows, divide_up(own_panels, product->bundles));
+    reserve_per_thread(kernel, product->rows_at + rows_scratch_size(&product->rows, product->block_rows));
 }
 
 /* Takes a product whose ending and weight strides are set, in a kernel whose factors and result have their layouts. */
-static bool complete(Kernel *kernel, Product product, Patches patches) {
-    Operand *weights = &kernel->operands[WEIGHTS];
-    Panels *panels = &product.panels;
-    *panels = panels_plan(weights->layout.type, patches.planes * patches.size[0] * patches.size[1] * patches.channels,
-                          product.ending.channels);
-    product.rows = rows_plan(patches, panels);
-    product.row_count = patches.images * patches.out[0] * patches.out[1];
-    choose_tasks(&product, kernel);
-    ending_settle(&product.ending, kernel);
-    weights->packed_size = panels_offset(panels, panels->count);
-    weights->packing = HASH(0, ((int64_t[]){kernel->spec.kind, panels->type, panels->width}));
-    reserve_per_thread(kernel,
-                       ending_scratch_size(&product.ending) + rows_scratch_size(&product.rows, product.block_rows));
-    kernel->state = arena_copy(kernel->arena, &product, sizeof product);
-    kernel->name = arena_printf(kernel->arena, "tiles:%s", panels->tiles->name);
-    kernel->emulated = panels->type != weights->layout.type;
+static void complete(const KernelRequest *request, Kernel *kernel, const Product *begun, Patches patches) {
+    Product *product = kernel->state = arena_copy(kernel->arena, begun, sizeof *begun);
+    Panels *panels = &product->panels;
+    int64_t depth = patches.planes * patches.size[0] * patches.size[1] * patches.channels;
+    *panels = panels_plan(request->target.tiles, kernel->operands[WEIGHTS].type, depth, product->ending.channels);
+    product->rows = rows_plan(patches, panels);
+    product->row_count = patches.images * patches.out[0] * patches.out[1];
+    choose_tasks(product, kernel);
+    ending_settle(&product->ending, request, kernel);
+
+    kernel->packing = (Packing){
+        .operand = WEIGHTS,
+        .size = panels_offset(panels, panels->count),
+        .key = HASH(0, ((int64_t[]){kernel->spec->kind, panels->type, panels->width, panels->tiles->lanes})),
+    };
     kernel->pack = product_pack;
-    return true;
+    kernel->emulated = panels->type != product->rows.type;
+    name_tiled_kernel(kernel, "tiles", panels->tiles);
 }
 
 /* Keeps the layout if its leading axes are evenly spaced rows, and returns it as that matrix. */
@@ -148,36 +185,36 @@ static Layout settle_matrix(Layout *layout, DType type, bool by_rows) {
     return layout_dense(type, &flat);
 }
 
-bool tiled_matmul_create(Kernel *kernel) {
-    Layout *weights = &kernel->operands[WEIGHTS].layout, *result = &kernel->results[0];
-    DType type = product_type(kernel);
+bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
+    Layout *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
+    DType type = product_type(request);
     Product product = {0};
-    if (!kernel->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
-        is_for_amx(kernel) || !ending_plan(&product.ending, kernel, result->shape.rank - 1, NO_OPERAND))
+    if (!request->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
+        is_for_onednn(request) || !ending_plan(&product.ending, request, result->shape.rank - 1, NO_OPERAND, kernel->arena))
         return false;
-    Layout left = settle_matrix(&kernel->operands[X].layout, type, true), right = settle_matrix(weights, type, false);
+    Layout left = settle_matrix(&kernel->operands[X], type, true), right = settle_matrix(weights, type, false);
     memcpy(product.weight_strides, right.strides, sizeof product.weight_strides);
     *result = layout_dense(fast_or_f32(result->type), &result->shape);
-    return complete(kernel, product, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
+    complete(request, kernel, &product, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
+    return true;
 }
 
 /* oneDNN slides a larger window without copying patches, and is faster at it. But it wastes most of each step on few
  * channels, and takes bf16 only after passes that widen and round it where the CPU has no such instructions. */
-static bool wins_conv(const Kernel *kernel) {
-    const Shape *weights = &kernel->operands[WEIGHTS].layout.shape;
+static bool wins_conv(const KernelRequest *request) {
+    const Shape *weights = &request->operands[WEIGHTS].layout.shape;
     return shape_span(weights, 2, weights->rank) == 1 || weights->dims[1] < FEW_CHANNELS ||
-           (product_type(kernel) == TYPE_BF16 && !cpu_has_bf16());
+           (product_type(request) == TYPE_BF16 && !cpu_has_bf16());
 }
 
-bool tiled_conv_create(Kernel *kernel) {
-    Layout *x = &kernel->operands[X].layout, *weights = &kernel->operands[WEIGHTS].layout,
+bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
+    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS],
            *result = &kernel->results[0];
-    DType type = product_type(kernel);
+    DType type = product_type(request);
     Product product = {.weight_strides = {1, shape_span(&weights->shape, 1, weights->shape.rank)}};
-    if (kernel->spec.window.rank > 2) return false;
-    if (kernel->spec.window.groups > 1) return depthwise_create(kernel);
-    if (!kernel->operands[WEIGHTS].fixed || is_for_amx(kernel) || !wins_conv(kernel) ||
-        !ending_plan(&product.ending, kernel, 1, kernel->operands[BIAS].layout.type ? BIAS : NO_OPERAND))
+    if (kernel->spec->window.rank > 2 || kernel->spec->window.groups > 1) return false;
+    if (!request->operands[WEIGHTS].fixed || is_for_onednn(request) || !wins_conv(request) ||
+        !ending_plan(&product.ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND, kernel->arena))
         return false;
     /* A picture comes a colour at a time, and its patches are gathered from there sooner than it is reordered. */
     Patches patches = patches_of_conv(kernel, type);
@@ -190,5 +227,6 @@ bool tiled_conv_create(Kernel *kernel) {
     *x = by_planes ? planar : layout_channels_last(type, &x->shape);
     *weights = (by_planes ? layout_dense : layout_channels_last)(type, &weights->shape);
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
-    return complete(kernel, product, patches);
+    complete(request, kernel, &product, patches);
+    return true;
 }

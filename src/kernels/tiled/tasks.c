@@ -1,8 +1,6 @@
 /* Runs of tasks that can be taken from at both ends. */
 #include "kernels/tiled/tasks.h"
 
-#include "kernels/internal.h"
-
 #include <stdatomic.h>
 
 /* Looking at every other run would cost a large machine more than it saves. */
@@ -14,25 +12,30 @@ typedef struct Share {
     char apart[2 * CACHE_LINE];
 } Share;
 
+static void run_shares(void *argument, Range shares, int thread) {
+    const Call *call = argument;
+    const Tasks *tasks = call->kernel->state;
+    for (int64_t share = shares.first; share < range_end(shares); share++)
+        tasks->work(&(Worker){.call = call, .scratch = own_scratch(call, thread), .share = (int)share});
+}
+
 static bool tasks_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
     (void)error;
-    const Tasks *tasks = kernel->tasks;
+    const Tasks *tasks = kernel->state;
     for (int i = 0; i < tasks->shares; i++) atomic_store_explicit(&tasks->left[i].taken, 0, memory_order_relaxed);
-#pragma omp parallel for schedule(static) num_threads(kernel->threads) if (tasks->shares > 1)
-    for (int share = 0; share < tasks->shares; share++)
-        tasks->work(&(Worker){kernel, operands, results[0], own_scratch(kernel, scratch), share});
+    parallel_for(kernel->threads, tasks->shares, run_shares, &(Call){kernel, operands, results, scratch});
     return true;
 }
 
 void tasks_plan(Kernel *kernel, void (*work)(Worker *), int64_t count, int64_t shares) {
-    Tasks tasks = {work, count, (int)MIN(shares, count), NEW_ARRAY(kernel->arena, Share, shares)};
-    for (int i = 0; i < tasks.shares; i++) tasks.left[i].tasks = range_part((Range){0, count}, tasks.shares, i);
-    kernel->tasks = arena_copy(kernel->arena, &tasks, sizeof tasks);
+    Tasks *tasks = kernel->state;
+    *tasks = (Tasks){work, count, (int)MIN(shares, count), NEW_ARRAY(kernel->arena, Share, shares)};
+    for (int i = 0; i < tasks->shares; i++) tasks->left[i].tasks = range_part((Range){0, count}, tasks->shares, i);
     kernel->run = tasks_run;
 }
 
 bool worker_take(Worker *worker, int64_t *task) {
-    const Tasks *tasks = worker->kernel->tasks;
+    const Tasks *tasks = worker->call->kernel->state;
     for (; worker->helped <= MIN(MOST_HELPED, tasks->shares - 1); worker->helped++) {
         Share *share = &tasks->left[(worker->share + worker->helped) % tasks->shares];
         uint64_t taken =

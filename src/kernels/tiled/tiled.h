@@ -14,29 +14,34 @@ static inline DType fast_or_f32(DType type) {
     return dtype_is_fast(type) ? type : TYPE_F32;
 }
 
-/* bf16 if the kernel's first two operands are, else fp32. */
-static inline DType product_type(const Kernel *kernel) {
-    return kernel->operands[0].layout.type == TYPE_BF16 ? fast_or_f32(kernel->operands[1].layout.type) : TYPE_F32;
+/* bf16 if the first two operands are, else fp32. */
+static inline DType product_type(const KernelRequest *request) {
+    return request->operands[0].layout.type == TYPE_BF16 ? fast_or_f32(request->operands[1].layout.type) : TYPE_F32;
 }
 
-/* AMX multiplies bf16 many times faster than vectors can, and oneDNN knows how. */
-static inline bool is_for_amx(const Kernel *kernel) {
-    return product_type(kernel) == TYPE_BF16 && cpu_has_amx();
+static inline bool is_for_onednn(const KernelRequest *request) {
+    return product_type(request) == TYPE_BF16 ? request->target.bf16_on_onednn : request->target.fp32_on_onednn;
+}
+
+/* "tiles:avx2" */
+static inline void name_tiled_kernel(Kernel *kernel, const char *what, const Tiles *tiles) {
+    kernel->name = arena_printf(kernel->arena, "%s:%s", what, tiles->name);
 }
 
 /* A kernel's bias and epilogue, as far as a Finish can say them. */
 typedef struct {
-    Chain affine; /* scales and shifts each channel */
+    LIST(Link) affine; /* scales and shifts each channel */
     Link residual;
     MapInstruction activation;
     bool residual_last;
     int64_t channels;
+    const Routines *routines;
 } Ending;
 
 /* False if the epilogue has another form. `bias` is an operand, or NO_OPERAND. */
-bool ending_plan(Ending *ending, const Kernel *kernel, int channel_axis, int bias);
+bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis, int bias, Arena *arena);
 /* Sets the layouts of the operands that it reads, once the result has its own. */
-void ending_settle(const Ending *ending, Kernel *kernel);
+void ending_settle(const Ending *ending, const KernelRequest *request, Kernel *kernel);
 size_t ending_scratch_size(const Ending *ending);
 /* For a result with a row for each pixel or token. */
 Finish ending_prepare(const Ending *ending, const Kernel *kernel, void *const *operands, void *result, void *scratch);
@@ -49,18 +54,33 @@ typedef struct {
     DType type;
     int64_t depth, columns;
     int64_t width, count; /* the last panel may be narrower */
+    int64_t slices;       /* of the depth, which are multiplied in turn */
 } Panels;
 
-/* Without bf16 instructions they are widened to fp32. */
-Panels panels_plan(DType type, int64_t depth, int64_t columns);
+/* In one slice. */
+Panels panels_plan(const Tiles *tiles, DType type, int64_t depth, int64_t columns);
 /* Where a panel starts, in bytes. At `count` that is the size of all. */
 size_t panels_offset(const Panels *panels, int64_t index);
 /* `strides` are those of the matrix, along its depth and its columns. */
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides);
-/* Multiplies rows by some of the panels, and prefetches as if they went on up to `end`. */
-void panels_multiply(const Panels *panels, const char *packed, Range some, int64_t end, Matrix rows, int64_t count,
-                     const Finish *finish);
+/* The type of the rows that they multiply. Without bf16 instructions that is fp32. */
+static inline DType panels_row_type(const Panels *panels) {
+    return panels->tiles->native ? panels->type : TYPE_F32;
+}
+
+/* What a thread multiplies. */
+typedef struct {
+    Matrix rows;
+    int64_t row_count;
+    const char *packed; /* all the panels */
+    int64_t prefetch_end; /* the thread will go on with the panels up to this one */
+    char *scratch;
+} Factors;
+
+/* For so many rows and panels at a time. Panels of the type of their rows, in one slice, need none. */
+size_t panels_scratch_size(const Panels *panels, int64_t rows, int64_t count);
+void panels_multiply(const Panels *panels, const Factors *factors, Range some, const Finish *finish);
 
 /* The left-hand matrix of a product. It is read where it lies if it can be, else staged a block of rows at a time. */
 typedef struct {
@@ -84,4 +104,3 @@ void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finis
 
 /* Of a convolution that is neither grouped nor of more than two dimensions, or of a depthwise one. */
 Patches patches_of_conv(const Kernel *kernel, DType type);
-KernelCreate depthwise_create;

@@ -4,12 +4,16 @@
 #include "base/dtype.h"
 #include "kernels/spec.h"
 
-#include <immintrin.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__AVX512F__)
+/* The tests define STAND_INS, and AVX512-BF16's intrinsics in plain C, to run that source on any CPU. */
+#ifndef STAND_INS
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__) || defined(STAND_INS)
 #define LANES 16
 #define ISA_NAME "avx512"
 #define INTRINSIC(name) _mm512_##name
@@ -98,6 +102,43 @@ INLINE void store_bf16(void *memory, Floats x) {
     Halves halves = rounded_halves(x);
     memcpy(memory, &halves, sizeof halves);
 }
+
+#if LANES == 4
+/* Without F16C. Moved into a float's fields, an f16 is 2^112 times too small, denormal or not. */
+INLINE Floats load_f16(const void *memory) {
+    Words half = (Words)load_bf16(memory), fields = (half & 0x7FFF0000) >> 3;
+    Words special = (Words)((Masks)fields >= 0x0F800000) & 0x7F800000;
+    return (Floats)((Words)((Floats)fields * 0x1p112F) | special | (half & 0x80000000));
+}
+
+/* Adding 0.5 leaves a denormal f16's bits at the bottom of a float, rounded by the CPU. */
+INLINE void store_f16(void *memory, Floats x) {
+    Words bits = (Words)x & 0x7FFFFFFF;
+    Floats size = (Floats)bits;
+    Words normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13, denormal = (Words)(size + 0.5F) - 0x3F000000;
+    Words special = 0x7C00 | ((Words)is_nan(x) & 0x200);
+    Floats finite = pick(size < 0x1p-14F, (Floats)denormal, (Floats)normal);
+    Words half = (Words)pick(size < 65520, finite, (Floats)special) | ((Words)x >> 16 & 0x8000);
+    Halves halves = __builtin_convertvector(half, Halves);
+    memcpy(memory, &halves, sizeof halves);
+}
+#elif LANES == 8
+INLINE Floats load_f16(const void *memory) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(memory));
+}
+
+INLINE void store_f16(void *memory, Floats x) {
+    _mm_storeu_si128(memory, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+#elif !defined(STAND_INS)
+INLINE Floats load_f16(const void *memory) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(memory));
+}
+
+INLINE void store_f16(void *memory, Floats x) {
+    _mm256_storeu_si256(memory, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
 
 INLINE Floats truth(Masks mask) {
     return (Floats)(mask & (Masks)splat(1));

@@ -14,29 +14,38 @@ INLINE float load_one(const void *memory, DType type, int64_t at) {
     if (type == TYPE_BOOL) return ((const uint8_t *)memory)[at] ? 1.0F : 0.0F;
     if (type == TYPE_F32) return memcpy(&value, (const char *)memory + 4 * at, 4), value;
     memcpy(&half, (const char *)memory + 2 * at, 2);
-    return type == TYPE_BF16 ? bf16_to_float(half) : f16_to_float(half);
+    return type == TYPE_BF16 ? bf16_to_float(half) : load_f16(&(Halves){half})[0];
 }
 
 INLINE void store_one(void *memory, DType type, int64_t at, float value) {
-    if (type == TYPE_BOOL)
+    Halves halves;
+    if (type == TYPE_BOOL) {
         ((uint8_t *)memory)[at] = value != 0;
-    else if (type == TYPE_F32)
+    } else if (type == TYPE_F32) {
         memcpy((char *)memory + 4 * at, &value, 4);
-    else
-        memcpy((char *)memory + 2 * at,
-               &(uint16_t){type == TYPE_BF16 ? bf16_from_float(value, ROUND_NEAREST) : f16_from_double(value)}, 2);
+    } else if (type == TYPE_BF16) {
+        memcpy((char *)memory + 2 * at, &(uint16_t){bf16_from_float(value, ROUND_NEAREST)}, 2);
+    } else {
+        store_f16(&halves, splat(value));
+        memcpy((char *)memory + 2 * at, &halves, 2);
+    }
 }
 
-/* Gives each common type a copy of the loop in which the type is a constant. */
+INLINE Floats load_any(const void *memory, DType type, int64_t at) {
+    return type == TYPE_F16 ? load_f16((const char *)memory + 2 * at) : load_vector(memory, type, at);
+}
+
+/* Gives each type a copy of the loop in which the type is a constant. */
 #define FOR_EACH_TYPE(function, type, ...)                                                                             \
     ((type) == TYPE_F32    ? function(TYPE_F32, __VA_ARGS__)                                                           \
      : (type) == TYPE_BF16 ? function(TYPE_BF16, __VA_ARGS__)                                                          \
-                           : function(type, __VA_ARGS__))
+     : (type) == TYPE_F16  ? function(TYPE_F16, __VA_ARGS__)                                                           \
+                           : function(TYPE_BOOL, __VA_ARGS__))
 
 INLINE void load_as(DType type, float *row, int64_t row_stride, const void *memory, int64_t stride, int64_t count) {
     int64_t i = 0;
-    if (row_stride == 1 && stride == 1 && dtype_is_fast(type))
-        for (; i + LANES <= count; i += LANES) store_floats(row + i, load_vector(memory, type, i));
+    if (row_stride == 1 && stride == 1 && type != TYPE_BOOL)
+        for (; i + LANES <= count; i += LANES) store_floats(row + i, load_any(memory, type, i));
     if (row_stride == 1 && !stride)
         for (Floats same = splat(load_one(memory, type, 0)); i + LANES <= count; i += LANES)
             store_floats(row + i, same);
@@ -49,11 +58,13 @@ static void load(float *row, int64_t row_stride, const void *memory, DType type,
 
 INLINE void store_as(DType type, const float *row, int64_t row_stride, void *memory, int64_t stride, int64_t count) {
     int64_t i = 0;
-    for (; row_stride == 1 && stride == 1 && dtype_is_fast(type) && i + LANES <= count; i += LANES) {
+    for (; row_stride == 1 && stride == 1 && type != TYPE_BOOL && i + LANES <= count; i += LANES) {
         if (type == TYPE_F32)
             store_floats((char *)memory + 4 * i, load_floats(row + i));
-        else
+        else if (type == TYPE_BF16)
             store_bf16((char *)memory + 2 * i, load_floats(row + i));
+        else
+            store_f16((char *)memory + 2 * i, load_floats(row + i));
     }
     for (; i < count; i++) store_one(memory, type, i * stride, row[i * row_stride]);
 }
@@ -64,8 +75,8 @@ static void store(const float *row, int64_t row_stride, void *memory, DType type
 
 INLINE void accumulate_as(DType type, Reduction reduction, float *totals, const void *memory, int64_t count) {
     int64_t i = 0;
-    for (; dtype_is_fast(type) && i + LANES <= count; i += LANES)
-        store_floats(totals + i, combine(reduction, load_floats(totals + i), load_vector(memory, type, i)));
+    for (; type != TYPE_BOOL && i + LANES <= count; i += LANES)
+        store_floats(totals + i, combine(reduction, load_floats(totals + i), load_any(memory, type, i)));
     for (; i < count; i++) totals[i] = combine(reduction, splat(totals[i]), splat(load_one(memory, type, i)))[0];
 }
 
@@ -165,10 +176,10 @@ static float fold(Reduction reduction, float *row, int64_t count) {
                                      : fold_as(REDUCE_SUM, row, count);
 }
 
-static bool softmax(float *row, int64_t count, float scale, const float *mask, bool log) {
+static bool softmax(float *row, int64_t count, bool log) {
     Floats largest = splat(-INFINITY), sums = splat(0);
     for (int64_t i = 0; i < count; i += LANES) {
-        Floats x = mask ? scale * load_floats(row + i) + load_floats(mask + i) : scale * load_floats(row + i);
+        Floats x = load_floats(row + i);
         if (i + LANES > count) x = pick(within(i, count), x, splat(-INFINITY));
         store_floats(row + i, x);
         largest = INTRINSIC(max_ps)(x, largest);

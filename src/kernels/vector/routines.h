@@ -12,7 +12,7 @@ static inline int64_t padded(int64_t length) {
 }
 
 /* Memory is f32, bf16, f16 or bool, and need not be aligned. Strides count elements. */
-typedef struct {
+typedef struct Routines {
     const char *name;
     void (*load)(float *row, int64_t row_stride, const void *memory, DType type, int64_t stride, int64_t count);
     void (*store)(const float *row, int64_t row_stride, void *memory, DType type, int64_t stride, int64_t count);
@@ -22,8 +22,8 @@ typedef struct {
     /* These work on padded rows, and may change the padding. */
     void (*apply)(const MapInstruction *instruction, float *result, const float *const *operands, int64_t count);
     float (*fold)(Reduction reduction, float *row, int64_t count);
-    /* Of scale * row + mask, in place; `mask` may be NULL. False if the result is NaN. */
-    bool (*softmax)(float *row, int64_t count, float scale, const float *mask, bool log);
+    /* In place. False if the result is NaN. */
+    bool (*softmax)(float *row, int64_t count, bool log);
     /* In place. `scale` and `bias` are not padded, and may be NULL. */
     void (*normalise)(float *row, int64_t count, const float *scale, const float *bias, float epsilon, bool centred);
 } Routines;

@@ -1,7 +1,6 @@
 /* From sums to results, where that is not done in registers. */
 #pragma once
 
-#include "kernels/vector/routines.h"
 #include "kernels/vector/tile_math.h"
 
 /* A part of the result. */
@@ -30,8 +29,7 @@ INLINE void store_block(Matrix result, DType type, Block block, const Floats *su
 /* The general case, on shifted sums in the cache, with a whole number of vectors to a row. */
 static void finish_block(const Finish *finish, Block block, Floats *sums) {
     if (!finish->residual_last) add_residual(finish->residual, block, sums);
-    (LANES == 16 ? &routines_avx512 : &routines_avx2)
-        ->apply(&finish->activation, (float *)sums, (const float *[]){(float *)sums, NULL, NULL},
+    finish->routines->apply(&finish->activation, (float *)sums, (const float *[]){(float *)sums, NULL, NULL},
                 block.rows * vectors_for(block.columns) * LANES);
     if (finish->residual_last) add_residual(finish->residual, block, sums);
     if (finish->result.type == TYPE_F32)

@@ -5,11 +5,16 @@
 #include "kernels/vector/math.h"
 #include "kernels/vector/tiles.h"
 
-enum { VECTOR = sizeof(Floats) };
+enum { VECTOR = sizeof(Floats), LINE = 64 };
 
+/* Clang reads GCC's pragma as a count to unroll by, and then leaves shorter loops rolled and their sums in memory. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__) || defined(STAND_INS)
 enum { NATIVE = true };
 
 INLINE Floats add_products(Floats sums, Floats a, Floats b, DType type) {
@@ -32,6 +37,15 @@ INLINE Halves narrowed(Floats x) {
     return rounded_halves(x);
 }
 #endif
+
+/* Cells that hold two bf16s each, widened. */
+INLINE Floats first_of_pairs(Floats cells) {
+    return (Floats)((Words)cells << 16);
+}
+
+INLINE Floats second_of_pairs(Floats cells) {
+    return (Floats)((Words)cells & 0xFFFF0000);
+}
 
 INLINE int64_t size_of(DType type) {
     return type == TYPE_F32 ? 4 : 2;

@@ -16,11 +16,14 @@ typedef struct {
     const PanelProduct *product;
     const Finish *finish;
     int64_t row, count;
+    const char *panel; /* the product's, or its widened copy once there is one */
+    DType panel_type;
+    int64_t steps;
     const char *ahead; /* is prefetched, and moves on by `pace` bytes at each step */
     int64_t pace;
 } Stack;
 
-typedef Floats Sums[TALLEST][WIDEST];
+typedef Floats (*Sums)[WIDEST];
 
 #define EACH_ROW(i) UNROLLED for (int64_t i = 0; i < height; i++)
 #define EACH_VECTOR(j) UNROLLED for (int64_t j = 0; j < width; j++)
@@ -28,24 +31,78 @@ typedef Floats Sums[TALLEST][WIDEST];
     EACH_ROW (i)                                                                                                       \
         EACH_VECTOR (j)
 
+INLINE void multiply_step(Sums sums, int height, int width, const char *rows, int64_t stride, const Floats *columns,
+                          DType type) {
+    EACH_ROW (i) {
+        Floats cell = splat_cell(rows + i * stride);
+        EACH_VECTOR (j) sums[i][j] = add_products(sums[i][j], cell, columns[j], type);
+    }
+}
+
+/* As many lines as a step of the panel has, so that none is missed at any pace. */
+INLINE void prefetch_step(const char *ahead, int width) {
+    EACH_VECTOR (j)
+        if (j * VECTOR % LINE == 0) __builtin_prefetch(ahead + j * VECTOR, 0, 2);
+}
+
+/* Rows and panel are both of `type`. */
 INLINE void sum_tile(Stack *stack, Sums sums, int height, int width, DType type) {
     const PanelProduct *product = stack->product;
     const int64_t stride = product->rows.stride * size_of(type), pace = stack->pace;
-    const char *rows = product->rows.data + stack->row * stride, *end = rows + product->steps * CELL,
-               *panel = product->panel, *ahead = stack->ahead;
+    const char *rows = product->rows.data + stack->row * stride, *end = rows + stack->steps * CELL;
+    const char *panel = stack->panel, *ahead = stack->ahead;
     Floats columns[WIDEST];
-    EACH_SUM (i, j) sums[i][j] = splat(0);
     do {
-        __builtin_prefetch(ahead, 0, 2);
+        prefetch_step(ahead, width);
         EACH_VECTOR (j) columns[j] = load_floats(panel + j * VECTOR);
-        EACH_ROW (i) {
-            Floats cell = splat_cell(rows + i * stride);
-            EACH_VECTOR (j) sums[i][j] = add_products(sums[i][j], cell, columns[j], type);
-        }
+        multiply_step(sums, height, width, rows, stride, columns, type);
         panel += (int64_t)width * VECTOR;
         ahead += pace;
     } while ((rows += CELL) != end);
     stack->ahead = ahead;
+}
+
+/* The rows are fp32 and the panel bf16. If it `keeps`, the widened panel is stored on the way. */
+INLINE void sum_tile_widening(Stack *stack, Sums sums, int height, int width, bool keeps) {
+    const PanelProduct *product = stack->product;
+    const int64_t stride = product->rows.stride * CELL, pace = stack->pace;
+    const char *rows = product->rows.data + stack->row * stride, *end = rows + 2 * stack->steps * CELL;
+    const char *panel = stack->panel, *ahead = stack->ahead;
+    char *widened = product->widened;
+    Floats columns[WIDEST];
+    do {
+        prefetch_step(ahead, width);
+        UNROLLED for (int half = 0; half < 2; half++) {
+            EACH_VECTOR (j) {
+                Floats cells = load_floats(panel + j * VECTOR);
+                columns[j] = half ? second_of_pairs(cells) : first_of_pairs(cells);
+                if (keeps) store_floats(widened + j * VECTOR, columns[j]);
+            }
+            multiply_step(sums, height, width, rows, stride, columns, TYPE_F32);
+            rows += CELL;
+            widened += (int64_t)width * VECTOR;
+            /* The pairs must be loaded again: there are no registers to hold them. */
+            __asm__("" : "+r"(panel));
+        }
+        panel += (int64_t)width * VECTOR;
+        ahead += pace;
+    } while (rows != end);
+    stack->ahead = ahead;
+}
+
+INLINE void sum_by_types(Stack *stack, Sums sums, int height, int width) {
+    if (stack->panel_type == TYPE_F32) {
+        sum_tile(stack, sums, height, width, TYPE_F32);
+    } else if (NATIVE) {
+        sum_tile(stack, sums, height, width, TYPE_BF16);
+    } else if (stack->row + height == stack->product->row_count) {
+        sum_tile_widening(stack, sums, height, width, false);
+    } else {
+        sum_tile_widening(stack, sums, height, width, true);
+        stack->panel = stack->product->widened;
+        stack->panel_type = TYPE_F32;
+        stack->steps *= 2;
+    }
 }
 
 INLINE void add_tile(Sums sums, int height, int width, const char *from, int64_t stride, DType type) {
@@ -63,11 +120,10 @@ INLINE void store_tile(Sums sums, int height, int width, char *to, int64_t strid
 }
 
 INLINE void finish_tile(const Finish *finish, Block block, Sums sums, int height, int width) {
-    EACH_VECTOR (j) {
-        Floats scale = load_floats(finish->scale + block.column + j * LANES),
-               shift = load_floats(finish->shift + block.column + j * LANES);
-        EACH_ROW (i) sums[i][j] = sums[i][j] * scale + shift;
-    }
+    if (finish->scale)
+        EACH_SUM (i, j) sums[i][j] *= load_floats(finish->scale + block.column + j * LANES);
+    if (finish->shift)
+        EACH_SUM (i, j) sums[i][j] += load_floats(finish->shift + block.column + j * LANES);
     if (finish->row_scale)
         EACH_SUM (i, j) sums[i][j] *= finish->row_scale[block.row + i];
     if (!is_simple(finish, block.columns)) {
@@ -105,15 +161,20 @@ INLINE void prefetch_residual(Matrix residual, Block block, int height, int widt
 INLINE void run_stack(Stack *stack, int height, int width) {
     const PanelProduct *product = stack->product;
     if (width > OTHER_WIDTH || height * width > MOST_SUMS) return;
-    for (int64_t i = 0; i < stack->count; i++, stack->row += height) {
-        Sums sums;
+    for (int64_t tile = 0; tile < stack->count; tile++, stack->row += height) {
+        Floats sums[TALLEST][WIDEST];
         Block block = {stack->row, height, product->first_column, product->columns};
-        if (stack->finish->residual.type) prefetch_residual(stack->finish->residual, block, height, width);
-        if (NATIVE && product->rows.type == TYPE_BF16)
-            sum_tile(stack, sums, height, width, TYPE_BF16);
+        float *partial = product->partial_sums + stack->row * width * LANES;
+        if (stack->finish->residual.type && !product->suspends)
+            prefetch_residual(stack->finish->residual, block, height, width);
+
+        EACH_SUM (i, j) sums[i][j] = splat(0);
+        if (product->resumes) add_tile(sums, height, width, (char *)partial, (int64_t)width * LANES, TYPE_F32);
+        sum_by_types(stack, sums, height, width);
+        if (product->suspends)
+            store_tile(sums, height, width, (char *)partial, (int64_t)width * LANES, TYPE_F32);
         else
-            sum_tile(stack, sums, height, width, TYPE_F32);
-        finish_tile(stack->finish, block, sums, height, width);
+            finish_tile(stack->finish, block, sums, height, width);
     }
 }
 
@@ -129,19 +190,41 @@ SHAPES(DEFINE)
 static void (*const stack_runners[])(Stack *) = {SHAPES(NAME)};
 /* clang-format on */
 
-/* The tiles are as even in height as can be, since a low one cannot hide the latency of its sums. Between them they
- * prefetch the next panel. */
+/* Between them, the tiles prefetch the next panel. One tile alone is bound by memory and has no time for that, so it
+ * reads a little ahead of itself, into the next panel at the end. */
+static void plan_prefetch(Stack *stack, int tiles, int width) {
+    /* Memory's latency times one core's bandwidth, with room to spare. */
+    enum { DISTANCE = 1024 };
+    const PanelProduct *product = stack->product;
+    bool widens = !NATIVE && product->panel_type == TYPE_BF16;
+    int steps_taken = widens ? 2 * tiles - 1 : tiles; /* for each step of the panel */
+    if (tiles == 1) {
+        stack->ahead = product->panel + DISTANCE;
+        stack->pace = (int64_t)width * VECTOR;
+    } else if (product->next_panel) {
+        stack->ahead = product->next_panel;
+        stack->pace = (width * VECTOR + steps_taken - 1) / steps_taken;
+    } else {
+        stack->ahead = product->panel;
+    }
+}
+
+/* The tiles are as even in height as can be, since a low one cannot hide the latency of its sums. */
 static void multiply(const PanelProduct *product, const Finish *finish) {
-    const int width = (int)vectors_for(product->columns), tallest = MIN(TALLEST, MOST_SUMS / width),
-              rows = (int)product->row_count, tiles = (rows + tallest - 1) / tallest, lowest = rows / tiles;
+    const int width = (int)vectors_for(product->columns), tallest = MIN(TALLEST, MOST_SUMS / width);
+    const int rows = (int)product->row_count, tiles = (rows + tallest - 1) / tallest, lowest = rows / tiles;
     void (*const *runners)(Stack *) = &stack_runners[(width - 1) * TALLEST + lowest - 1];
-    Stack stack = {product,
-                   finish,
-                   0,
-                   rows % tiles,
-                   product->next_panel ? product->next_panel : product->panel,
-                   product->next_panel ? (width * VECTOR + tiles - 1) / tiles : 0};
+    Stack stack = {
+        .product = product,
+        .finish = finish,
+        .panel = product->panel,
+        .panel_type = product->panel_type,
+        .steps = product->steps,
+    };
+    plan_prefetch(&stack, tiles, width);
+
+    stack.count = rows % tiles;
     if (stack.count) runners[1](&stack);
-    stack.count = tiles - stack.count;
+    stack.count = tiles - rows % tiles;
     runners[0](&stack);
 }

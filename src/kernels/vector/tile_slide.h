@@ -37,7 +37,8 @@ INLINE void slide_vector(const DepthwiseRow *given, const Finish *finish, Block 
                          DType result_type) {
     const DepthwiseRow row = *given;
     const int64_t channel = block.column, count = block.columns;
-    const Floats scale = load_floats(finish->scale + channel), shift = load_floats(finish->shift + channel);
+    const Floats scale = finish->scale ? load_floats(finish->scale + channel) : splat(1);
+    const Floats shift = finish->shift ? load_floats(finish->shift + channel) : splat(0);
     Column weights[SLIDING_WINDOW];
     EACH_TAP (j)
         EACH_TAP (i)

@@ -92,7 +92,7 @@ INLINE void stage_as(DType to_type, DType type, Matrix to, const Patches *patche
             else
                 for (int64_t i = 0; i < p.planes; i++)
                     next = stage_carefully(next, to_type, patches, from + image + i * plane, type, top, left);
-            if (to_type == TYPE_BF16) memset(next, 0, 2);
+            memset(next, 0, (size_t)size_of(to_type));
         }
     }
 }

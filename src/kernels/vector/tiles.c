@@ -1,11 +1,15 @@
 /* Compiled once for each instruction set, with the loops in the headers below; TABLE names the table that this copy
  * defines. */
+#include "kernels/vector/tile_cache.h"
 #include "kernels/vector/tile_multiply.h"
 #include "kernels/vector/tile_slide.h"
 #include "kernels/vector/tile_stage.h"
+#include "kernels/vector/tile_stream.h"
+
+#include <float.h>
 
 #ifndef TABLE
-#define TABLE tiles_avx2
+#define TABLE tiles_sse2
 #endif
 
 INLINE Floats scores_at(const char *row, int64_t at, int64_t count) {
@@ -14,8 +18,7 @@ INLINE Floats scores_at(const char *row, int64_t at, int64_t count) {
 }
 
 /* Two loops over the rows, so that no row waits for its own largest score. */
-INLINE void exponentiate_as(DType type, Matrix scores, int64_t rows, int64_t count, float *inverse_sums) {
-    float *largest = inverse_sums;
+INLINE void exponentiate_as(DType type, Matrix scores, int64_t rows, int64_t count, float *largest, float *sums) {
     for (int64_t i = 0; i < rows; i++) {
         Floats most = splat(-INFINITY);
         for (int64_t at = 0; at < count; at += LANES)
@@ -24,29 +27,34 @@ INLINE void exponentiate_as(DType type, Matrix scores, int64_t rows, int64_t cou
     }
     for (int64_t i = 0; i < rows; i++) {
         char *row = matrix_at(scores, i, 0);
-        Floats sums = splat(0), shift = splat(largest[i]);
+        Floats total = splat(0), shift = at_least(splat(largest[i]), -FLT_MAX);
         for (int64_t at = 0; at < count; at += LANES) {
             Floats power = power_of_two((scores_at(row, at, count) - shift) * (float)M_LOG2E);
             store_some(row + at * size_of(type), type, LANES, power);
-            sums += power;
+            total += power;
         }
-        inverse_sums[i] = 1 / across(REDUCE_SUM, sums);
+        sums[i] = across(REDUCE_SUM, total);
     }
 }
 
-static void exponentiate(Matrix scores, int64_t rows, int64_t count, DType type, float *inverse_sums) {
+static void exponentiate(Matrix scores, int64_t rows, int64_t count, DType type, float *largest, float *sums) {
     if (type == TYPE_BF16)
-        exponentiate_as(TYPE_BF16, scores, rows, count, inverse_sums);
+        exponentiate_as(TYPE_BF16, scores, rows, count, largest, sums);
     else
-        exponentiate_as(TYPE_F32, scores, rows, count, inverse_sums);
+        exponentiate_as(TYPE_F32, scores, rows, count, largest, sums);
 }
 
-const Tiles TABLE = {NATIVE ? "avx512bf16" : ISA_NAME,
-                     LANES,
-                     {BEST_WIDTH, OTHER_WIDTH},
-                     NATIVE,
-                     pack,
-                     stage,
-                     multiply,
-                     slide,
-                     exponentiate};
+const Tiles TABLE = {
+    .name = NATIVE ? "avx512bf16" : ISA_NAME,
+    .lanes = LANES,
+    .panel_vectors = {BEST_WIDTH, OTHER_WIDTH},
+    .native = NATIVE,
+    .pack = pack,
+    .stage = stage,
+    .multiply = multiply,
+    .multiply_streams = multiply_streams,
+    .slide = slide,
+    .exponentiate = exponentiate,
+    .score_keys = score_keys,
+    .weigh_values = weigh_values,
+};

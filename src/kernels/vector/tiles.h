@@ -4,11 +4,10 @@
  * depth. Each step of a column is a cell of four bytes, which holds one float or two bf16s. */
 #pragma once
 
-#include "base/dtype.h"
-#include "kernels/spec.h"
+#include "kernels/vector/routines.h"
 
 /* Staged rows are written in whole vectors, so each needs this many bytes after it. */
-enum { CELL = 4, STAGING_SLACK = 64, SLIDING_WINDOW = 3 };
+enum { CELL = 4, STAGING_SLACK = 64, SLIDING_WINDOW = 3, STREAMS = 4 };
 
 /* Rows of fp32 or bf16, whose elements are neighbours. */
 typedef struct {
@@ -20,18 +19,38 @@ typedef struct {
 /* How sums become results: scaled, shifted, added to a residual, and activated. */
 typedef struct {
     Matrix result, residual;    /* the latter zeroed if there is none */
-    const float *scale, *shift; /* for each column, padded */
+    const float *scale, *shift; /* NULL, or one for each column, padded */
     const float *row_scale;     /* NULL, or a further scale for each row */
     MapInstruction activation;
     bool residual_last;
+    const Routines *routines; /* which apply the activation */
 } Finish;
 
+/* Rows times a panel, or times a slice of its depth. A bf16 panel meets bf16 rows on native tiles. Elsewhere it meets
+ * fp32 rows, and is widened in registers on its way. */
 typedef struct {
-    Matrix rows; /* of the type of the panel, which is bf16 only for native tiles */
-    int64_t row_count, steps;
-    const char *panel, *next_panel; /* the latter is fetched into the cache meanwhile, unless NULL */
-    int64_t first_column, columns;  /* of the result, which the panel gives */
+    Matrix rows;
+    int64_t row_count;
+    const char *panel;
+    DType panel_type;
+    int64_t steps;
+    const char *next_panel;        /* is fetched into the cache meanwhile, unless NULL */
+    int64_t first_column, columns; /* of the result, which the panel gives */
+    char *widened;                 /* room for the panel in fp32, where the first tile leaves it for the others */
+    float *partial_sums;           /* between slices, a whole number of vectors for each row */
+    bool resumes, suspends;        /* the sums start as those; they end as those, unfinished */
 } PanelProduct;
+
+/* A few rows in fp32, and the keys or values of one head, which are read where they lie. */
+typedef struct {
+    Matrix rows, results; /* both padded */
+    int64_t row_count;
+    float scale;  /* of scores */
+    Matrix cache; /* a row for each token */
+    int64_t tokens, width;
+    Matrix ahead; /* as many of its rows, of `ahead_width`, are fetched into the cache meanwhile */
+    int64_t ahead_width;
+} CacheProduct;
 
 /* Images, seen as a matrix with a row for each position of a window and a column for each element under it. Each image
  * is one or more planes, which are channels-last. A plain matrix is the case of a window of one pixel. */
@@ -49,7 +68,7 @@ typedef struct {
     int64_t channels, width, out_width, stride, pad;
 } DepthwiseRow;
 
-typedef struct {
+typedef struct Tiles {
     const char *name;
     int lanes;
     int panel_vectors[2]; /* the widths that fill the registers, the better one first */
@@ -58,17 +77,22 @@ typedef struct {
     /* Makes a panel from a matrix with these strides along depth and columns. Only fp32 may have the other type. */
     void (*pack)(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
                  int64_t columns);
-    /* Writes out `count` rows of patches from `first` on, with a zero after each in bf16. */
+    /* Writes out `count` rows of patches from `first` on, each followed by a zero, which completes a pair. */
     void (*stage)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
     void (*multiply)(const PanelProduct *product, const Finish *finish);
+    /* For one row and STREAMS whole panels, which are so many columns apart. */
+    void (*multiply_streams)(const PanelProduct *product, int64_t apart, const Finish *finish);
     void (*slide)(const DepthwiseRow *row, const Finish *finish);
-    /* Turns padded rows of fp32 scores into exp(score - largest), in place and in `type`, and gives the inverse of each
-     * row's sum. */
-    void (*exponentiate)(Matrix scores, int64_t rows, int64_t count, DType type, float *inverse_sums);
+    /* Turns padded rows of fp32 scores into exp(score - largest), in place and in `type`, and gives each row's largest
+     * score and its sum. A row of -inf becomes zeros. */
+    void (*exponentiate)(Matrix scores, int64_t rows, int64_t count, DType type, float *largest, float *sums);
+    /* The rows are queries, and each result is a score for each token. */
+    void (*score_keys)(const CacheProduct *product);
+    /* The rows hold a weight for each token, and each result is the weighted sum of the values. */
+    void (*weigh_values)(const CacheProduct *product);
 } Tiles;
 
-extern const Tiles tiles_avx2, tiles_avx512, tiles_avx512bf16;
-/* NULL below AVX2. */
+extern const Tiles tiles_sse2, tiles_avx2, tiles_avx512, tiles_avx512bf16;
 const Tiles *tiles_for_cpu(void);
 
 static inline int64_t depth_in_steps(int64_t depth, DType type) {

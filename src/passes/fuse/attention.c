@@ -1,71 +1,75 @@
 /* softmax(scale * q k + mask) v becomes one node, whatever the order in which the exporter scales and masks. */
 #include "passes/fuse/internal.h"
 
-enum { MOST_MASKS = 4 };
+/* Up to this many queries, attention is bound by reading the keys and values, and a cast of them would double that. */
+enum { MOST_MASKS = 4, FEW_QUERIES = 4 };
+
+typedef struct {
+    Value *term;      /* added to the scores, or put in their place */
+    Value *condition; /* NULL if it is added */
+    bool hides_where_true;
+    double scale; /* by which the scores are multiplied afterwards */
+} Mask;
 
 /* What lies between the first product and the softmax. */
 typedef struct {
     const Node *product;
     double scale;
-    struct {
-        const Node *node; /* an Add or a Where */
-        int scores;       /* the slot at which the scores enter it */
-        double scale;     /* by which the mask is multiplied afterwards */
-    } masks[MOST_MASKS];
+    Mask masks[MOST_MASKS]; /* from the softmax backwards */
     int mask_count;
 } Scores;
 
-/* Looks through a multiplication or division by a number, which it takes into `scale`. */
-static Value *unscaled(Value *value, double *scale) {
-    const Node *division = made_by(value, &op_div);
-    double number;
-    Value *operand = beside_number(division ? division : made_by(value, &op_mul), &number);
-    if (!operand || (division && operand != division->inputs[0]) || !(number > 0 && isfinite(number))) return value;
-    *scale = division ? *scale / number : *scale * number;
-    return operand;
-}
+static bool trace_scores(Value *value, Scores *scores, int depth);
 
-/* Replacing a score by a number this low is the same as adding that number to it. */
-static bool swamps(const Value *value) {
-    double number;
-    return value_scalar(value, &number) && number < -1e30;
+/* Tries one of a node's two operands as the scores, and the other as a mask. */
+static bool trace_past_mask(Value *candidate, const Value *result, Mask mask, Scores *scores, int depth) {
+    if (scores->mask_count == MOST_MASKS || !shape_equal(&candidate->shape, &result->shape)) return false;
+    Scores further = *scores;
+    mask.scale = scores->scale;
+    further.masks[further.mask_count++] = mask;
+    if (!trace_scores(candidate, &further, depth + 1)) return false;
+    *scores = further;
+    return true;
 }
 
 static bool trace_scores(Value *value, Scores *scores, int depth) {
-    enum { DEEPEST = 10 };
+    /* Each mask may come with a cast, and so may the product and a scale. */
+    enum { DEEPEST = 2 * MOST_MASKS + 2 };
     const Node *node = value->producer;
     if (!node || depth > DEEPEST || !value_sole_reader(value)) return false;
-    Scores before = *scores;
-    if (node->op == &op_matmul) return (scores->product = node);
+    if (node->op == &op_matmul) {
+        scores->product = node;
+        return true;
+    }
     Value *inner = unwidened(value) != value ? unwidened(value) : unscaled(value, &scores->scale);
     if (inner != value) return trace_scores(inner, scores, depth + 1);
-    for (int slot = node->op == &op_where; (node->op == &op_add || node->op == &op_where) && slot < node->input_count;
-         slot++) {
-        *scores = before;
-        if (scores->mask_count == MOST_MASKS || !shape_equal(&node->inputs[slot]->shape, &value->shape) ||
-            (node->op == &op_where && !swamps(node->inputs[3 - slot])))
-            continue;
-        scores->masks[scores->mask_count].node = node;
-        scores->masks[scores->mask_count].scores = slot;
-        scores->masks[scores->mask_count++].scale = scores->scale;
-        if (trace_scores(node->inputs[slot], scores, depth + 1)) return true;
-    }
-    return false;
+
+    Value *const *in = node->inputs;
+    if (node->op == &op_add)
+        return trace_past_mask(in[0], value, (Mask){.term = in[1]}, scores, depth) ||
+               trace_past_mask(in[1], value, (Mask){.term = in[0]}, scores, depth);
+    if (node->op != &op_where) return false;
+    Mask keeping = {.term = in[2], .condition = in[0]};
+    Mask hiding = {.term = in[1], .condition = in[0], .hides_where_true = true};
+    return trace_past_mask(in[1], value, keeping, scores, depth) || trace_past_mask(in[2], value, hiding, scores, depth);
 }
 
-static Value *emit_mask(Emitter *emitter, const Scores *scores) {
-    Value *sum = NULL;
-    for (int i = 0; i < scores->mask_count; i++) {
-        const Node *node = scores->masks[i].node;
-        int slot = scores->masks[i].scores;
-        Value *mask = emit_widen(emitter, node->inputs[node->op == &op_where ? 3 - slot : !slot]),
-              *zero = emit_number(emitter, mask, 0);
-        if (node->op == &op_where)
-            mask = EMIT(emitter, where, node->inputs[0], slot == 1 ? zero : mask, slot == 1 ? mask : zero);
-        mask = emit_scale(emitter, mask, scores->masks[i].scale);
-        sum = sum ? EMIT(emitter, add, sum, mask) : mask;
+/* The bias is what the masks make of scores of zero. A score is visible if no mask replaces it. */
+static void emit_masks(Emitter *emitter, const Scores *scores, Value **operands) {
+    Value *bias = NULL, *visible = NULL;
+    for (int i = scores->mask_count - 1; i >= 0; i--) {
+        const Mask *mask = &scores->masks[i];
+        Value *term = emit_scale(emitter, emit_widen(emitter, mask->term), mask->scale);
+        if (!mask->condition) {
+            bias = bias ? EMIT(emitter, add, bias, term) : term;
+            continue;
+        }
+        Value *kept = mask->hides_where_true ? EMIT(emitter, not, mask->condition) : mask->condition;
+        bias = EMIT(emitter, where, kept, bias ? bias : emit_number(emitter, term, 0), term);
+        visible = visible ? EMIT(emitter, and, visible, kept) : kept;
     }
-    return sum;
+    if (bias) operands[ATTENTION_BIAS] = emit_to_rank(emitter, bias, 4);
+    if (visible) operands[ATTENTION_VISIBLE] = emit_to_rank(emitter, visible, 4);
 }
 
 /* PyTorch's attention gives zeros for a query that may see no key: Where(IsNaN(p), 0, p). */
@@ -81,19 +85,6 @@ static Value *after_nan_guard(Value *weights) {
                    shape_equal(&where->outputs[0]->shape, &weights->shape)
                ? where->outputs[0]
                : weights;
-}
-
-/* Broadcasts to the batch of the scores, and to rank 4. */
-static Value *as_heads(Emitter *emitter, Value *value, const Shape *scores, bool whole) {
-    Shape shape = SHAPE(1, 1, 1, 1);
-    for (int axis = 1; axis <= scores->rank; axis++)
-        shape.dims[4 - axis] =
-            axis > 2 || whole ? scores->dims[scores->rank - axis] : value->shape.dims[value->shape.rank - axis];
-    return emit_expand(emitter, value, shape);
-}
-
-static Value *query_or_key(Emitter *emitter, Value *operand, double *scale) {
-    return emit_cast(emitter, unwidened(unscaled(operand, scale)), operand->type);
 }
 
 void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
@@ -114,17 +105,20 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
         shape_span(&result->shape, 0, shape->rank - 1) != shape_span(shape, 0, shape->rank - 1) ||
         !shape_count(&result->shape) || !shape_count(&scores.product->inputs[0]->shape))
         return;
+
     emitter->before = second;
-    Value *q = query_or_key(emitter, scores.product->inputs[0], &scores.scale),
-          *k = query_or_key(emitter, scores.product->inputs[1], &scores.scale);
-    Value *mask = emit_mask(emitter, &scores);
-    Value *operands[] = {as_heads(emitter, q, shape, false), as_heads(emitter, k, shape, false),
-                         as_heads(emitter, second->inputs[1], shape, false),
-                         mask ? as_heads(emitter, mask, shape, true) : NULL};
-    Value like = {.type = result->type, .shape = operands[0]->shape};
-    like.shape.dims[3] = operands[2]->shape.dims[3];
+    Value *const *factors = scores.product->inputs;
+    Value *operands[ATTENTION_OPERANDS] = {emit_heads(emitter, factors[0], (HeadsWanted){0}, &scores.scale)};
+    const int64_t *queries = operands[ATTENTION_QUERIES]->shape.dims;
+    HeadsWanted cache = {.grouped = shape->rank == 4 && queries[1] == shape->dims[1],
+                         .unrounded = queries[2] <= FEW_QUERIES};
+    operands[ATTENTION_KEYS] = emit_heads(emitter, factors[1], cache, &scores.scale);
+    operands[ATTENTION_VALUES] = emit_heads(emitter, second->inputs[1], cache, NULL);
+    emit_masks(emitter, &scores, operands);
+    if (emitter->failed) return;
+
     KernelSpec spec = {KERNEL_ATTENTION, .scale = (float)scores.scale, .nan_rows_to_zero = guarded != rounded};
-    emit_replace(
-        emitter, result,
-        emit_reshape(emitter, emit_fused(emitter, &op_fused_attention, &spec, operands, 4, &like), result->shape));
+    Value *fused = emit_fused(emitter, &op_fused_attention, &spec, operands, ATTENTION_OPERANDS, result);
+    op_fused_attention.infer(fused->producer, emitter->error);
+    emit_replace(emitter, result, emit_to_rank(emitter, fused, shape->rank));
 }

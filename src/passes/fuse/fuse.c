@@ -85,6 +85,7 @@ bool fuse_graph(Graph *graph, Error *error) {
         if (ok && graph->model->value_count > fuser.identified) start_round(&fuser);
     }
     if (ok) fuse_maps(&fuser);
+    if (ok) fuse_into_kernels(&fuser);
     arena_free(&fuser.scratch);
     return ok;
 }

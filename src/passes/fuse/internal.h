@@ -17,6 +17,8 @@ Fusion fuse_norm, fuse_attention, fuse_projections, hoist_strides, fold_into_wei
 
 /* Gathers elementwise nodes into Map nodes. */
 void fuse_maps(Fuser *fuser);
+/* Lets kernels take in the Maps after them, and one another. */
+void fuse_into_kernels(const Fuser *fuser);
 /* Replaces spelled-out activations in a program by single instructions, and removes what is then unused. */
 void map_simplify(MapProgram *program);
 
@@ -38,3 +40,15 @@ bool runs_along(const Value *value, const Shape *shape, int axis);
 /* A node that runs `spec`, with a result of the type and shape of `like`. */
 Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count,
                   const Value *like);
+
+/* Looks through a multiplication or division by a positive number, which it takes into `scale`. */
+Value *unscaled(Value *value, double *scale);
+
+typedef struct {
+    bool grouped;   /* one head may stand for several neighbouring ones */
+    bool unrounded; /* fp32 may stand for bf16 */
+} HeadsWanted;
+
+/* An operand of attention, of rank 4, as a mere transpose of the earliest value that it can be. Unless `scale` is NULL,
+ * that takes in the numbers by which it was multiplied since. */
+Value *emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale);

@@ -82,30 +82,47 @@ static bool follows_product(const Value *value, int steps) {
     return node->op == &op_matmul;
 }
 
+/* Does to a value what a Reshape does to one of the same shape. Its shape operand may vary, and so not be known. */
+static Value *reshape_as(Emitter *emitter, Value *value, const Node *reshape) {
+    Node *node = BEGIN(emitter, reshape, value, reshape->inputs[1]);
+    attributes_copy(node, reshape);
+    node->outputs[0]->type = value->type;
+    node->outputs[0]->shape = reshape->outputs[0]->shape;
+    return node->outputs[0];
+}
+
+/* The rows of a matrix are left open, so that it holds for any number. */
+static Value *unreshape(Emitter *emitter, Value *value, const Shape *flat) {
+    const Node *maker = value->producer;
+    if (maker && maker->op == &op_reshape && shape_equal(&maker->inputs[0]->shape, flat)) return maker->inputs[0];
+    if (flat->rank != 2) return emit_reshape(emitter, value, *flat);
+    return EMIT(emitter, reshape, value, emit_ints(emitter, INTS(-1, flat->dims[1])));
+}
+
 /* Exporters reshape the result of a Gemm before its activation. Doing the activation first lets the two fuse. */
 void sink_reshape(const Fuser *fuser, Emitter *emitter, Node *node) {
     enum { FARTHEST = 12, MOST_OPERANDS = 3 };
     (void)fuser;
-    const Shape *shape = &node->outputs[0]->shape, *flat = NULL;
-    Value *operands[MOST_OPERANDS] = {0};
+    const Shape *shape = &node->outputs[0]->shape;
+    const Node *reshape = NULL;
     if (!op_has(node, OP_ELEMENTWISE) || node->input_count > MOST_OPERANDS) return;
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *operand = node->inputs[slot];
         if (!operand || !operand->shape.rank) continue;
-        const Node *reshape = operand->producer && operand->producer->op == &op_reshape ? operand->producer : NULL;
         if (!shape_equal(&operand->shape, shape)) return;
-        if (reshape && !flat && follows_product(reshape->inputs[0], FARTHEST)) flat = &reshape->inputs[0]->shape;
+        const Node *maker = operand->producer;
+        if (!reshape && maker && maker->op == &op_reshape && follows_product(maker->inputs[0], FARTHEST)) reshape = maker;
     }
     /* Only a change of the leading axes is undone: it is a view of anything that has whole rows. */
+    const Shape *flat = reshape ? &reshape->inputs[0]->shape : NULL;
     if (!flat || !flat->rank || flat->dims[flat->rank - 1] != shape->dims[shape->rank - 1]) return;
+
+    Value *operands[MOST_OPERANDS] = {0};
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
-        const Node *maker = operand ? operand->producer : NULL;
-        if (maker && maker->op == &op_reshape && shape_equal(&maker->inputs[0]->shape, flat))
-            operand = maker->inputs[0];
-        operands[slot] = operand && operand->shape.rank ? emit_reshape(emitter, operand, *flat) : operand;
+        operands[slot] = operand && operand->shape.rank ? unreshape(emitter, operand, flat) : operand;
     }
     Node *sunk = emit_begin(emitter, node->op, node->input_count, operands);
     attributes_copy(sunk, node);
-    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_end(emitter, sunk), *shape));
+    emit_replace(emitter, node->outputs[0], reshape_as(emitter, emit_end(emitter, sunk), reshape));
 }

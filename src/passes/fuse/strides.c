@@ -2,6 +2,7 @@
  * convolution that makes it, and what they would skip is never computed. */
 #include "ops/window.h"
 #include "passes/fuse/internal.h"
+#include "passes/rebind.h"
 
 enum { FARTHEST = 24, MOST_OPERANDS = 3 };
 
@@ -26,6 +27,7 @@ static Window without_strides(Window window) {
 static void set_window(Node *conv, Window window) {
     attribute_remove(conv, "auto_pad");
     window_write(conv, &window);
+    attribute_set_int(conv, SIZES_PINNED, 1);
 }
 
 /* Whether the operand is made for this node alone, and has its pixels. */

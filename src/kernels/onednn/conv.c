@@ -1,6 +1,6 @@
 /* Convolution and its gradients on oneDNN. Activations are channels-last, which its fastest kernels choose for
  * themselves, and weights lie as it likes. */
-#include "kernels/onednn.h"
+#include "kernels/onednn/onednn.h"
 
 enum { X, WEIGHTS, BIAS, MOST_DIMENSIONS = 3 };
 
@@ -23,7 +23,7 @@ static dnnl_memory_desc_t activation(Primitive *primitive, Layout *layout, DType
 
 static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_type, Layout *weights,
                     DType weight_type) {
-    Problem problem = {primitive_open(kernel), .window = &kernel->spec.window};
+    Problem problem = {primitive_open(kernel), .window = &kernel->spec->window};
     problem.x = activation(problem.primitive, x, x_type);
     problem.y = activation(problem.primitive, y, y_type);
     for (int axis = 0; axis < problem.window->rank; axis++)
@@ -46,15 +46,15 @@ static void describe_bias(Problem *problem, const Layout *y) {
     problem->bias = describe_layout(problem->primitive, &bias);
 }
 
-static Primitive *build_forward(Kernel *kernel, Attempt attempt) {
+static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
     Layout *y = &kernel->results[0];
-    Problem problem = pose(kernel, &kernel->operands[X].layout, attempt.type, y, result_type(y, attempt),
-                           &kernel->operands[WEIGHTS].layout, attempt.type);
+    Problem problem = pose(kernel, &kernel->operands[X], attempt.type, y, result_type(y, attempt),
+                           &kernel->operands[WEIGHTS], attempt.type);
     Primitive *primitive = problem.primitive;
     int bias = NO_OPERAND;
-    if (kernel->operands[BIAS].layout.type)
-        kernel->operands[bias = BIAS].layout = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
-    if (!add_post_ops(kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
+    if (kernel->operands[BIAS].type)
+        kernel->operands[bias = BIAS] = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
+    if (!add_post_ops(request, kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
     if (bias != NO_OPERAND) describe_bias(&problem, y);
     dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
         &primitive->description, primitive->engine, dnnl_forward_inference, dnnl_convolution_direct, problem.x,
@@ -78,10 +78,11 @@ static const_dnnl_primitive_desc_t forward_hint(Kernel *kernel, const Problem *p
     return hint->description;
 }
 
-static Primitive *build_data_grad(Kernel *kernel, Attempt attempt) {
-    Layout *dx = &kernel->results[0], *dy = &kernel->operands[0].layout;
+static Primitive *build_data_grad(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
+    (void)request;
+    Layout *dx = &kernel->results[0], *dy = &kernel->operands[0];
     Problem problem =
-        pose(kernel, dx, result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS].layout, attempt.type);
+        pose(kernel, dx, result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS], attempt.type);
     Primitive *primitive = problem.primitive;
     dnnl_status_t status = dnnl_convolution_backward_data_primitive_desc_create(
         &primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.y,
@@ -96,14 +97,16 @@ static Primitive *build_data_grad(Kernel *kernel, Attempt attempt) {
 /* The gradient comes out in oneDNN's own layout, in the scratch after its scratchpad, and is then made plain. */
 static bool weight_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
                             Error *error) {
-    const Primitive *primitive = kernel->primitives.items[0];
+    const Primitives *state = kernel->state;
+    const Primitive *primitive = state->primitives.items[0];
     void *packed = (char *)scratch + align_up(primitive->scratch_size, CACHE_LINE);
     return primitive_run(primitive, operands, (void *[]){packed, results[1]}, scratch, error) &&
-           primitive_run(kernel->state, &packed, results, NULL, error);
+           primitive_run(state->rest, &packed, results, NULL, error);
 }
 
-static Primitive *build_weight_grad(Kernel *kernel, Attempt attempt) {
-    Layout *x = &kernel->operands[0].layout, *dy = &kernel->operands[1].layout, *bias = &kernel->results[1];
+static Primitive *build_weight_grad(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
+    (void)request;
+    Layout *x = &kernel->operands[0], *dy = &kernel->operands[1], *bias = &kernel->results[1];
     kernel->results[0].type = TYPE_F32;
     Problem problem = pose(kernel, x, attempt.type, dy, attempt.type, &kernel->results[0], TYPE_F32);
     Primitive *primitive = problem.primitive;
@@ -122,26 +125,27 @@ static Primitive *build_weight_grad(Kernel *kernel, Attempt attempt) {
     const_dnnl_memory_desc_t packed =
         dnnl_primitive_desc_query_md(primitive->description, dnnl_query_diff_weights_md, 0);
     kernel->scratch_size = align_up(primitive->scratch_size, CACHE_LINE) + dnnl_memory_desc_get_size(packed);
-    kernel->state = reorder_create(kernel, &problem.plain_weights, packed, true);
+    Primitives *state = kernel->state;
+    state->rest = reorder_create(kernel, &problem.plain_weights, packed, true);
     kernel->run = weight_grad_run;
-    return kernel->state ? primitive : NULL;
+    return state->rest ? primitive : NULL;
 }
 
-static bool create(Kernel *kernel, Primitive *(*build)(Kernel *, Attempt)) {
-    const Window *window = &kernel->spec.window;
+static bool create(const KernelRequest *request, Kernel *kernel, Builder *build) {
+    const Window *window = &kernel->spec->window;
     for (int axis = 0; axis < window->rank; axis++)
         if (window->pad_begin[axis] < 0 || window->pad_end[axis] < 0) return false;
-    return window->rank <= MOST_DIMENSIONS && attempt_in_turn(kernel, build);
+    return window->rank <= MOST_DIMENSIONS && attempt_in_turn(request, kernel, build);
 }
 
-bool conv_create(Kernel *kernel) {
-    return create(kernel, build_forward);
+bool onednn_conv_create(const KernelRequest *request, Kernel *kernel) {
+    return create(request, kernel, build_forward);
 }
 
-bool conv_data_grad_create(Kernel *kernel) {
-    return create(kernel, build_data_grad);
+bool onednn_conv_data_grad_create(const KernelRequest *request, Kernel *kernel) {
+    return create(request, kernel, build_data_grad);
 }
 
-bool conv_weight_grad_create(Kernel *kernel) {
-    return create(kernel, build_weight_grad);
+bool onednn_conv_weight_grad_create(const KernelRequest *request, Kernel *kernel) {
+    return create(request, kernel, build_weight_grad);
 }

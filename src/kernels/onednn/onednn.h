@@ -25,9 +25,16 @@ typedef struct Primitive {
     dnnl_memory_desc_t descriptors[MAX_DESCRIPTORS];
 } Primitive;
 
+/* The state of a kernel on oneDNN. */
+typedef struct {
+    LIST(Primitive *) primitives; /* the main one first */
+    const Primitive *packer;
+    const void *rest; /* what a kernel with a `run` of its own needs */
+} Primitives;
+
 /* A new primitive of the kernel's, whose description is still to be created. */
 Primitive *primitive_open(Kernel *kernel);
-void primitive_destroy(Primitive *primitive);
+void primitive_destroy(const Primitive *primitive);
 
 /* Descriptors live as long as the primitive. */
 dnnl_memory_desc_t describe_layout(Primitive *primitive, const Layout *layout);
@@ -52,13 +59,16 @@ typedef struct {
     bool tolerate_slow;
 } Attempt;
 
-/* Builds the kernel's main primitive in the best way that works: in bf16 if the operands and the CPU allow, without
- * copies, and on a fast implementation. `build` may change the kernel, which is restored before the next attempt. */
-bool attempt_in_turn(Kernel *kernel, Primitive *(*build)(Kernel *kernel, Attempt attempt));
+/* Completes a draft, and returns its main primitive; or NULL. */
+typedef Primitive *Builder(const KernelRequest *request, Kernel *kernel, Attempt attempt);
+
+/* Replies in the best way that works: in bf16 if the operands and the CPU allow, without copies, and on a fast
+ * implementation. Each attempt has a draft of its own. */
+bool attempt_in_turn(const KernelRequest *request, Kernel *reply, Builder *build);
 /* Narrower than fp32 only where that is native. */
 DType result_type(const Layout *result, Attempt attempt);
 
-/* Turns the kernel's epilogue into post-ops on a result that oneDNN sees as `seen`, with channels along `axis` there
+/* Turns the request's epilogue into post-ops on a result that oneDNN sees as `seen`, with channels along `axis` there
  * and along `own_axis` in the kernel's result. If *bias is NO_OPERAND, a leading per-channel sum becomes the bias. */
-bool add_post_ops(Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
+bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
                   int *bias);

@@ -1,5 +1,5 @@
 /* Matrix products on oneDNN. */
-#include "kernels/matrix.h"
+#include "kernels/onednn/matrix.h"
 
 bool matrix_is_plain(Layout *layout) {
     int rank = layout->shape.rank;
@@ -36,14 +36,14 @@ bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_m
 }
 
 /* Settles how the operand lies, and returns it as oneDNN sees it, in `shape`. */
-static Layout settle(Operand *operand, DType type, const Shape *shape, bool as_it_lies) {
-    Layout seen = operand->layout;
+static Layout settle(Layout *operand, DType type, const Shape *shape, bool as_it_lies) {
+    Layout seen = *operand;
     bool plain = as_it_lies && layout_reshape(&seen, shape) && matrix_is_plain(&seen);
     if (!plain || (type != seen.type && !layout_is_compact(&seen))) {
-        operand->layout = layout_dense(type, &operand->layout.shape);
+        *operand = layout_dense(type, &operand->shape);
         seen = layout_dense(type, shape);
     }
-    seen.type = operand->layout.type = type;
+    seen.type = operand->type = type;
     return seen;
 }
 
@@ -58,14 +58,14 @@ static Shape as_one_matrix(const Shape *shape) {
     return SHAPE(shape_span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
 }
 
-static Primitive *build(Kernel *kernel, Attempt attempt) {
-    Operand *a = &kernel->operands[0], *b = &kernel->operands[1];
+static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
+    Layout *a = &kernel->operands[0], *b = &kernel->operands[1];
     Layout *result = &kernel->results[0];
     int rank = result->shape.rank, bias = NO_OPERAND;
     /* Against one matrix, a batch is only more rows. */
-    bool flat = shape_span(&b->layout.shape, 0, b->layout.shape.rank - 2) == 1, packs = flat && b->fixed;
-    Shape a_shape = flat ? as_one_matrix(&a->layout.shape) : with_rank(&a->layout.shape, rank);
-    Shape b_shape = flat ? as_one_matrix(&b->layout.shape) : with_rank(&b->layout.shape, rank);
+    bool flat = shape_span(&b->shape, 0, b->shape.rank - 2) == 1, packs = flat && request->operands[1].fixed;
+    Shape a_shape = flat ? as_one_matrix(&a->shape) : with_rank(&a->shape, rank);
+    Shape b_shape = flat ? as_one_matrix(&b->shape) : with_rank(&b->shape, rank);
     Shape c_shape = flat ? as_one_matrix(&result->shape) : result->shape;
     *result = layout_dense(result_type(result, attempt), &result->shape);
     Layout a_seen = settle(a, attempt.type, &a_shape, attempt.as_they_lie),
@@ -73,7 +73,7 @@ static Primitive *build(Kernel *kernel, Attempt attempt) {
     Layout b_seen = settle(b, attempt.type, &b_shape, attempt.as_they_lie || packs);
 
     Primitive *primitive = primitive_open(kernel);
-    if (!add_post_ops(kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;
+    if (!add_post_ops(request, kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;
     Shape row = with_rank(&SHAPE(c_shape.dims[c_shape.rank - 1]), c_shape.rank);
     Layout bias_seen = layout_dense(TYPE_F32, &row);
     if (!matmul_build(primitive, describe_layout(primitive, &a_seen),
@@ -85,6 +85,6 @@ static Primitive *build(Kernel *kernel, Attempt attempt) {
     return !packs || request_packing(kernel, primitive, 1, &b_seen) ? primitive : NULL;
 }
 
-bool matmul_create(Kernel *kernel) {
-    return attempt_in_turn(kernel, build);
+bool onednn_matmul_create(const KernelRequest *request, Kernel *kernel) {
+    return attempt_in_turn(request, kernel, build);
 }

@@ -1,7 +1,7 @@
 /* Matrices as oneDNN's matmul takes them. */
 #pragma once
 
-#include "kernels/onednn.h"
+#include "kernels/onednn/onednn.h"
 
 /* Whether rows or columns are contiguous and nothing overlaps. Gives axes of size 1 strides that say so too. */
 bool matrix_is_plain(Layout *layout);

@@ -1,8 +1,11 @@
 /* An epilogue as oneDNN's post-ops. */
 #include "kernels/chain.h"
-#include "kernels/onednn.h"
+#include "kernels/onednn/onednn.h"
+
+#include <math.h>
 
 typedef struct {
+    const KernelRequest *request;
     Kernel *kernel;
     Primitive *primitive;
     dnnl_post_ops_t ops;
@@ -13,24 +16,44 @@ typedef struct {
 } PostOps;
 
 static bool add_function(const PostOps *post, dnnl_alg_kind_t function, float alpha, float beta) {
-    return function != dnnl_alg_kind_undef &&
-           dnnl_post_ops_append_eltwise(post->ops, function, alpha, beta) == dnnl_success;
+    return dnnl_post_ops_append_eltwise(post->ops, function, alpha, beta) == dnnl_success;
 }
 
+/* oneDNN does not promise what its functions make of NaN and infinities, and several turn NaN into a number. So each is
+ * tried by itself first; a post-op is the same code. */
+static bool keeps_special_values(const PostOps *post, dnnl_alg_kind_t function, const MapInstruction *instruction) {
+    float actual[ROW_PADDING] = {NAN, INFINITY}, expected[ROW_PADDING];
+    routines_for_cpu()->apply(instruction, expected, (const float *[]){actual, NULL, NULL}, ROW_PADDING);
+
+    Primitive *primitive = primitive_open(post->kernel);
+    Layout row = layout_dense(TYPE_F32, &SHAPE(ROW_PADDING));
+    const_dnnl_memory_desc_t data = describe_layout(primitive, &row);
+    dnnl_status_t status =
+        dnnl_eltwise_forward_primitive_desc_create(&primitive->description, primitive->engine, dnnl_forward_inference,
+                                                   function, data, data, instruction->alpha, instruction->beta, NULL);
+    if (!primitive_build(primitive, status, false)) return false;
+    primitive_bind(primitive, DNNL_ARG_SRC, 0, data);
+    primitive_bind(primitive, DNNL_ARG_DST, 0, data);
+    return primitive_run(primitive, (void *[]){actual}, NULL, NULL, &(Error){0}) && isnan(actual[0]) &&
+           actual[1] == expected[1];
+}
+
+/* oneDNN's own ReLU and clip lose NaN. An ELU of height 0 is a ReLU that keeps it, but for the sign of its zeros. */
 static bool add_unary(const PostOps *post, const MapInstruction *instruction) {
     static const dnnl_alg_kind_t functions[MAP_ADD] = {
-        [MAP_RELU] = dnnl_eltwise_relu,
+        [MAP_RELU] = dnnl_eltwise_elu,
         [MAP_LEAKY_RELU] = dnnl_eltwise_relu,
-        [MAP_CLIP] = dnnl_eltwise_clip,
         [MAP_TANH] = dnnl_eltwise_tanh,
         [MAP_SIGMOID] = dnnl_eltwise_logistic,
         [MAP_GELU] = dnnl_eltwise_gelu_erf,
         [MAP_GELU_TANH] = dnnl_eltwise_gelu_tanh,
         [MAP_SWISH] = dnnl_eltwise_swish,
-        [MAP_HARD_SIGMOID] = dnnl_eltwise_hardsigmoid,
         [MAP_HARD_SWISH] = dnnl_eltwise_hardswish,
     };
-    return add_function(post, functions[instruction->op], instruction->alpha, instruction->beta);
+    dnnl_alg_kind_t function = functions[instruction->op];
+    return function != dnnl_alg_kind_undef && keeps_special_values(post, function, instruction) &&
+           add_function(post, function, instruction->alpha, instruction->beta) &&
+           (instruction->op != MAP_RELU || add_function(post, dnnl_eltwise_linear, 1, 0));
 }
 
 static bool add_with_number(const PostOps *post, MapOp op, float number) {
@@ -51,7 +74,7 @@ static bool add_binary(const PostOps *post, const Link *link, const Layout *seen
 }
 
 static bool add_with_channels(const PostOps *post, const Link *link) {
-    Layout *operand = &post->kernel->operands[link->operand].layout;
+    Layout *operand = &post->kernel->operands[link->operand];
     *operand = layout_dense(TYPE_F32, &operand->shape);
     if (link->instruction.op == MAP_ADD && !dnnl_post_ops_len(post->ops) && *post->bias == NO_OPERAND) {
         *post->bias = link->operand;
@@ -65,10 +88,10 @@ static bool add_with_channels(const PostOps *post, const Link *link) {
 
 static bool add_with_whole(const PostOps *post, const Link *link) {
     Kernel *kernel = post->kernel;
-    Operand *operand = &kernel->operands[link->operand];
+    const Operand *operand = &post->request->operands[link->operand];
     Layout wanted = chain_whole_layout(kernel, link, result_type(&operand->layout, post->attempt)), seen = *post->seen;
     bool copied = wanted.type != operand->layout.type || !layout_same_strides(&wanted, &operand->layout);
-    operand->layout = wanted;
+    kernel->operands[link->operand] = wanted;
     seen.type = wanted.type;
     if (link->instruction.op != MAP_ADD || wanted.type != kernel->results[0].type || kernel->in_place != NO_OPERAND ||
         !(operand->expendable || copied) || operand->fixed)
@@ -86,11 +109,11 @@ static bool add_link(const PostOps *post, const Link *link) {
     }
 }
 
-bool add_post_ops(Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
+bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
                   int *bias) {
-    PostOps post = {kernel, primitive, NULL, attempt, seen, axis, bias};
+    PostOps post = {request, kernel, primitive, NULL, attempt, seen, axis, bias};
     Chain chain;
-    bool ok = chain_from_epilogue(kernel, own_axis, &chain) && dnnl_post_ops_create(&post.ops) == dnnl_success;
+    bool ok = chain_from_epilogue(request, own_axis, &chain) && dnnl_post_ops_create(&post.ops) == dnnl_success;
     for (int i = 0; ok && i < chain.count; i++) ok = add_link(&post, &chain.links[i]);
     ok = ok && dnnl_primitive_attr_set_post_ops(primitive->attributes, post.ops) == dnnl_success;
     dnnl_post_ops_destroy(post.ops);

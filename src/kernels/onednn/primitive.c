@@ -1,11 +1,12 @@
 /* Primitives, reorders, and the search for an implementation that is fast. */
-#include "kernels/onednn.h"
+#include "kernels/onednn/onednn.h"
 
 #include "base/table.h"
 
 Primitive *primitive_open(Kernel *kernel) {
     Primitive *primitive = NEW(kernel->arena, Primitive);
-    PUSH(kernel->arena, kernel->primitives, primitive);
+    Primitives *state = kernel->state;
+    PUSH(kernel->arena, state->primitives, primitive);
     dnnl_engine_create(&primitive->engine, dnnl_cpu, 0);
     dnnl_stream_create(&primitive->stream, primitive->engine, dnnl_stream_default_flags);
     dnnl_primitive_attr_create(&primitive->attributes);
@@ -15,7 +16,7 @@ Primitive *primitive_open(Kernel *kernel) {
     return primitive;
 }
 
-void primitive_destroy(Primitive *primitive) {
+void primitive_destroy(const Primitive *primitive) {
     for (int i = 0; i < primitive->argument_count; i++) dnnl_memory_destroy(primitive->arguments[i].memory);
     for (int i = 0; i < primitive->descriptor_count; i++) dnnl_memory_desc_destroy(primitive->descriptors[i]);
     dnnl_primitive_destroy(primitive->handle);
@@ -113,51 +114,69 @@ static uint64_t hash_descriptor(const_dnnl_memory_desc_t descriptor) {
 }
 
 static bool run_packer(const Kernel *kernel, const void *from, void *to, Error *error) {
-    return primitive_run(kernel->packer, (void *[]){(void *)from}, (void *[]){to}, NULL, error);
+    const Primitives *state = kernel->state;
+    return primitive_run(state->packer, (void *[]){(void *)from}, (void *[]){to}, NULL, error);
 }
 
 bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, const Layout *seen) {
     const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_weights_md, 0);
-    kernel->operands[operand].packed_size = dnnl_memory_desc_get_size(packed);
-    kernel->operands[operand].packing = hash_descriptor(packed);
-    kernel->packer = reorder_create(kernel, seen, packed, false);
+    Primitives *state = kernel->state;
+    state->packer = reorder_create(kernel, seen, packed, false);
+    kernel->packing =
+        (Packing){.operand = operand, .size = dnnl_memory_desc_get_size(packed), .key = hash_descriptor(packed)};
     kernel->pack = run_packer;
-    return kernel->packer;
+    return state->packer;
 }
 
 static bool run_main_primitive(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
                                Error *error) {
-    return primitive_run(kernel->primitives.items[0], operands, results, scratch, error);
+    const Primitives *state = kernel->state;
+    return primitive_run(state->primitives.items[0], operands, results, scratch, error);
+}
+
+static void destroy_primitives(const Kernel *kernel) {
+    const Primitives *state = kernel->state;
+    for (int i = 0; i < state->primitives.count; i++) primitive_destroy(state->primitives.items[i]);
 }
 
 DType result_type(const Layout *result, Attempt attempt) {
     return result->type == TYPE_BF16 && attempt.type == TYPE_BF16 ? TYPE_BF16 : TYPE_F32;
 }
 
-bool attempt_in_turn(Kernel *kernel, Primitive *(*build)(Kernel *kernel, Attempt attempt)) {
+static bool is_worth_trying(const KernelRequest *request, Attempt attempt, bool in_bf16) {
+    bool native = in_bf16 && cpu_has_bf16();
+    if (attempt.type == TYPE_BF16) return native;
+    if (!request->epilogue.program) return true;
+    /* An epilogue is given up before bf16 is, before a fast implementation is, and before the tiles are, which might
+     * take the product alone and keep its weights in bf16. */
+    return !native && !attempt.tolerate_slow && !(in_bf16 && request->target.tiles);
+}
+
+bool attempt_in_turn(const KernelRequest *request, Kernel *reply, Builder *build) {
     static const Attempt attempts[] = {
-        {TYPE_BF16, true}, {TYPE_BF16, false}, {TYPE_F32, true}, {TYPE_F32, false}, {TYPE_F32, false, true}};
-    size_t size = (size_t)kernel->operand_count * sizeof(Operand);
-    const Operand *given = arena_copy(kernel->arena, kernel->operands, size);
-    const Kernel before = *kernel;
-    bool in_bf16 = given[0].layout.type == TYPE_BF16 && given[1].layout.type == TYPE_BF16,
-         native = in_bf16 && cpu_has_bf16();
+        {.type = TYPE_BF16, .as_they_lie = true},  {.type = TYPE_BF16},
+        {.type = TYPE_F32, .as_they_lie = true},   {.type = TYPE_F32},
+        {.type = TYPE_F32, .tolerate_slow = true},
+    };
+    bool in_bf16 = request->operands[0].layout.type == TYPE_BF16 && request->operands[1].layout.type == TYPE_BF16;
     for (int i = 0; i < COUNT_OF(attempts); i++) {
-        /* An epilogue is given up before bf16 is, and before a fast implementation is. */
-        if (attempts[i].type == TYPE_BF16 ? !native : before.epilogue.program && (native || attempts[i].tolerate_slow))
+        if (!is_worth_trying(request, attempts[i], in_bf16)) continue;
+        Kernel kernel = kernel_draft(request, reply->arena);
+        kernel.state = NEW(kernel.arena, Primitives);
+        kernel.run = run_main_primitive;
+        kernel.destroy = destroy_primitives;
+        const Primitive *primitive = build(request, &kernel, attempts[i]);
+        if (!primitive) {
+            kernel_destroy(&kernel);
             continue;
-        const Primitive *primitive = build(kernel, attempts[i]);
-        if (primitive) {
-            kernel->name = primitive->name;
-            kernel->slow = is_slow(primitive->name);
-            kernel->emulated = in_bf16 && attempts[i].type == TYPE_F32;
-            kernel->scratch_size = MAX(kernel->scratch_size, primitive->scratch_size);
-            if (!kernel->run) kernel->run = run_main_primitive;
-            return true;
         }
-        kernel_destroy(kernel);
-        *kernel = before;
-        memcpy(kernel->operands, given, size);
+
+        kernel.name = primitive->name;
+        kernel.slow = is_slow(primitive->name);
+        kernel.emulated = in_bf16 && attempts[i].type == TYPE_F32;
+        kernel.scratch_size = MAX(kernel.scratch_size, primitive->scratch_size);
+        *reply = kernel;
+        return true;
     }
     return false;
 }

@@ -1,0 +1,87 @@
+/* Giving way on a busy machine.
+ *
+ * OpenMP's threads spin at the end of each region. If one of them has lost its core, the others spin for a whole time
+ * slice, and a run of a hundred regions takes a hundred slices. A library cannot change how long they spin, but it can
+ * use fewer: the kernel tells each thread how long it has waited for a core. */
+#include "base/cores.h"
+
+#include "base/arena.h"
+#include "base/clock.h"
+#include "base/parallel.h"
+
+#include <math.h>
+#include <omp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* In seconds. A window spans several time slices. Each retry costs two windows, so the pauses between them grow. */
+static const double WINDOW = 0.02, FIRST_PAUSE = 0.25, LONGEST_PAUSE = 4;
+
+static int quota;
+
+static void read_quota(void) {
+    quota = cores_in_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
+int cores_allowed(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_quota);
+    int cores = omp_get_max_threads();
+    return cores <= quota || getenv("OMP_NUM_THREADS") ? cores : quota;
+}
+
+/* OpenMP keeps a pool for each thread that calls it, so these belong to that thread too. */
+static _Thread_local Backoff own_backoff;
+static _Thread_local double window_start;
+
+int cores_free(void) {
+    int cores = cores_allowed() - own_backoff.given_up;
+    return MAX(cores, 1);
+}
+
+void backoff_update(Backoff *backoff, int threads, int starved, double now) {
+    bool crowded = starved && threads > 1;
+    backoff->crowded_windows = crowded ? backoff->crowded_windows + 1 : 0;
+
+    /* One crowded window is a passing process. At most half go at once, since the other side gives way too. */
+    if (backoff->crowded_windows > 1) {
+        bool retry_failed = now < backoff->retry_at + backoff->pause;
+        backoff->pause = retry_failed ? fmin(2 * backoff->pause, LONGEST_PAUSE) : FIRST_PAUSE;
+        backoff->retry_at = now + backoff->pause;
+        backoff->given_up += MIN(starved, threads / 2);
+        backoff->crowded_windows = 0;
+    } else if (now >= backoff->retry_at) {
+        backoff->given_up = 0;
+    }
+}
+
+/* A thread that shares its core with one other waits half of the time; a third leaves room for the rounding of slices.
+ */
+static void count_if_starved(void *starved, Range part, int thread) {
+    (void)part, (void)thread;
+    static _Thread_local double ran_before, waited_before;
+    char line[128];
+    FILE *file = fopen("/proc/thread-self/schedstat", "re");
+    if (!file) return;
+    bool has_line = fgets(line, sizeof line, file);
+    fclose(file);
+    if (!has_line) return;
+
+    char *rest;
+    double ran = 1e-9 * (double)strtoull(line, &rest, 10);
+    double waited = 1e-9 * (double)strtoull(rest, NULL, 10);
+    double ready = (ran - ran_before) + (waited - waited_before);
+    if (waited - waited_before > fmax(ready, WINDOW) / 3) atomic_fetch_add((atomic_int *)starved, 1);
+    ran_before = ran;
+    waited_before = waited;
+}
+
+void cores_observe(int threads) {
+    if (clock_seconds() < window_start + WINDOW) return;
+    atomic_int starved = 0;
+    if (threads > 1) parallel_for(threads, threads, count_if_starved, &starved);
+    window_start = clock_seconds();
+    backoff_update(&own_backoff, threads, starved, window_start);
+}

@@ -1,0 +1,33 @@
+/* Needs: a specialised graph whose caller carries an output back to an input. Guarantees: the same values, but that a
+ * cache is appended to and not copied. */
+#include "ops/common.h"
+#include "passes/execution.h"
+
+static bool is_cast(const Node *node, DType from, DType to) {
+    return node && node->op == &op_cast && node->inputs[0]->type == from && node->outputs[0]->type == to;
+}
+
+const Node *grow_in_place(Graph *graph, int input, int output) {
+    Value *past = graph->inputs.items[input], *present = graph->sink->inputs[output];
+    Node *narrowing = value_sole_reader(past);
+    bool in_bf16 = is_cast(present->producer, TYPE_BF16, TYPE_F32) && is_cast(narrowing, TYPE_F32, TYPE_BF16);
+    Node *concat = in_bf16 ? present->producer->inputs[0]->producer : present->producer;
+    if (!concat || concat->op != &op_concat || concat->inputs[0] != (in_bf16 ? narrowing->outputs[0] : past) ||
+        !(dtype_is_fast(past->type) || past->type == TYPE_F16))
+        return NULL;
+
+    if (in_bf16) {
+        past->type = TYPE_BF16;
+        value_replace_uses(narrowing->outputs[0], past);
+        node_set_input(graph->sink, output, concat->outputs[0]);
+        node_remove(narrowing);
+    }
+    node_become(concat, &op_append);
+    concat->domain = "bf16rewrite";
+    attribute_set_int(concat, "output", output);
+    return concat;
+}
+
+bool grows_into_output(const Node *node, int output) {
+    return node && node->op == &op_append && attribute_int(node, "output", UNKNOWN) == output;
+}

@@ -1,0 +1,33 @@
+/* From a graph of known shapes to steps. Lowering computes nothing: it leaves requests for the weights that it needs. */
+#pragma once
+
+#include "passes/execution.h"
+#include "passes/rebind.h"
+#include "runtime/schedule.h"
+
+/* A lowered graph. Without a rebinder, `steady` holds all its steps. With one, the nodes that the sizes reach are gaps
+ * there, and have their steps in `sized`, which is made anew for each set of sizes. */
+typedef struct {
+    const Graph *graph;
+    const Rebinder *rebinder;
+    KernelTarget target;
+    bool reference;   /* on plain loops */
+    bool defer_fixed; /* what depends on constants alone makes no steps, and is asked for as weights */
+    /* NULL, or by input: the Append by which it grows. Such an input, and that result, lie as growing_layout says. */
+    const Node *const *appends;
+
+    Schedule steady, sized;
+    LIST(Gap *) gaps;
+    const Identity *identities;
+    View *views; /* by value id */
+    Storage *inputs;
+    View *outputs;
+} Lowered;
+
+/* Makes `steady`. The fields before it are set. */
+bool lower_graph(Lowered *lowered, Error *error);
+/* Makes `sized`, which is empty, for the shapes that the graph has now. */
+bool lower_gaps(Lowered *lowered, Error *error);
+
+/* Dense, with the axis of an Append outermost, so that no stride depends on its length. */
+Layout growing_layout(const Node *append, const Shape *shape);

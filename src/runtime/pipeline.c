@@ -1,0 +1,174 @@
+/* The whole way from a model to steps. driver/files.c has read it, and passes/amp/rewrite.c may have put it in bf16.
+ *
+ * A model is prepared once. It goes through the stages for each set of input shapes that no plan fits or can be rebound
+ * to. A rebinding repeats only the last stage, and only for the nodes that the sizes reach. */
+#include "base/text.h"
+#include "ir/clone.h"
+#include "runtime/internal.h"
+#include "runtime/packing.h"
+
+static bool copy_without_calls(const Model *model, Model **copy, Error *error) {
+    *copy = model_clone(model);
+    inline_calls(*copy);
+    return resolve_model(*copy, error) && infer_model(*copy, error);
+}
+
+bool model_obstacles(const Model *model, Arena *arena, Strings *obstacles, Error *error) {
+    Model *copy;
+    bool ok = copy_without_calls(model, &copy, error);
+    if (ok) *obstacles = find_obstacles(copy, arena);
+    model_free(copy);
+    return ok;
+}
+
+static bool refuse_obstacles(Model *model, Error *error) {
+    Arena scratch = {0};
+    Strings obstacles = find_obstacles(model, &scratch);
+    bool ok = !obstacles.count ||
+              FAIL_UNSUPPORTED(error, "%s: cannot execute %s", model->path, text_join(&scratch, &obstacles, ", "));
+    arena_free(&scratch);
+    return ok;
+}
+
+bool pipeline_prepare(const Model *model, Model **copy, Error *error) {
+    return copy_without_calls(model, copy, error) && refuse_obstacles(*copy, error) &&
+           (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || upgrade_model(*copy, HIGHEST_RAISED_OPSET, error));
+}
+
+/* One plan on its way. */
+typedef struct {
+    const Program *program;
+    const RunOptions *options;
+    const Tensor *inputs;
+    const Tensor *other_inputs; /* NULL, or an earlier plan's, for which this one can be made to hold too */
+    Plan *plan;
+    Graph *graph;
+    Error *error;
+} Planning;
+
+/* A copy of the prepared graph, with the inputs' shapes. */
+static bool bind(Planning *planning) {
+    const Program *program = planning->program;
+    return graph_bind(program->graph, planning->inputs, program->by_value, planning->plan->trace, planning->graph,
+                      planning->error);
+}
+
+/* Folds what is known, takes decided branches, and expands composite ops. */
+static bool specialize(Planning *planning) {
+    return specialize_graph(planning->graph, planning->plan->trace, planning->error);
+}
+
+/* Adds the backward pass, for training and for the study of errors. */
+static bool differentiate_graph(Planning *planning) {
+    const RunOptions *options = planning->options;
+    if (!planning->program->outermost || !options->transform) return true;
+    return options->transform(options->argument, planning->graph, planning->error) && specialize(planning);
+}
+
+/* If the sizes of an earlier plan would have given the same graph, what differs for them becomes an input. */
+static bool generalize(Planning *planning) {
+    Plan *plan = planning->plan;
+    for (int i = 0; plan->trace && !plan->rebinder && i < MOST_PLANS; i++) {
+        const Plan *earlier = planning->program->plans[i];
+        if (!earlier || !plan_is_akin(earlier, planning->inputs) || !trace_replay(plan->trace, earlier->signature))
+            continue;
+        planning->other_inputs = earlier->signature;
+        plan->rebinder = rebinder_create(planning->graph, plan->trace);
+    }
+    return true;
+}
+
+/* Leaves the nodes whose shapes depend on data to plans of their own. */
+static bool split(Planning *planning) {
+    return planning->plan->rebinder || plan_split(planning->plan, planning->error);
+}
+
+/* Lets carried caches grow in place. */
+static bool grow(Planning *planning) {
+    Plan *plan = planning->plan;
+    const States *states = &plan->context->states;
+    if (!planning->program->outermost || plan->rest || planning->options->reference) return true;
+    plan->appends = NEW_ARRAY(&plan->model->arena, const Node *, planning->graph->inputs.count);
+    for (int i = 0; i < states->count; i++) {
+        const State *state = &states->items[i];
+        if (!states_share_output(states, state)) plan->appends[state->input] = grow_in_place(planning->graph, state->input, state->output);
+    }
+    return true;
+}
+
+/* Finds norms, attention and elementwise programs, and the nodes that can share a kernel. */
+static bool fuse(Planning *planning) {
+    const RunOptions *options = planning->options;
+    return options->no_fuse || options->reference || fuse_graph(planning->graph, planning->error);
+}
+
+static bool complete(Plan *plan, Schedule *schedule, Error *error) {
+    Context *context = plan->context;
+    context_take_note(context, schedule);
+    return schedule_get_weights(schedule, context->executable->weights, fixed_materialize, context->target, error);
+}
+
+/* Makes the steps, and the weights that they ask for. */
+static bool lower(Planning *planning) {
+    Plan *plan = planning->plan;
+    if (plan->rebinder && !rebinder_survey(plan->rebinder, planning->inputs, planning->other_inputs))
+        plan->rebinder = NULL;
+    plan->lowered = (Lowered){
+        .graph = planning->graph,
+        .rebinder = plan->rebinder,
+        .target = plan->context->target,
+        .reference = planning->options->reference,
+        .defer_fixed = true,
+        .appends = plan->appends,
+    };
+    plan->outputs = NEW_ARRAY(&plan->model->arena, Tensor, planning->graph->sink->input_count);
+    return lower_graph(&plan->lowered, planning->error) && complete(plan, &plan->lowered.steady, planning->error) &&
+           (!plan->rebinder || pipeline_rebind_plan(plan, planning->error));
+}
+
+static const struct {
+    const char *name;
+    bool (*run)(Planning *planning);
+} stages[] = {
+    {"bind", bind},   {"specialize", specialize}, {"differentiate", differentiate_graph}, {"generalize", generalize},
+    {"split", split}, {"grow", grow},             {"fuse", fuse},                         {"lower", lower},
+};
+
+const char *pipeline_stage_name(int index) {
+    return index < COUNT_OF(stages) ? stages[index].name : NULL;
+}
+
+bool pipeline_make_plan(const Program *program, const Tensor *inputs, bool traced, Plan **made, Error *error) {
+    Plan *plan = plan_open(program);
+    const RunOptions *options = &program->context->options;
+    Planning planning = {
+        .program = program,
+        .options = options,
+        .inputs = inputs,
+        .plan = plan,
+        .graph = plan->model->graph,
+        .error = error,
+    };
+    /* A transform bakes sizes into what it adds. */
+    if (traced && !(program->outermost && options->transform)) plan->trace = trace_create(plan->model);
+
+    for (int i = 0; i < COUNT_OF(stages); i++) {
+        if (!stages[i].run(&planning)) {
+            plan_free(plan);
+            return false;
+        }
+        if (options->dump_stage && !strcmp(options->dump_stage, stages[i].name)) plan_dump(plan, stages[i].name);
+    }
+    *made = plan;
+    return true;
+}
+
+/* The old steps go last, so that the weights which both ask for stay in the store. */
+bool pipeline_rebind_plan(Plan *plan, Error *error) {
+    Schedule old = plan->lowered.sized;
+    plan->lowered.sized = (Schedule){0};
+    bool ok = lower_gaps(&plan->lowered, error) && complete(plan, &plan->lowered.sized, error);
+    if (ok && plan->context->profiling) schedule_inherit_times(&plan->lowered.sized, &old);
+    schedule_free(&old);
+    return ok;
+}
