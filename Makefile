@@ -36,8 +36,8 @@ RUNPATH = $(PRIVATE_ONEDNN:%=-Wl,-rpath,%/lib)
 
 # The vector routines are each one source, compiled once for each instruction set.
 VECTOR_FLAGS_sse2 :=
-VECTOR_FLAGS_avx2 := -mavx2 -mfma -mf16c
-VECTOR_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma
+VECTOR_FLAGS_avx2 := -mavx2 -mfma -mf16c -mprfchw
+VECTOR_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mprfchw
 VECTOR_FLAGS_avx512bf16 := $(VECTOR_FLAGS_avx512) -mavx512bf16
 VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,$(addprefix routines_,sse2 avx2 avx512) \
 	$(addprefix tiles_,sse2 avx2 avx512 avx512bf16))

@@ -33,16 +33,17 @@ static void gather_rows(void *argument, Range rows, int thread) {
     }
 }
 
-static bool gather_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool gather_run(Call *call, Error *error) {
+    const Kernel *kernel = call->kernel;
     const Gatherer *state = kernel->state;
-    Tensor given = {kernel->operands[1].type, .data = operands[1]};
-    int64_t *indices = scratch;
+    Tensor given = {kernel->operands[1].type, .data = call->operands[1]};
+    int64_t *indices = (int64_t *)call->scratch;
     for (int64_t i = 0; i < state->count; i++) {
         indices[i] = tensor_get_int(&given, i);
         if (!check_index(&indices[i], state->length, error)) return false;
     }
     int threads = threads_for(kernel, shape_count(&kernel->results[0].shape));
-    parallel_for(threads, state->outer * state->count, gather_rows, &(Call){kernel, operands, results, scratch});
+    parallel_for(threads, state->outer * state->count, gather_rows, call);
     return true;
 }
 

@@ -8,6 +8,8 @@
 #include "kernels/vector/routines.h"
 
 #include <string.h>
+#include <stdlib.h> //KNOB
+#define KNOB(n,d) (getenv(#n)?atol(getenv(#n)):(d)) //KNOB
 
 /* Below this many elements, waking the other threads costs more than they save. */
 enum { SMALLEST_PARALLEL = 1 << 14, CACHE_LINE = 64 };
@@ -32,25 +34,13 @@ static inline char *element_at(const void *memory, DType type, int64_t at) {
     return (char *)memory + at * (type == TYPE_F32 ? 4 : type == TYPE_BOOL ? 1 : 2);
 }
 
-/* One run of a kernel, as the body of a parallel_for gets it. */
-typedef struct {
-    const Kernel *kernel;
-    void *const *operands;
-    void *const *results;
-    char *scratch;
-} Call;
-
 /* The threads that are worth waking for so many elements. */
 static inline int threads_for(const Kernel *kernel, int64_t elements) {
     return elements >= SMALLEST_PARALLEL ? kernel->threads : 1;
 }
 
-static inline void reserve_per_thread(Kernel *kernel, size_t size) {
-    kernel->scratch_size = align_up(size, CACHE_LINE) * (size_t)kernel->threads;
-}
-
 static inline void *own_scratch(const Call *call, int thread) {
-    return call->scratch + call->kernel->scratch_size / (size_t)call->kernel->threads * (size_t)thread;
+    return call->threads.data + call->threads.stride * (size_t)thread;
 }
 
 /* Lets the first result take the operand's memory, if that lies the same way and is free. */

@@ -54,6 +54,22 @@ typedef struct {
     uint64_t key; /* equal for equal forms */
 } Packing;
 
+/* Scratch of which each thread has its own, at the same place for all kernels. Memory that another core has touched
+ * would cost a round trip to that core for each line written. */
+typedef struct {
+    char *data;
+    size_t stride;
+} ThreadScratch;
+
+/* One run of a kernel. */
+typedef struct {
+    const Kernel *kernel;
+    void *const *operands;
+    void *const *results;
+    char *scratch;
+    ThreadScratch threads;
+} Call;
+
 struct Kernel {
     const KernelSpec *spec;
     int threads;
@@ -62,13 +78,13 @@ struct Kernel {
     Layout results[MAX_KERNEL_RESULTS]; /* a type may have been widened to fp32 */
     Packing packing;
     int in_place; /* the operand whose memory the first result takes, or NO_OPERAND */
-    size_t scratch_size;
+    size_t scratch_size, thread_scratch_size;
 
     const char *name; /* of the implementation */
     bool slow;        /* that is one of oneDNN's reference loops */
     bool emulated;    /* bf16 products run in fp32 */
 
-    bool (*run)(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error);
+    bool (*run)(Call *call, Error *error);
     bool (*pack)(const Kernel *kernel, const void *from, void *to, Error *error);
     void (*destroy)(const Kernel *kernel); /* NULL if all its state is in the arena */
     void *state;                           /* the back end's own */

@@ -110,20 +110,22 @@ static void map_blocks(void *argument, Range blocks, int thread) {
 }
 
 static void reserve_registers(Kernel *kernel, const MapProgram *program) {
-    reserve_per_thread(kernel, (size_t)(MAP_MAX_OPERANDS + program->count) * BLOCK * sizeof(float));
+    kernel->thread_scratch_size = (size_t)(MAP_MAX_OPERANDS + program->count) * BLOCK * sizeof(float);
 }
 
-static bool map_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool map_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Mapper *mapper = kernel->state;
     int threads = threads_for(kernel, mapper->count * (1 + mapper->program->count / 4));
-    parallel_for(threads, blocks_in(mapper), map_blocks, &(Call){kernel, operands, results, scratch});
+    parallel_for(threads, blocks_in(mapper), map_blocks, call);
     return true;
 }
 
-static bool bytes_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
-    (void)scratch, (void)error;
-    layout_copy(results[0], &kernel->results[0], operands[0], &kernel->operands[0]);
+static bool bytes_run(Call *call, Error *error) {
+    (void)error;
+    const Kernel *kernel = call->kernel;
+    layout_copy(call->results[0], &kernel->results[0], call->operands[0], &kernel->operands[0]);
     return true;
 }
 
@@ -179,10 +181,11 @@ static void concat_shares(void *argument, Range shares, int thread) {
     }
 }
 
-static bool concat_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool concat_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     int threads = threads_for(kernel, shape_count(&kernel->results[0].shape));
-    parallel_for(threads, kernel->threads, concat_shares, &(Call){kernel, operands, results, scratch});
+    parallel_for(threads, kernel->threads, concat_shares, call);
     return true;
 }
 

@@ -84,12 +84,13 @@ static void pool_rows(void *argument, Range rows, int thread) {
     }
 }
 
-static bool pool_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool pool_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Pooler *state = kernel->state;
     int threads = threads_for(kernel, shape_count(&kernel->operands[0].shape));
     parallel_for(threads, state->batch * state->out[0] * state->out[1], pool_rows,
-                 &(Call){kernel, operands, results, scratch});
+                 call);
     return true;
 }
 
@@ -147,12 +148,12 @@ static void spread_strips(void *argument, Range tasks, int thread) {
     }
 }
 
-static bool pool_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                          Error *error) {
+static bool pool_grad_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Pooler *state = kernel->state;
     parallel_for(kernel->threads, state->batch * divide_up(state->channels, CHANNELS), spread_strips,
-                 &(Call){kernel, operands, results, scratch});
+                 call);
     return true;
 }
 

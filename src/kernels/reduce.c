@@ -55,12 +55,13 @@ static void reduce_strips(void *argument, Range tasks, int thread) {
     }
 }
 
-static bool reduce_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool reduce_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Reducer *state = kernel->state;
     int threads = threads_for(kernel, state->outer * state->reduced * state->inner);
     parallel_for(threads, state->outer * divide_up(state->inner, state->columns), reduce_strips,
-                 &(Call){kernel, operands, results, scratch});
+                 call);
     return true;
 }
 

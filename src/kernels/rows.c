@@ -29,12 +29,13 @@ static void some_rows(void *argument, Range rows, int thread) {
     }
 }
 
-static bool rows_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool rows_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Rows *state = kernel->state;
     /* An element of a row takes about twice the work of one in a map. */
     int threads = threads_for(kernel, 2 * state->rows * state->length);
-    parallel_for(threads, state->rows, some_rows, &(Call){kernel, operands, results, scratch});
+    parallel_for(threads, state->rows, some_rows, call);
     return true;
 }
 
@@ -47,7 +48,7 @@ static bool rows_create(const KernelRequest *request, Kernel *kernel, Layout wan
     kernel->state = arena_copy(kernel->arena, &(Rows){routines_for_cpu(), shape_count(&wanted.shape) / length, length},
                                sizeof(Rows));
     offer_in_place(request, kernel, 0);
-    reserve_per_thread(kernel, (size_t)padded(length) * sizeof(float));
+    kernel->thread_scratch_size = (size_t)padded(length) * sizeof(float);
     name_own_kernel(kernel, name);
     kernel->run = rows_run;
     return true;

@@ -43,12 +43,8 @@ bool fixed_materialize(const Value *value, KernelTarget target, Pages *buffer, c
     Lowered lowered = {.graph = model->graph, .target = target};
     bool ok = lower_graph(&lowered, error) &&
               schedule_get_weights(&lowered.steady, store, constant_materialize, target, error) &&
-              pages_reserve(buffer, lowered.steady.buffer_size, error);
-    if (ok) {
-        schedule_bind_buffer(&lowered.steady, buffer->data);
-        ok = schedule_run(&lowered.steady, false, error);
-        *data = view_data(&lowered.outputs[0]);
-    }
+              pages_reserve(buffer, lowered_buffer_size(&lowered), error) && lowered_run(&lowered, buffer->data, false, error);
+    if (ok) *data = view_data(&lowered.outputs[0]);
 
     const Values *sources = &model->graph->initializers;
     for (int i = 0; i < sources->count; i++) constant_release(sources->items[i]->constant);

@@ -54,7 +54,6 @@ typedef struct {
     Trace *trace;
     Rebinder *rebinder; /* NULL if it holds for its signature alone */
     Lowered lowered;
-    char *buffer; /* of its last run */
     Tensor *outputs;
 
     /* For a graph with data-dependent shapes: the nodes that find them, and all that comes after. */
@@ -109,7 +108,6 @@ void plan_sign(Plan *plan, const Program *program, const Tensor *inputs);
 bool plan_is_akin(const Plan *plan, const Tensor *inputs);
 bool plan_fits(const Plan *plan, const Tensor *inputs);
 void plan_dump(const Plan *plan, const char *stage);
-size_t plan_buffer_size(const Plan *plan);
 /* Runs the steps, leaving their results in plan->outputs. */
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error);
 

@@ -175,3 +175,28 @@ bool lower_gaps(Lowered *lowered, Error *error) {
     schedule_plan_memory(schedule);
     return true;
 }
+
+static size_t scratch_stride(const Lowered *lowered) {
+    return thread_scratch_stride(MAX(lowered->steady.thread_scratch_size, lowered->sized.thread_scratch_size));
+}
+
+/* The buffer holds the threads' scratch, then the storages of each schedule. */
+static size_t steady_offset(const Lowered *lowered) {
+    return scratch_stride(lowered) * (size_t)lowered->target.threads;
+}
+
+static size_t sized_offset(const Lowered *lowered) {
+    return steady_offset(lowered) + align_up(lowered->steady.buffer_size, STORAGE_ALIGNMENT);
+}
+
+size_t lowered_buffer_size(const Lowered *lowered) {
+    return sized_offset(lowered) + lowered->sized.buffer_size;
+}
+
+bool lowered_run(Lowered *lowered, char *buffer, bool profiling, Error *error) {
+    char *steady_buffer = buffer + steady_offset(lowered);
+    if (steady_buffer != lowered->steady_buffer) schedule_bind_buffer(&lowered->steady, steady_buffer);
+    lowered->steady_buffer = steady_buffer;
+    schedule_bind_buffer(&lowered->sized, buffer + sized_offset(lowered));
+    return schedule_run(&lowered->steady, (ThreadScratch){buffer, scratch_stride(lowered)}, profiling, error);
+}

@@ -22,12 +22,17 @@ typedef struct {
     View *views; /* by value id */
     Storage *inputs;
     View *outputs;
+    char *steady_buffer; /* of the last run */
 } Lowered;
 
 /* Makes `steady`. The fields before it are set. */
 bool lower_graph(Lowered *lowered, Error *error);
 /* Makes `sized`, which is empty, for the shapes that the graph has now. */
 bool lower_gaps(Lowered *lowered, Error *error);
+
+size_t lowered_buffer_size(const Lowered *lowered);
+/* The inputs' storages have their data, and the schedules their weights. */
+bool lowered_run(Lowered *lowered, char *buffer, bool profiling, Error *error);
 
 /* Dense, with the axis of an Append outermost, so that no stride depends on its length. */
 Layout growing_layout(const Node *append, const Shape *shape);

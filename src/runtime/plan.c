@@ -67,15 +67,6 @@ bool plan_fits(const Plan *plan, const Tensor *inputs) {
     return true;
 }
 
-/* The two schedules lie one after the other. */
-static size_t sized_offset(const Plan *plan) {
-    return align_up(plan->lowered.steady.buffer_size, STORAGE_ALIGNMENT);
-}
-
-size_t plan_buffer_size(const Plan *plan) {
-    return sized_offset(plan) + plan->lowered.sized.buffer_size;
-}
-
 static Tensor output_of(const Plan *plan, int slot, const Tensor *inputs) {
     const Lowered *lowered = &plan->lowered;
     const Value *value = lowered->graph->sink->inputs[slot];
@@ -88,13 +79,10 @@ static Tensor output_of(const Plan *plan, int slot, const Tensor *inputs) {
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error) {
     const Lowered *lowered = &plan->lowered;
     const Graph *graph = lowered->graph;
-    if (buffer != plan->buffer) schedule_bind_buffer(&lowered->steady, buffer);
-    plan->buffer = buffer;
-    schedule_bind_buffer(&lowered->sized, buffer + sized_offset(plan));
     for (int i = 0; i < graph->inputs.count; i++)
         lowered->inputs[i].data = i < plan->input_count ? inputs[i].data : graph->inputs.items[i]->known->data;
 
-    if (!schedule_run(&lowered->steady, plan->context->profiling, error)) return false;
+    if (!lowered_run(&plan->lowered, buffer, plan->context->profiling, error)) return false;
     for (int slot = 0; slot < graph->sink->input_count; slot++) plan->outputs[slot] = output_of(plan, slot, inputs);
     return true;
 }

@@ -122,7 +122,7 @@ static bool reserve_buffer(Program *program, const Tensor *inputs, Error *error)
         program->buffer = program->spare;
         program->spare = occupied;
     }
-    size_t size = plan_buffer_size(program->plans[0]);
+    size_t size = lowered_buffer_size(&program->plans[0]->lowered);
     /* Sizes that have grown once will grow again, and new pages are dear. */
     if (program->buffer.data && size > program->buffer.size) size += size / 4;
     return pages_reserve(&program->buffer, size, error) ||

@@ -42,7 +42,7 @@ RunCounts context_counts(const Context *context) {
     RunCounts counts = context->counts;
     counts.weights_packed = weights_made(context->executable->weights);
     counts.threads = context->target.threads;
-    counts.buffer_bytes = plan ? plan_buffer_size(plan) : 0;
+    counts.buffer_bytes = plan ? plan->lowered.steady.buffer_size + plan->lowered.sized.buffer_size : 0;
     return counts;
 }
 
@@ -57,8 +57,8 @@ static Strings describe_steps(const Plan *plan, Arena *arena) {
                           shape_text(&step->shape).text, step->implementation, step->label));
     }
     PUSH(arena, lines,
-         arena_printf(arena, "%d steps, of which %d depend on the sizes; %s of activations", steps.count,
-                      plan->lowered.sized.steps.count, text_from_bytes((double)plan_buffer_size(plan)).text));
+         arena_printf(arena, "%d steps, of which %d depend on the sizes; %s of activations and scratch", steps.count,
+                      plan->lowered.sized.steps.count, text_from_bytes((double)lowered_buffer_size(&plan->lowered)).text));
     return lines;
 }
 

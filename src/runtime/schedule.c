@@ -35,6 +35,7 @@ Step *schedule_add(Schedule *schedule, const Node *node, const Kernel *kernel, i
         .op = node->type,
         .implementation = kernel ? kernel->name : "plain loops",
     };
+    if (kernel) schedule->thread_scratch_size = MAX(schedule->thread_scratch_size, kernel->thread_scratch_size);
     int index = PUSH(arena, schedule->steps, step);
     return &schedule->steps.items[index];
 }
@@ -72,26 +73,32 @@ static bool run_loops(const Step *step, Error *error) {
     return node_eval(step->node, step->in, step->out, error);
 }
 
-static bool run_step(const Step *step, Error *error) {
+static bool run_step(const Step *step, ThreadScratch scratch, Error *error) {
     for (int i = 0; i < step->operand_count + step->result_count; i++) {
         const Place *place = &step->places[i];
         step->pointers[i] = place->storage ? place->storage->data + place->offset : NULL;
     }
     if (step->packs) return step->kernel->pack(step->kernel, step->pointers[0], step->pointers[1], error);
     if (!step->kernel) return run_loops(step, error);
-    return step->kernel->run(step->kernel, step->pointers, step->pointers + step->operand_count,
-                             step->scratch ? step->scratch->data : NULL, error);
+    Call call = {
+        .kernel = step->kernel,
+        .operands = step->pointers,
+        .results = step->pointers + step->operand_count,
+        .scratch = step->scratch ? step->scratch->data : NULL,
+        .threads = scratch,
+    };
+    return step->kernel->run(&call, error);
 }
 
-static bool run_steps(const Schedule *schedule, Range steps, bool profiling, Error *error) {
+static bool run_steps(const Schedule *schedule, Range steps, ThreadScratch scratch, bool profiling, Error *error) {
     for (int64_t i = steps.first; i < range_end(steps); i++) {
         const Step *step = &schedule->steps.items[i];
         if (step->gap) {
-            if (!run_steps(step->gap->schedule, step->gap->steps, profiling, error)) return false;
+            if (!run_steps(step->gap->schedule, step->gap->steps, scratch, profiling, error)) return false;
             continue;
         }
         double start = profiling ? clock_seconds() : 0;
-        if (!run_step(step, error)) return node_blame(step->node, error);
+        if (!run_step(step, scratch, error)) return node_blame(step->node, error);
         if (!profiling) continue;
         step->info->seconds += clock_seconds() - start;
         step->info->runs++;
@@ -99,8 +106,8 @@ static bool run_steps(const Schedule *schedule, Range steps, bool profiling, Err
     return true;
 }
 
-bool schedule_run(const Schedule *schedule, bool profiling, Error *error) {
-    return run_steps(schedule, (Range){0, schedule->steps.count}, profiling, error);
+bool schedule_run(const Schedule *schedule, ThreadScratch scratch, bool profiling, Error *error) {
+    return run_steps(schedule, (Range){0, schedule->steps.count}, scratch, profiling, error);
 }
 
 void schedule_inherit_times(const Schedule *schedule, const Schedule *old) {
@@ -131,9 +138,18 @@ bool copy_now(void *to, const Layout *to_layout, const void *from, const Layout 
     if (!shape_count(&to_layout->shape)) return true;
     Arena arena = {0};
     const Kernel *kernel = kernel_create_copy(from_layout, to_layout, target, &arena);
-    bool ok = kernel ? kernel->run(kernel, (void *[]){(void *)from}, &to, arena_alloc(&arena, kernel->scratch_size), error)
-                     : FAIL_UNSUPPORTED(error, "cannot convert %s to %s", dtype_name(from_layout->type),
-                                        dtype_name(to_layout->type));
+    bool ok = kernel || FAIL_UNSUPPORTED(error, "cannot convert %s to %s", dtype_name(from_layout->type),
+                                         dtype_name(to_layout->type));
+    if (ok) {
+        size_t stride = thread_scratch_stride(kernel->thread_scratch_size);
+        Call call = {
+            .kernel = kernel,
+            .operands = (void *[]){(void *)from},
+            .results = &to,
+            .threads = {arena_alloc(&arena, stride * (size_t)target.threads), stride},
+        };
+        ok = kernel->run(&call, error);
+    }
     arena_free(&arena);
     return ok;
 }

@@ -75,7 +75,7 @@ struct Schedule {
     LIST(Storage *) planned;
     LIST(const Kernel *) kernels;
     LIST(WeightRequest *) requests;
-    size_t buffer_size;
+    size_t buffer_size, thread_scratch_size;
 
     WeightStore *store;
     LIST(Weight *) weights; /* that answer the requests */
@@ -95,8 +95,14 @@ void schedule_plan_memory(Schedule *schedule);
 /* Leaves it empty. */
 void schedule_free(Schedule *schedule);
 
+/* From one thread's scratch to the next. A page between them keeps each core's prefetcher out of the other's. */
+static inline size_t thread_scratch_stride(size_t size) {
+    enum { PAGE = 4096 };
+    return size ? align_up(size, PAGE) + PAGE : 0;
+}
+
 void schedule_bind_buffer(const Schedule *schedule, char *buffer);
-bool schedule_run(const Schedule *schedule, bool profiling, Error *error);
+bool schedule_run(const Schedule *schedule, ThreadScratch scratch, bool profiling, Error *error);
 /* Goes on with the times of the schedule that it replaces, for the steps that both have. */
 void schedule_inherit_times(const Schedule *schedule, const Schedule *old);
 /* Appends its steps, with those of its gaps in their places. */

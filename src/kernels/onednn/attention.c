@@ -20,7 +20,7 @@ typedef struct {
 } Attention;
 
 typedef struct {
-    Call call;
+    const Call *call;
     atomic_bool failed;
 } Run;
 
@@ -71,13 +71,13 @@ static void attend_blocks(void *argument, Range tasks, int thread) {
     Error error;
     Team alone = team_enter(1);
     for (int64_t task = tasks.first; task < range_end(tasks); task++)
-        if (!attend(&run->call, task, thread, &error)) run->failed = true;
+        if (!attend(run->call, task, thread, &error)) run->failed = true;
     team_leave(alone);
 }
 
-static bool attention_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                          Error *error) {
-    Run run = {.call = {kernel, operands, results, scratch}};
+static bool attention_run(Call *call, Error *error) {
+    const Kernel *kernel = call->kernel;
+    Run run = {.call = call};
     parallel_for(kernel->threads, attention_heads(kernel) * state_of(kernel)->blocks, attend_blocks, &run);
     return !run.failed || FAIL(error, "a product inside the attention failed");
 }
@@ -152,7 +152,7 @@ static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt at
         if (!products->scores || !products->values) return NULL;
         scratchpad = MAX(scratchpad, MAX(products->scores->scratch_size, products->values->scratch_size));
     }
-    reserve_per_thread(kernel, state->scratchpad_at + scratchpad);
+    kernel->thread_scratch_size = state->scratchpad_at + scratchpad;
     kernel->run = attention_run;
     return primitives->primitives.items[0];
 }

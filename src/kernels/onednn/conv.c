@@ -95,13 +95,13 @@ static Primitive *build_data_grad(const KernelRequest *request, Kernel *kernel, 
 }
 
 /* The gradient comes out in oneDNN's own layout, in the scratch after its scratchpad, and is then made plain. */
-static bool weight_grad_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                            Error *error) {
+static bool weight_grad_run(Call *call, Error *error) {
+    const Kernel *kernel = call->kernel;
     const Primitives *state = kernel->state;
     const Primitive *primitive = state->primitives.items[0];
-    void *packed = (char *)scratch + align_up(primitive->scratch_size, CACHE_LINE);
-    return primitive_run(primitive, operands, (void *[]){packed, results[1]}, scratch, error) &&
-           primitive_run(state->rest, &packed, results, NULL, error);
+    void *packed = (char *)call->scratch + align_up(primitive->scratch_size, CACHE_LINE);
+    return primitive_run(primitive, call->operands, (void *[]){packed, call->results[1]}, call->scratch, error) &&
+           primitive_run(state->rest, &packed, call->results, NULL, error);
 }
 
 static Primitive *build_weight_grad(const KernelRequest *request, Kernel *kernel, Attempt attempt) {

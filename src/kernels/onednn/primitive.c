@@ -128,10 +128,10 @@ bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, co
     return state->packer;
 }
 
-static bool run_main_primitive(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                               Error *error) {
+static bool run_main_primitive(Call *call, Error *error) {
+    const Kernel *kernel = call->kernel;
     const Primitives *state = kernel->state;
-    return primitive_run(state->primitives.items[0], operands, results, scratch, error);
+    return primitive_run(state->primitives.items[0], call->operands, call->results, call->scratch, error);
 }
 
 static void destroy_primitives(const Kernel *kernel) {

@@ -110,7 +110,7 @@ static void plan_scratch(Attention *state, Kernel *kernel) {
     state->scores_at = state->values_at + align_up(panels_offset(&state->values, state->values.count), CACHE_LINE);
     state->masks_at = state->scores_at + BLOCK_ROWS * row;
     state->queries_at = state->masks_at + 2 * row;
-    reserve_per_thread(kernel, state->queries_at + rows_scratch_size(&state->queries, BLOCK_ROWS));
+    kernel->thread_scratch_size = state->queries_at + rows_scratch_size(&state->queries, BLOCK_ROWS);
 }
 
 bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {

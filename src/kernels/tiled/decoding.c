@@ -17,7 +17,6 @@ typedef struct {
     int64_t group, rows; /* heads that share keys and values; their queries */
     int64_t groups, chunks;
     int64_t keys, depth, width;
-    size_t partials_at; /* in the scratch, after each thread's own */
 } Decoding;
 
 /* What a task leaves, for each of its rows. */
@@ -32,7 +31,7 @@ static size_t partial_size(const Decoding *state) {
 
 static Partial partial_of(const Call *call, int64_t task) {
     const Decoding *state = call->kernel->state;
-    char *start = call->scratch + state->partials_at + (size_t)task * partial_size(state);
+    char *start = call->scratch + (size_t)task * partial_size(state);
     float *largest = (float *)start + state->rows * padded(state->width);
     return (Partial){{start, TYPE_F32, padded(state->width)}, largest, largest + state->rows};
 }
@@ -116,14 +115,10 @@ static void attend_chunk(const Call *call, int64_t task, int64_t next_task, char
     state->tiles->weigh_values(&product);
 }
 
-static char *scratch_of(const Call *call, int thread) {
-    const Decoding *state = call->kernel->state;
-    return call->scratch + state->partials_at / (size_t)call->kernel->threads * (size_t)thread;
-}
 
 static void attend_chunks(void *argument, Range tasks, int thread) {
     for (int64_t task = tasks.first; task < range_end(tasks); task++)
-        attend_chunk(argument, task, MIN(task + 1, range_end(tasks) - 1), scratch_of(argument, thread));
+        attend_chunk(argument, task, MIN(task + 1, range_end(tasks) - 1), own_scratch(argument, thread));
 }
 
 /* Weights of zero still let a NaN among the values through, as they do in the graph. */
@@ -196,15 +191,14 @@ static void merge_groups(void *argument, Range groups, int thread) {
         for (int64_t row = 0; row < state->rows; row++) merge_row(call, group, row);
 }
 
-static bool decoding_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch,
-                         Error *error) {
+static bool decoding_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Decoding *state = kernel->state;
-    Call call = {kernel, operands, results, scratch};
     int64_t tasks = state->chunks * state->groups;
     parallel_for(threads_for(kernel, state->groups * state->keys * (state->depth + state->width)), tasks, attend_chunks,
-                 &call);
-    parallel_for(threads_for(kernel, tasks * state->rows * state->width), state->groups, merge_groups, &call);
+                 call);
+    parallel_for(threads_for(kernel, tasks * state->rows * state->width), state->groups, merge_groups, call);
     return true;
 }
 
@@ -229,9 +223,8 @@ bool decoding_attention_create(const KernelRequest *request, Kernel *kernel) {
         .depth = depth,
         .width = out[3],
     };
-    reserve_per_thread(kernel, (size_t)((state->rows + 2) * CHUNK + state->rows * padded(depth)) * sizeof(float));
-    state->partials_at = kernel->scratch_size;
-    kernel->scratch_size += (size_t)(state->chunks * state->groups) * partial_size(state);
+    kernel->thread_scratch_size = (size_t)((state->rows + 2) * CHUNK + state->rows * padded(depth)) * sizeof(float);
+    kernel->scratch_size = (size_t)(state->chunks * state->groups) * partial_size(state);
     kernel->results[0] = attention_result_layout(request, request->results[0].type);
     name_tiled_kernel(kernel, "decoding", state->tiles);
     kernel->run = decoding_run;

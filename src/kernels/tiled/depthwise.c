@@ -99,8 +99,8 @@ static bool take_feeder(Kernel *kernel, const Kernel *feeder) {
         return false;
     state->feeder = feeder;
     patches->type = TYPE_F32;
-    reserve_per_thread(kernel, ending_scratch_size(&state->ending) + (1 + SLIDING_WINDOW) * row_room(patches) +
-                                   feeder->scratch_size / (size_t)feeder->threads);
+    kernel->thread_scratch_size = ending_scratch_size(&state->ending) + (1 + SLIDING_WINDOW) * row_room(patches) +
+                                   feeder->thread_scratch_size;
     kernel->name = arena_printf(kernel->arena, "tiles+%s", kernel->name);
     return true;
 }
@@ -125,7 +125,7 @@ bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
     int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state->rows);
     tasks_plan(kernel, work, shares * MAX(state->rows / shares / ROWS_IN_TASK, 1), shares);
     ending_settle(&state->ending, request, kernel);
-    reserve_per_thread(kernel, ending_scratch_size(&state->ending) + row_size(patches));
+    kernel->thread_scratch_size = ending_scratch_size(&state->ending) + row_size(patches);
     name_tiled_kernel(kernel, "depthwise", state->tiles);
     return !request->feeder || take_feeder(kernel, request->feeder);
 }

@@ -118,11 +118,11 @@ static void choose_parts(Product *product, int threads) {
 static void choose_blocks(Product *product) {
     enum { LOW = 48, HIGH = 256 };
     int64_t own_rows = divide_up(product->row_count, product->row_parts);
-    product->blocks = divide_up(own_rows, weights_stay_cached(product, product->column_parts) ? LOW : HIGH);
+    product->blocks = divide_up(own_rows, weights_stay_cached(product, product->column_parts) ? KNOB(LO,LOW) : KNOB(HI,HIGH));
     product->block_rows = divide_up(own_rows, product->blocks);
 
     int64_t depth_size = product->panels.depth * (int64_t)dtype_size(product->rows.type);
-    int64_t slice_size = cache_budget() / (product->block_rows + product->panels.width);
+    int64_t slice_size = KNOB(SB,1536)*1024 / (product->block_rows + product->panels.width);
     if (product->block_rows > 1) product->panels.slices = divide_up(depth_size, slice_size);
 }
 
@@ -134,7 +134,7 @@ static int64_t fewest_in_bundle(const Product *product) {
     if (product->block_rows == 1) return STREAMS * divide_up(RUN_SIZE, (int64_t)panels_offset(panels, 1));
     /* A slice of the rows is fetched into the cache once for each bundle. */
     int64_t fewest = divide_up(LEAST_WORK, product->block_rows * panels->width * panels->depth);
-    return panels->slices > 1 ? MAX(fewest, SLICE_USES) : fewest;
+    return panels->slices > 1 ? MAX(fewest, KNOB(SU,SLICE_USES)) : fewest;
 }
 
 static void choose_tasks(Product *product, Kernel *kernel) {
@@ -149,7 +149,7 @@ static void choose_tasks(Product *product, Kernel *kernel) {
     product->sums_at = ending_scratch_size(&product->ending);
     product->rows_at =
         product->sums_at + panels_scratch_size(panels, product->block_rows, divide_up(own_panels, product->bundles));
-    reserve_per_thread(kernel, product->rows_at + rows_scratch_size(&product->rows, product->block_rows));
+    kernel->thread_scratch_size = product->rows_at + rows_scratch_size(&product->rows, product->block_rows);
 }
 
 /* Takes a product whose ending and weight strides are set, in a kernel whose factors and result have their layouts. */

@@ -44,7 +44,7 @@ static bool is_plain_matrix(const Patches *patches) {
  * that, crowd a tile into one or two sets, and the panel then evicts them. */
 static bool rows_conflict(const Patches *patches) {
     enum { HALF_PAGE = 2048, FEWEST_ROWS = 6 };
-    return patches->pixel_stride * (int64_t)dtype_size(patches->type) % HALF_PAGE == 0 &&
+    return patches->pixel_stride * (int64_t)dtype_size(patches->type) % KNOB(HP,99999) == 0 &&
            patches->images * patches->out[0] * patches->out[1] >= FEWEST_ROWS;
 }
 

@@ -6,10 +6,12 @@
 /* Looking at every other run would cost a large machine more than it saves. */
 enum { MOST_HELPED = 3 };
 
+/* CPUs fetch lines in pairs, so a counter has two on each side to itself. */
 typedef struct Share {
+    char before[2 * CACHE_LINE];
     _Atomic uint64_t taken; /* from the front in the lower half, from the back in the upper */
     Range tasks;
-    char apart[2 * CACHE_LINE];
+    char after[2 * CACHE_LINE];
 } Share;
 
 static void run_shares(void *argument, Range shares, int thread) {
@@ -19,11 +21,12 @@ static void run_shares(void *argument, Range shares, int thread) {
         tasks->work(&(Worker){.call = call, .scratch = own_scratch(call, thread), .share = (int)share});
 }
 
-static bool tasks_run(const Kernel *kernel, void *const *operands, void *const *results, void *scratch, Error *error) {
+static bool tasks_run(Call *call, Error *error) {
     (void)error;
+    const Kernel *kernel = call->kernel;
     const Tasks *tasks = kernel->state;
     for (int i = 0; i < tasks->shares; i++) atomic_store_explicit(&tasks->left[i].taken, 0, memory_order_relaxed);
-    parallel_for(kernel->threads, tasks->shares, run_shares, &(Call){kernel, operands, results, scratch});
+    parallel_for(kernel->threads, tasks->shares, run_shares, call);
     return true;
 }
 

@@ -69,20 +69,21 @@ INLINE void sum_tile_widening(Stack *stack, Sums sums, int height, int width, bo
     const char *rows = product->rows.data + stack->row * stride, *end = rows + 2 * stack->steps * CELL;
     const char *panel = stack->panel, *ahead = stack->ahead;
     char *widened = product->widened;
+    const Words upper_halves = (Words){0} | 0xFFFF0000, *mask = &upper_halves;
     Floats columns[WIDEST];
     do {
         prefetch_step(ahead, width);
         UNROLLED for (int half = 0; half < 2; half++) {
             EACH_VECTOR (j) {
                 Floats cells = load_floats(panel + j * VECTOR);
-                columns[j] = half ? second_of_pairs(cells) : first_of_pairs(cells);
+                columns[j] = half ? (Floats)((Words)cells & *mask) : first_of_pairs(cells);
                 if (keeps) store_floats(widened + j * VECTOR, columns[j]);
             }
             multiply_step(sums, height, width, rows, stride, columns, TYPE_F32);
             rows += CELL;
             widened += (int64_t)width * VECTOR;
-            /* The pairs must be loaded again: there are no registers to hold them. */
-            __asm__("" : "+r"(panel));
+            /* There are no registers for the pairs or the mask, so this makes the compiler load them again. */
+            __asm__ volatile("" : "+r"(panel), "+r"(mask));
         }
         panel += (int64_t)width * VECTOR;
         ahead += pace;
@@ -148,13 +149,20 @@ INLINE void finish_tile(const Finish *finish, Block block, Sums sums, int height
         store_tile(sums, height, width, matrix_at(result, block.row, block.column), result.stride, TYPE_BF16);
 }
 
-/* It is needed only at the end of a tile, too far ahead for the CPU to see. */
-INLINE void prefetch_residual(Matrix residual, Block block, int height, int width) {
-    const char *from = matrix_at(residual, block.row, block.column);
-    const int64_t size = size_of(residual.type);
+/* A tile's residual and its place in the result are needed only at its end, too far ahead for the CPU to see. A store
+ * that has to wait for its line would also hold up those that widen the next panel. */
+INLINE void prefetch_block(Matrix matrix, Block block, int height, int width, bool for_writing) {
+    const char *from = matrix_at(matrix, block.row, block.column);
+    const int64_t size = size_of(matrix.type);
     EACH_ROW (i) {
-        EACH_VECTOR (j) __builtin_prefetch(from + j * LANES * size);
-        from += residual.stride * size;
+        EACH_VECTOR (j) {
+            if (j * VECTOR % LINE) continue;
+            if (for_writing)
+                __builtin_prefetch(from + j * LANES * size, 1);
+            else
+                __builtin_prefetch(from + j * LANES * size, 0);
+        }
+        from += matrix.stride * size;
     }
 }
 
@@ -165,8 +173,10 @@ INLINE void run_stack(Stack *stack, int height, int width) {
         Floats sums[TALLEST][WIDEST];
         Block block = {stack->row, height, product->first_column, product->columns};
         float *partial = product->partial_sums + stack->row * width * LANES;
-        if (stack->finish->residual.type && !product->suspends)
-            prefetch_residual(stack->finish->residual, block, height, width);
+        if (!product->suspends) {
+            if (stack->finish->residual.type) prefetch_block(stack->finish->residual, block, height, width, false);
+            prefetch_block(stack->finish->result, block, height, width, true);
+        }
 
         EACH_SUM (i, j) sums[i][j] = splat(0);
         if (product->resumes) add_tile(sums, height, width, (char *)partial, (int64_t)width * LANES, TYPE_F32);
@@ -222,6 +232,8 @@ static void multiply(const PanelProduct *product, const Finish *finish) {
         .steps = product->steps,
     };
     plan_prefetch(&stack, tiles, width);
+    for (int at = 0; finish->shift && at < product->columns + LANES; at += LINE / CELL)
+        __builtin_prefetch(finish->shift + product->first_column + at);
 
     stack.count = rows % tiles;
     if (stack.count) runners[1](&stack);
