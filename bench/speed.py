@@ -3,11 +3,14 @@
 import argparse
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import chart
+from generation import generation
 from harness import CORES, ROOT, Bench, Command, Ratio, model_path, output_of, peer
 
 IMAGE_MODELS = {"resnet50": "ResNet-50", "mobilenetv2": "MobileNetV2", "vit": "ViT-base"}
@@ -89,6 +92,21 @@ def rewriting(bench: Bench) -> None:
     whole_process(bench, "Rewriting BERT-base, against ONNX Runtime's float16 converter", ours, theirs)
 
 
+def crowding(bench: Bench) -> None:
+    """Three processes, each of which would take all cores by itself."""
+    command = [bench.tool, "bench", ROOT / "models" / "digits.xml", "--shape", "image=16x1x8x8", "--runs", "3000"]
+    seconds: dict[int, list[float]] = {1: [], 3: []}
+    for count in [*seconds] * bench.rounds:
+        start = time.perf_counter()
+        processes = [
+            subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(count)
+        ]
+        if any([process.wait() for process in processes]):
+            sys.exit("a crowded process failed")
+        seconds[count].append(time.perf_counter() - start)
+    print(f"Three processes at once take {Ratio.of(seconds[3], seconds[1])} times as long as one")
+
+
 def step_ms(command: Command) -> float:
     """The first epoch, which plans, is left out."""
     return statistics.median(epoch["median_step_ms"] for epoch in json.loads(output_of(command))["epochs"][1:])
@@ -111,7 +129,14 @@ def training(bench: Bench) -> None:
 
 
 def main() -> None:
-    others = {"scaling": scaling, "start": start, "rewriting": rewriting, "training": training}
+    others = {
+        "generation": generation,
+        "crowding": crowding,
+        "scaling": scaling,
+        "start": start,
+        "rewriting": rewriting,
+        "training": training,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of latency, {', '.join(others)} (default: all)")
@@ -129,7 +154,9 @@ def main() -> None:
     native = machine["native_bf16"]
     title = f"{machine['cpu']}, {CORES} cores, peak {machine['peak_gflops_bf16']:.0f} GFLOP/s"
     title += (
-        f" ({machine['peak_gflops_fp32']:.0f} in fp32)" if native else "; bf16 is emulated, and OpenVINO runs in fp32"
+        f" ({machine['peak_gflops_fp32']:.0f} in fp32)"
+        if native
+        else "; it has no bf16 instructions, and OpenVINO runs in fp32"
     )
     print(f"{title}\nRatios are the other's cost over ours: median (least to most) of the rounds.")
     with tempfile.TemporaryDirectory() as folder:

@@ -6,7 +6,7 @@ $(PEERS)/ready: bench/requirements.txt
 	@scripts/install_deps.sh peers
 	@touch $@
 
-bench accuracy: %: $(TOOL) $(PEERS)/ready
+bench accuracy: %: $(TOOL) $(SHARED) $(PEERS)/ready
 	PYTHONPATH=scripts $(PEERS)/bin/python bench/$(if $(filter bench,$@),speed,accuracy).py $(TOOL) $(ARGS)
 
 check-upgrades: $(TOOL) $(PEERS)/ready | test-deps

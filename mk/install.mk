@@ -36,7 +36,7 @@ install: all
 	install -m 644 include/bf16rewrite.h "$(ROOT)/include"
 	install -m 644 share/bf16rewrite.1 "$(ROOT)/share/man/man1"
 	install -m 644 share/completion.bash "$(ROOT)/share/bash-completion/completions/bf16rewrite"
-	install -m 644 examples/classify.c models/digits.xml models/digits.bin "$(ROOT)/share/bf16rewrite"
+	install -m 644 examples/classify.c examples/generate.c models/digits.xml models/digits.bin "$(ROOT)/share/bf16rewrite"
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|@PACKAGES@|$(PACKAGES)|' share/bf16rewrite.pc.in | \
 		sed 's|@ONEDNN@|$(if $(FETCHED),$${libdir}/bf16rewrite,$(ONEDNN_PREFIX)/lib)|g' > "$(ROOT)/lib/pkgconfig/bf16rewrite.pc"
 

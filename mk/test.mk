@@ -1,8 +1,9 @@
 # Tests, sanitizers, fuzzers and lint.
-.PHONY: check check-sanitized fuzz lint format test-deps
+.PHONY: check check-sanitized check-spills fuzz lint format test-deps
 
 TEST_OBJECTS := $(call objects,$(wildcard tests/*.c) tests/fuzz/targets.c)
 $(TEST_OBJECTS): COMPILE += -Itests
+$(BUILD)/tests/stand_ins.o: COMPILE += -Wno-psabi
 $(TEST_OBJECTS): | test-deps
 
 test-deps:
@@ -12,12 +13,13 @@ $(BUILD)/check: $(TEST_OBJECTS) $(LIBRARY_OBJECTS)
 	@echo "LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) $(RUNPATH) $(shell pkg-config --libs check) -o $@
 
-$(BUILD)/classify: examples/classify.c $(SHARED)
+$(BUILD)/classify $(BUILD)/generate: $(BUILD)/%: examples/%.c $(SHARED)
 	@$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -Iinclude $^ -Wl,-rpath,'$$ORIGIN' -Wl,--allow-shlib-undefined -o $@
 
 # The kernels run again without native bf16, and without AVX, whatever this CPU has.
-check: $(TOOL) $(BUILD)/check $(BUILD)/classify
+check: $(TOOL) $(BUILD)/check $(BUILD)/classify $(BUILD)/generate
 	$(BUILD)/classify models/digits.xml | grep 'the digit is 1'
+	$(BUILD)/generate tests/summing_decoder.xml 3 1 2 | grep -x '3 6 12'
 	BF16REWRITE=$(TOOL) $(BUILD)/check
 	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=AVX2 $(BUILD)/check
 	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=SSE41 $(BUILD)/check
@@ -26,6 +28,12 @@ SANITIZE := -O1 -g -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recove
 check-sanitized: | test-deps
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(addprefix $(BUILD)/sanitized/,bf16rewrite check)
 	BF16REWRITE=$(BUILD)/sanitized/bf16rewrite ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/sanitized/check
+
+# The AVX512-BF16 tiles seldom run where they are built, so both compilers' code for them is read instead.
+check-spills: $(BUILD)/vector/tiles_avx512bf16.o
+	@scripts/install_deps.sh sanitize
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/clang CC=clang $(BUILD)/clang/vector/tiles_avx512bf16.o
+	python3 scripts/check_spills.py $< $(BUILD)/clang/vector/tiles_avx512bf16.o
 
 FUZZ_TARGETS ?= onnx xml policy npy npz rewrite run
 FUZZ_SECONDS ?= 600

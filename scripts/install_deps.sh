@@ -82,7 +82,7 @@ build)
 test) apt_install check libonnx-testdata libsimde-dev ;;
 sanitize) apt_install clang libclang-rt-dev libomp-dev ;;
 lint)
-    apt_install check clang-format clang-tidy libomp-dev python3-venv
+    apt_install check libsimde-dev clang-format clang-tidy libomp-dev python3-venv
     if [ ! -x "$deps/lint/bin/mypy" ]; then
         install "a Python environment" python3 -m venv "$deps/lint"
         install "ruff and mypy" "$deps/lint/bin/pip" install -q 'ruff==0.14.*' 'mypy==1.18.*'

@@ -118,6 +118,19 @@ Runner *run_seeded(const Model *model, RunOptions options) {
     return runner;
 }
 
+Runner *run_on(const Model *model, RunOptions options, const Tensor *inputs) {
+    Runner *runner = NEW(&arena, Runner);
+    OK(runner_open(runner, model, &options, &error) && context_run(runner->context, inputs, &runner->results, &error));
+    return runner;
+}
+
+Tensor random_tensor(Shape shape, Random *random) {
+    Tensor tensor = {TYPE_F32, shape, NULL};
+    OK(tensor_allocate(&tensor, &arena, &error));
+    for (int64_t i = 0; i < shape_count(&shape); i++) tensor_set(&tensor, i, random_normal(random));
+    return tensor;
+}
+
 double distance(const Runner *reference, const Runner *actual) {
     MetricsList metrics = {0};
     Tensors expected = runner_named_results(reference, &arena), got = runner_named_results(actual, &arena);

@@ -25,7 +25,12 @@ extern Error error;
 
 void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests(TCase *tests),
     add_kernel_tests(TCase *tests), add_tile_tests(TCase *tests), add_runtime_tests(TCase *tests),
-    add_learning_tests(TCase *tests), add_command_tests(TCase *tests), add_property_tests(TCase *tests);
+    add_learning_tests(TCase *tests), add_command_tests(TCase *tests), add_property_tests(TCase *tests),
+    add_product_tests(TCase *tests), add_stand_in_tests(TCase *tests), add_rebinding_tests(TCase *tests),
+    add_state_tests(TCase *tests), add_thread_tests(TCase *tests);
+
+/* The AVX512-BF16 tiles, compiled for any CPU. */
+extern const struct Tiles tiles_stand_ins;
 
 /* A path in this test's own folder, which commands know as $T. */
 const char *scratch(const char *name);
@@ -52,6 +57,9 @@ Model *load_text(const char *xml);
 Model *rewritten(const Model *model, const char *options, Rewrite *rewrite);
 /* Runs on the seeded inputs that are made up for the model. */
 Runner *run_seeded(const Model *model, RunOptions options);
+Runner *run_on(const Model *model, RunOptions options, const Tensor *inputs);
+/* Of normal numbers, in fp32. */
+Tensor random_tensor(Shape shape, Random *random);
 /* The largest relative L2 error among the results. */
 double distance(const Runner *reference, const Runner *actual);
 /* The steps' ops, between spaces, with "+" for an epilogue; conversions are left out. */

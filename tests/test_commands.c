@@ -1,4 +1,5 @@
 /* The command line: exit statuses, and what a user reads. */
+#include "formats/arrays.h"
 #include "support.h"
 
 #define DIGITS "$B models/digits.xml "
@@ -60,6 +61,17 @@ static const struct {
      "$B compare $T/m.xml --per-node --report $T/r.html && grep -c '</script' $T/r.html", 0, "\\x1b[2J</script>'\n2\n"},
     {"x:8,8; k:=3.4e38; a=MatMul(x x); z=Sub(a a); b=Add(z k); y=Div(b k)",
      "$B compare $T/m.xml --preset pure --no-protect all --per-node", 0, "stops being finite is \"b\""},
+    {NULL, "$B bench models/digits.xml --runs 2 --json | grep -c -e mean_ms -e p99_ms", 0, "2\n"},
+    {NULL, "$B bench models/digits.xml --runs 1 --dump-plan", 0, "after lower:\n  Conv+ f32[1,16,8,8] on "},
+    {NULL, "$B bench models/digits.xml --runs 1 --dump-plan=fuse", 0, "+ epilogue %"},
+    {NULL, "$B bench models/digits.xml --runs 1 --dump-plan=bind", 0, "= Gemm(%"},
+    {NULL, "$B bench models/digits.xml --runs 1 --dump-plan --json 2>/dev/null | head -1 | grep -x '{'", 0, "{"},
+    {NULL, "$B bench models/digits.xml --dump-plan=fuze", 2, "no stage \"fuze\"; they are bind, specialize"},
+    {NULL, "$B bench models/digits.xml --steps 3", 2, "--steps needs --carry"},
+    {NULL, "$B bench models/digits.xml --carry image", 2, "takes OUT=IN"},
+    {NULL, "$B bench models/digits.xml --carry probabilities=imag", 2, "did you mean \"image\""},
+    {"x:2; past:P; present=Concat(past x) axis='0'", "$B bench $T/m.xml --carry present=past --steps 7 --runs 2", 0,
+     "one of a run's 7 steps"},
 };
 
 START_TEST(command) {
@@ -70,6 +82,31 @@ START_TEST(command) {
     CONTAINS(TEXT("%s%s", outcome.err, outcome.out), commands[_i].text);
 }
 
+/* Each step appends its position. The mask must be as long as the cache, or the product fails. */
+START_TEST(steps_carry_a_cache_and_move_on) {
+    Tensors outputs = {0};
+    write_text("m.xml", xml_of(22, "position_ids:i64:T; mask:P+T; past:P; p=Cast(position_ids) to='1'; "
+                                   "present=Concat(past p) axis='0'; y=MatMul(present mask); >y; >present"));
+    succeed("$B run $T/m.xml --shape position_ids=2 --carry present=past --steps 5 -o $T/o.npz");
+    OK(npz_read_file(scratch("o.npz"), &arena, &outputs, &error));
+    ck_assert_double_eq(tensor_get(tensors_find(&outputs, "y"), 0), 45);
+    ck_assert_int_eq(shape_count(&tensors_find(&outputs, "present")->shape), 10);
+}
+
+START_TEST(steps_take_a_folders_samples_in_turn) {
+    Tensors outputs = {0};
+    write_text("m.xml", xml_of(22, "x:1; sum:1; two:=2; twice=Mul(sum two); next=Add(twice x)"));
+    succeed("mkdir $T/in");
+    for (int i = 0; i < 3; i++) {
+        NamedTensor arrays[] = {{"x", {TYPE_F32, SHAPE(1), &(float){(float)i + 1}}},
+                                {"sum", {TYPE_F32, SHAPE(1), &(float){100}}}};
+        OK(npz_write_file(scratch(TEXT("in/%d.npz", 9 + i)), &(Tensors){arrays, COUNT_OF(arrays)}, &error));
+    }
+    succeed("$B run $T/m.xml --inputs $T/in --carry next=sum -o $T/o.npz");
+    OK(npz_read_file(scratch("o.npz"), &arena, &outputs, &error));
+    ck_assert_double_eq(tensor_get(&outputs.items[0].tensor, 0), ((100 * 2 + 1) * 2 + 2) * 2 + 3);
+}
+
 START_TEST(help_fits_a_screen) {
     static const char *const names[] = {"", "run", "bench", "compare", "tune", "grad", "train", "convert", "info"};
     for (int i = 0; i < COUNT_OF(names); i++)
@@ -78,5 +115,7 @@ START_TEST(help_fits_a_screen) {
 
 void add_command_tests(TCase *tests) {
     tcase_add_loop_test(tests, command, 0, COUNT_OF(commands));
+    tcase_add_test(tests, steps_carry_a_cache_and_move_on);
+    tcase_add_test(tests, steps_take_a_folders_samples_in_turn);
     tcase_add_test(tests, help_fits_a_screen);
 }

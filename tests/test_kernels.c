@@ -108,4 +108,5 @@ void add_kernel_tests(TCase *tests) {
     tcase_add_loop_test(tests, kernels_match_plain_loops, 0, COUNT_OF(cases));
     tcase_add_loop_test(tests, gradients_match_finite_differences, 0, COUNT_OF(cases));
     add_tile_tests(tests);
+    add_product_tests(tests);
 }

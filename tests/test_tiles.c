@@ -1,5 +1,5 @@
 /* The tiled kernels against the plain loops, over seeded geometries, epilogues and numbers of threads. */
-#include "kernels/cpu.h"
+#include "kernels/kernel.h"
 #include "support.h"
 
 enum { SEEDS = 60 };
@@ -34,9 +34,11 @@ static const char *some_epilogue(const char *channels, const char *whole) {
 }
 
 static bool runs_on(const Runner *runner, const char *implementation) {
+    static const char *const tables[] = {"sse2", "avx2", "avx512", "avx512bf16"};
     StepInfos steps = context_steps(runner->context, &arena);
     for (int i = 0; i < steps.count; i++)
-        if (!strncmp(steps.items[i]->implementation, implementation, strlen(implementation))) return true;
+        for (int j = 0; j < COUNT_OF(tables); j++)
+            if (!strcmp(steps.items[i]->implementation, TEXT("%s%s", implementation, tables[j]))) return true;
     return false;
 }
 
@@ -51,9 +53,15 @@ static void check_model(const char *text, const char *implementation, int thread
         ck_assert_msg(distance(reference, tiled) <= limit && distance(reference, other) <= limit,
                       "%s in %s on %d threads: off by %g, on oneDNN by %g", text, low ? "bf16" : "fp32", threads,
                       distance(reference, tiled), distance(reference, other));
-        bool expected = cpu_has_avx2() && !(low && cpu_has_amx());
+        KernelTarget target = kernel_target(threads);
+        bool expected = !(low ? target.bf16_on_onednn : target.fp32_on_onednn);
         ck_assert_msg(!expected || runs_on(tiled, implementation), "%s did not run on %s", text, implementation);
         ck_assert(!runs_on(other, implementation));
+
+        const Runner *native = run_seeded(model, (RunOptions){.threads = threads, .tiles = &tiles_stand_ins});
+        ck_assert_msg(distance(reference, native) <= limit && runs_on(native, implementation),
+                      "%s in %s on the AVX512-BF16 source: off by %g", text, low ? "bf16" : "fp32",
+                      distance(reference, native));
     }
 }
 
@@ -128,15 +136,15 @@ START_TEST(a_depthwise_convolution_takes_in_its_feeder) {
 
 START_TEST(attention) {
     dice.state = (uint64_t)_i;
-    int batch = between(1, 2), heads = between(1, 3), queries = ONE_OF(1, 6, 49, 100),
-        keys = ONE_OF(2, 16, 33, 64, 100), depth = ONE_OF(2, 7, 32), width = ONE_OF(2, 5, 32, 64);
+    int batch = between(1, 2), heads = between(1, 3), group = ONE_OF(1, 1, 2, 4), queries = ONE_OF(1, 1, 3, 6, 49, 100),
+        keys = ONE_OF(2, 16, 33, 64, 100, 530), depth = ONE_OF(2, 7, 32), width = ONE_OF(2, 5, 32, 64);
     const char *masks[] = {"", "", TEXT("m:%d,1,1,%d; ", batch, keys), TEXT("m:%d,%d; ", queries, keys)},
                *mask = masks[_i % 4];
     check_model(TEXT("q:%d,%d,%d; k:%d,%d,%d; v:%d,%d,%d; %sy=Attention(q k v%s) q_num_heads='%d' kv_num_heads='%d' "
                      "is_causal='%d'",
-                     batch, queries, heads * depth, batch, keys, heads * depth, batch, keys, heads * width, mask,
-                     *mask ? " m" : "", heads, heads, _i % 4 == 1),
-                queries > 4 ? "attention:avx" : "decoding:avx", between(1, 5));
+                     batch, queries, group * heads * depth, batch, keys, heads * depth, batch, keys, heads * width,
+                     mask, *mask ? " m" : "", group * heads, heads, _i % 4 == 1),
+                queries > 4 ? "attention:" : "decoding:", between(1, 5));
 }
 
 void add_tile_tests(TCase *tests) {
@@ -145,5 +153,5 @@ void add_tile_tests(TCase *tests) {
     tcase_add_test(tests, one_weight_serves_both_layouts);
     tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS / 2);
     tcase_add_loop_test(tests, a_depthwise_convolution_takes_in_its_feeder, 0, 6);
-    tcase_add_loop_test(tests, attention, 0, SEEDS / 2);
+    tcase_add_loop_test(tests, attention, 0, SEEDS);
 }

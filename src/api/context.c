@@ -27,7 +27,8 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
         return api_outcome(false, &error);
     }
     bf16r_context *made = *context = api_allocate(sizeof *made);
-    *made = (bf16r_context){shared, shared->model->graph, context_create(shared->executable, &(RunOptions){.threads = threads})};
+    *made = (bf16r_context){shared, shared->model->graph,
+                            context_create(shared->executable, &(RunOptions){.threads = threads})};
     made->inputs = NEW_ARRAY(&made->arena, Tensor, made->graph->inputs.count);
     made->buffers = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
     return NULL;

@@ -31,11 +31,12 @@ static void print_profile(const Profile *profile, Arena *arena) {
     say("%8s %8s %5s  %-4s  %-18s  %-30s  %s", "ms", "GFLOP/s", "peak", "type", "op", "implementation", "node");
     for (int i = 0; i < profile->steps.count; i++) {
         const StepInfo *step = profile->steps.items[i];
-        const char *rate = step->work ? arena_printf(arena, "%8.1f %4.0f%%", step_gflops(step),
-                                                     100 * share_of_peak(profile, step))
-                                      : "";
-        say("%8.3f %14s  %-4s  %-18s  %-30s  %s %s%s", step_ms(step), rate, dtype_name(step->type), step_title(step, arena),
-            step->implementation, step->label, shape_text(&step->shape).text, step->slow ? " (slow)" : "");
+        const char *rate =
+            step->work ? arena_printf(arena, "%8.1f %4.0f%%", step_gflops(step), 100 * share_of_peak(profile, step))
+                       : "";
+        say("%8.3f %14s  %-4s  %-18s  %-30s  %s %s%s", step_ms(step), rate, dtype_name(step->type),
+            step_title(step, arena), step->implementation, step->label, shape_text(&step->shape).text,
+            step->slow ? " (slow)" : "");
         totals[step->kind] += step_ms(step);
         total += step_ms(step);
         counts[step->kind]++;
@@ -47,20 +48,19 @@ static void print_profile(const Profile *profile, Arena *arena) {
     say("+ marks a fused epilogue. Measured peak: %.0f GFLOP/s in fp32, %.0f in bf16.", profile->peak_fp32,
         profile->peak_bf16);
     say("A run reads %s of packed weights, in %.3f ms at the measured %.1f GB/s.",
-        text_from_bytes(profile->weight_bytes).text, profile->bandwidth ? 1e-6 * profile->weight_bytes / profile->bandwidth : 0,
-        profile->bandwidth);
+        text_from_bytes(profile->weight_bytes).text,
+        profile->bandwidth ? 1e-6 * profile->weight_bytes / profile->bandwidth : 0, profile->bandwidth);
 }
 
 static void add_profile(json_t *root, const Profile *profile, Arena *arena) {
     json_t *steps = json_array();
     for (int i = 0; i < profile->steps.count; i++) {
         const StepInfo *step = profile->steps.items[i];
-        json_array_append_new(steps,
-                              json_pack("{so ss ss ss ss sf sf sf sb sb}", "node", json_name(step->label, arena), "op",
-                                        step->op, "kind", kind_names[step->kind], "type", dtype_name(step->type),
-                                        "implementation", step->implementation, "ms", step_ms(step), "gflops",
-                                        step_gflops(step), "share_of_peak", share_of_peak(profile, step),
-                                        "epilogue", step->fused_epilogue, "slow", step->slow));
+        json_array_append_new(
+            steps, json_pack("{so ss ss ss ss sf sf sf sb sb}", "node", json_name(step->label, arena), "op", step->op,
+                             "kind", kind_names[step->kind], "type", dtype_name(step->type), "implementation",
+                             step->implementation, "ms", step_ms(step), "gflops", step_gflops(step), "share_of_peak",
+                             share_of_peak(profile, step), "epilogue", step->fused_epilogue, "slow", step->slow));
     }
     json_object_set_new(root, "peak_gflops_fp32", json_real(profile->peak_fp32));
     json_object_set_new(root, "peak_gflops_bf16", json_real(profile->peak_bf16));
@@ -137,10 +137,11 @@ static void report(Job *job, const Times *times) {
     int threads = context_counts(job->runners[0].context).threads;
     Profile profile = options->profile ? take_profile(job, threads) : (Profile){0};
     if (options->json) {
-        json_t *root = json_pack("{sf sf sf sf si si si ss sb so}", "median_ms", ms.median, "mean_ms", ms.mean, "p99_ms",
-                                 ms.p99, "min_ms", ms.least, "runs", times->runs, "steps_per_run",
-                                 options->carried.count ? steps_wanted(job) : 1, "threads", threads, "cpu", cpu_isa_name(),
-                                 "native_bf16", cpu_has_bf16(), "inputs", json_name(describe_samples(job), &job->arena));
+        json_t *root =
+            json_pack("{sf sf sf sf si si si ss sb so}", "median_ms", ms.median, "mean_ms", ms.mean, "p99_ms", ms.p99,
+                      "min_ms", ms.least, "runs", times->runs, "steps_per_run",
+                      options->carried.count ? steps_wanted(job) : 1, "threads", threads, "cpu", cpu_isa_name(),
+                      "native_bf16", cpu_has_bf16(), "inputs", json_name(describe_samples(job), &job->arena));
         if (options->profile) add_profile(root, &profile, &job->arena);
         say_json(root);
         return;
@@ -150,7 +151,8 @@ static void report(Job *job, const Times *times) {
     say("median %.3f ms, least %.3f ms, over %d runs on %d threads with %s", ms.median, ms.least, times->runs, threads,
         describe_samples(job));
     say("mean %.3f ms, 99th percentile %.3f ms%s", ms.mean, ms.p99,
-        options->carried.count ? arena_printf(&job->arena, "; all for one of a run's %d steps", steps_wanted(job)) : "");
+        options->carried.count ? arena_printf(&job->arena, "; all for one of a run's %d steps", steps_wanted(job))
+                               : "");
 }
 
 static bool bench(Job *job) {

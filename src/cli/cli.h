@@ -35,7 +35,7 @@ typedef struct {
     Rewrite rewrite;
     Samples samples;
     Runner runners[2];
-    Stepper stepper; /* of the first runner, with --carry */
+    Stepper stepper;   /* of the first runner, with --carry */
     ExitStatus status; /* if the command itself succeeds */
     Error error;
 } Job;

@@ -206,5 +206,6 @@ void print_help(const Command *command) {
         fputs("inputs  --input NAME=F.npy|F.pb  --inputs F.npz|DIR  --shape NAME=1x3x8x8  --seed N\n", stdout);
     if (command->groups & TAKES_LIMITS)
         fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n", stdout);
-    if (command->groups) fputs("all     --threads N  --no-fuse  --onednn  --dump-plan[=STAGE]  --help  --version\n", stdout);
+    if (command->groups)
+        fputs("all     --threads N  --no-fuse  --onednn  --dump-plan[=STAGE]  --help  --version\n", stdout);
 }

@@ -18,7 +18,7 @@ typedef struct {
     int count;
     bool made_up;
     const bool *carried; /* NULL, or for each input: a sample need not have it */
-    Strings notes; /* on conversions, each said once */
+    Strings notes;       /* on conversions, each said once */
     Arena arena;
 } Samples;
 

@@ -19,7 +19,8 @@ static int64_t rows_indexed_by(const Value *value, int depth) {
     return 0;
 }
 
-/* Floats are normal. Integers that index a table stay within it; positions count up; masks, and any others, are ones. */
+/* Floats are normal. Integers that index a table stay within it; positions count up; masks, and any others, are ones.
+ */
 static void invent(const Value *input, const Tensor *tensor, Random *random) {
     bool mask = strcasestr(input->name, "mask"), real = dtype_is_float(tensor->type);
     bool positions = !real && strcasestr(input->name, "position") && tensor->shape.rank;

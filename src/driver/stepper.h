@@ -9,9 +9,9 @@ typedef struct {
     Runner *runner;
     Samples *samples;
     int step;
-    Tensor *inputs;       /* of the last step */
+    Tensor *inputs;        /* of the last step */
     int64_t length, added; /* of the first cache that grew in it; 0 if none did */
-    Arena arenas[2];      /* for the inputs of even and odd steps */
+    Arena arenas[2];       /* for the inputs of even and odd steps */
 } Stepper;
 
 /* Each of `pairs` is OUT=IN. */

@@ -58,6 +58,8 @@ Node *clone_node(Cloner *cloner, const Node *node, Graph *graph, Node *before) {
     twin->extra = node->extra;
     for (int slot = 0; slot < node->input_count; slot++)
         node_set_input(twin, slot, cloner_twin(cloner, node->inputs[slot]));
+    twin->attributes.items = NEW_ARRAY(&graph->model->arena, Attribute, node->attributes.count);
+    twin->attributes.capacity = node->attributes.count;
     for (int i = 0; i < node->attributes.count; i++) clone_attribute(cloner, node->attributes.items[i], twin);
     for (int slot = 0; slot < node->output_count; slot++)
         if (node->outputs[slot]) node_set_output(twin, slot, clone_value(cloner, node->outputs[slot], graph));

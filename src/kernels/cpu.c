@@ -57,5 +57,8 @@ const Routines *routines_for_cpu(void) {
 }
 
 const Tiles *tiles_for_cpu(void) {
-    return cpu_has_bf16() ? &tiles_avx512bf16 : cpu_has_avx512() ? &tiles_avx512 : cpu_has_avx2() ? &tiles_avx2 : &tiles_sse2;
+    return cpu_has_bf16()     ? &tiles_avx512bf16
+           : cpu_has_avx512() ? &tiles_avx512
+           : cpu_has_avx2()   ? &tiles_avx2
+                              : &tiles_sse2;
 }

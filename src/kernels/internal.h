@@ -8,8 +8,6 @@
 #include "kernels/vector/routines.h"
 
 #include <string.h>
-#include <stdlib.h> //KNOB
-#define KNOB(n,d) (getenv(#n)?atol(getenv(#n)):(d)) //KNOB
 
 /* Below this many elements, waking the other threads costs more than they save. */
 enum { SMALLEST_PARALLEL = 1 << 14, CACHE_LINE = 64 };

@@ -77,8 +77,9 @@ static void pool_rows(void *argument, Range rows, int thread) {
                 int64_t width = MIN(CHANNELS, state->channels - channel);
                 pool_channels(kernel, call->operands[0], &reach, channel, width, totals);
                 state->routines->store(
-                    totals, 1, element_at(call->results[0], type, (row * out[2] + position[2]) * state->channels + channel),
-                    type, 1, width);
+                    totals, 1,
+                    element_at(call->results[0], type, (row * out[2] + position[2]) * state->channels + channel), type,
+                    1, width);
             }
         }
     }
@@ -89,8 +90,7 @@ static bool pool_run(Call *call, Error *error) {
     const Kernel *kernel = call->kernel;
     const Pooler *state = kernel->state;
     int threads = threads_for(kernel, shape_count(&kernel->operands[0].shape));
-    parallel_for(threads, state->batch * state->out[0] * state->out[1], pool_rows,
-                 call);
+    parallel_for(threads, state->batch * state->out[0] * state->out[1], pool_rows, call);
     return true;
 }
 
@@ -152,8 +152,7 @@ static bool pool_grad_run(Call *call, Error *error) {
     (void)error;
     const Kernel *kernel = call->kernel;
     const Pooler *state = kernel->state;
-    parallel_for(kernel->threads, state->batch * divide_up(state->channels, CHANNELS), spread_strips,
-                 call);
+    parallel_for(kernel->threads, state->batch * divide_up(state->channels, CHANNELS), spread_strips, call);
     return true;
 }
 
@@ -172,8 +171,7 @@ static bool describe(Kernel *kernel, const Shape *out) {
         state->window.pad_end[axis] = own < 0 ? 0 : given->pad_end[own];
     }
     for (int i = 0; i < kernel->operand_count; i++)
-        kernel->operands[i] =
-            layout_channels_last(kernel->operands[i].type, &kernel->operands[i].shape);
+        kernel->operands[i] = layout_channels_last(kernel->operands[i].type, &kernel->operands[i].shape);
     kernel->results[0] = layout_channels_last(kernel->results[0].type, &kernel->results[0].shape);
     name_own_kernel(kernel, "pool");
     return given->rank <= DEPTH;

@@ -60,8 +60,7 @@ static bool reduce_run(Call *call, Error *error) {
     const Kernel *kernel = call->kernel;
     const Reducer *state = kernel->state;
     int threads = threads_for(kernel, state->outer * state->reduced * state->inner);
-    parallel_for(threads, state->outer * divide_up(state->inner, state->columns), reduce_strips,
-                 call);
+    parallel_for(threads, state->outer * divide_up(state->inner, state->columns), reduce_strips, call);
     return true;
 }
 

@@ -62,7 +62,8 @@ bool softmax_create(const KernelRequest *request, Kernel *kernel) {
         for (int other = 0; other < order.shape.rank; other++)
             order.strides[other] = other == axis ? 1 : 2 * order.strides[other];
     }
-    return rows_create(request, kernel, layout_following(order.type, &order.shape, &order), order.shape.dims[axis], "softmax");
+    return rows_create(request, kernel, layout_following(order.type, &order.shape, &order), order.shape.dims[axis],
+                       "softmax");
 }
 
 bool norm_create(const KernelRequest *request, Kernel *kernel) {

@@ -27,13 +27,15 @@ static Value *split_heads(Emitter *emitter, const Node *node, int slot, const ch
     if (!heads_shape(node, slot, attribute, &shape, emitter->error)) return value;
     int64_t heads = shape.dims[1], size = shape.dims[3];
     if (value->shape.rank == 4) return EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, heads, ANY, size)));
-    return emit_move_axis(emitter, EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, ANY, heads, size))), 2, 1);
+    return emit_move_axis(emitter, EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, ANY, heads, size))), 2,
+                          1);
 }
 
 static Value *join_heads(Emitter *emitter, const Node *node, Value *value) {
     const Shape *shape = &node->outputs[0]->shape;
     if (shape->rank == 4) return value;
-    return EMIT(emitter, reshape, emit_move_axis(emitter, value, 1, 2), emit_ints(emitter, INTS(ANY, ANY, shape->dims[2])));
+    return EMIT(emitter, reshape, emit_move_axis(emitter, value, 1, 2),
+                emit_ints(emitter, INTS(ANY, ANY, shape->dims[2])));
 }
 
 /* Keys and values include the past. */
@@ -80,7 +82,8 @@ static Value *with_past(Emitter *emitter, Node *node, int slot, int64_t heads) {
     if (dims[1] == heads || emitter->failed) return value;
     Value *repeated = EMIT(emitter, expand, emit_unsqueeze(emitter, value, 1U << 2),
                            emit_ints(emitter, INTS(1, 1, heads / dims[1], 1, 1)));
-    Value *sizes[] = {emit_sizes(emitter, value, 0, 1), emit_ints(emitter, INTS(heads)), emit_sizes(emitter, value, 2, 4)};
+    Value *sizes[] = {emit_sizes(emitter, value, 0, 1), emit_ints(emitter, INTS(heads)),
+                      emit_sizes(emitter, value, 2, 4)};
     Node *merge = BEGIN(emitter, reshape, repeated, emit_concat(emitter, sizes, COUNT_OF(sizes), 0));
     attribute_set_int(merge, "allowzero", 1);
     return emit_end(emitter, merge);
@@ -179,8 +182,7 @@ static bool rotary_expand(Emitter *emitter, Node *node) {
     Value *imaginary = interleaved ? emit_slice(emitter, x, 3, 1, size, 2) : emit_slice(emitter, x, 3, half, size, 1);
     Value *turned[] = {EMIT(emitter, sub, EMIT(emitter, mul, cosine, real), EMIT(emitter, mul, sine, imaginary)),
                        EMIT(emitter, add, EMIT(emitter, mul, sine, real), EMIT(emitter, mul, cosine, imaginary))};
-    for (int i = 0; interleaved && i < 2; i++)
-        turned[i] = emit_unsqueeze(emitter, turned[i], 1U << 4);
+    for (int i = 0; interleaved && i < 2; i++) turned[i] = emit_unsqueeze(emitter, turned[i], 1U << 4);
     Value *parts[] = {
         EMIT(emitter, reshape, emit_concat(emitter, turned, 2, -1), emit_ints(emitter, INTS(ANY, ANY, ANY, size))),
         emit_slice(emitter, x, 3, size, dims[3], 1)};
@@ -189,5 +191,8 @@ static bool rotary_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_rotary_embedding = {
-    .name = "RotaryEmbedding", .amp = AMP_GRAY, .traits = OP_EXPANDS_ALIKE, .infer = rotary_infer, .expand = rotary_expand};
+const OpDef op_rotary_embedding = {.name = "RotaryEmbedding",
+                                   .amp = AMP_GRAY,
+                                   .traits = OP_EXPANDS_ALIKE,
+                                   .infer = rotary_infer,
+                                   .expand = rotary_expand};

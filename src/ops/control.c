@@ -30,7 +30,7 @@ static bool if_expand(Emitter *emitter, Node *node) {
 const OpDef op_if = {.name = "If",
                      .aliases = "conditional_block cond",
                      .traits = OP_EXPANDS_ALIKE,
-.shape_operands = SLOT(0),
+                     .shape_operands = SLOT(0),
                      .infer = if_infer,
                      .expand = if_expand};
 const OpDef op_loop = {.name = "Loop", .aliases = "while while_loop"};

@@ -52,7 +52,8 @@ static bool matmul_expand(Emitter *emitter, Node *node) {
                                   column ? emit_unsqueeze(emitter, node->inputs[1], 1U << 1) : node->inputs[1]);
     if (emitter->failed) return true;
     unsigned last = 1U << (product->shape.rank - 1);
-    emit_replace(emitter, node->outputs[0], emit_squeeze(emitter, product, (row ? last >> 1 : 0) | (column ? last : 0)));
+    emit_replace(emitter, node->outputs[0],
+                 emit_squeeze(emitter, product, (row ? last >> 1 : 0) | (column ? last : 0)));
     return true;
 }
 

@@ -119,8 +119,8 @@ static void layer_grad(Emitter *emitter, const Node *node, Value *const *dy, Val
 }
 
 #define OVER_TRAILING_AXES(title)                                                                                      \
-    .name = (title), .traits = OP_BOUNDED | OP_EXPANDS_ALIKE, .types = layer_types, .infer = layer_infer, .eval = layer_eval,             \
-    .expand = layer_expand, .lower = layer_lower, .grad = layer_grad
+    .name = (title), .traits = OP_BOUNDED | OP_EXPANDS_ALIKE, .types = layer_types, .infer = layer_infer,              \
+    .eval = layer_eval, .expand = layer_expand, .lower = layer_lower, .grad = layer_grad
 
 const OpDef op_layer_normalization = {OVER_TRAILING_AXES("LayerNormalization"), .aliases = "layer_norm",
                                       .paddle = AMP_GRAY};

@@ -17,17 +17,17 @@ enum {
     OP_REDUCES = 1 << 3,     /* folds whole axes into a statistic */
     OP_SQUARES = 1 << 4,     /* raises its operand to a power */
     OP_MULTIPLIES = 1 << 5,
-    OP_BOUNDED = 1 << 6,      /* its result is small however large the operand */
-    OP_PERIODIC = 1 << 7,     /* takes an angle */
-    OP_COUNTS = 1 << 8,       /* makes positions or running sums */
-    OP_RANKS = 1 << 9,        /* chooses by comparing scores */
-    OP_COMPARES = 1 << 10,    /* tests values, giving a mask */
-    OP_CONVERTS = 1 << 11,    /* takes its first operand in any type */
-    OP_READS_SHAPE = 1 << 12, /* ignores the elements of its operand */
-    OP_PASSES = 1 << 13,      /* its result is its operand */
-    OP_SLIDES = 1 << 14,      /* its cost is set by attributes, so small operands do not make it cheap */
-    OP_CLAMPS = 1 << 15,      /* its later operands are only bounds */
-    OP_INTERNAL = 1 << 16,    /* ours, and only in the copy for execution */
+    OP_BOUNDED = 1 << 6,        /* its result is small however large the operand */
+    OP_PERIODIC = 1 << 7,       /* takes an angle */
+    OP_COUNTS = 1 << 8,         /* makes positions or running sums */
+    OP_RANKS = 1 << 9,          /* chooses by comparing scores */
+    OP_COMPARES = 1 << 10,      /* tests values, giving a mask */
+    OP_CONVERTS = 1 << 11,      /* takes its first operand in any type */
+    OP_READS_SHAPE = 1 << 12,   /* ignores the elements of its operand */
+    OP_PASSES = 1 << 13,        /* its result is its operand */
+    OP_SLIDES = 1 << 14,        /* its cost is set by attributes, so small operands do not make it cheap */
+    OP_CLAMPS = 1 << 15,        /* its later operands are only bounds */
+    OP_INTERNAL = 1 << 16,      /* ours, and only in the copy for execution */
     OP_EXPANDS_ALIKE = 1 << 17, /* what `expand` does holds for other sizes too; see passes/trace.h */
 };
 

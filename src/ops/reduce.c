@@ -154,8 +154,9 @@ static bool global_pool_expand(Emitter *emitter, Node *node) {
 }
 
 #define GLOBAL_POOL(title, reduction)                                                                                  \
-    .name = (title), .aliases = "pool2d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_REDUCES | OP_EXPANDS_ALIKE, \
-    .infer = global_pool_infer, .expand = global_pool_expand, .family = (reduction)
+    .name = (title), .aliases = "pool2d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY,                                 \
+    .traits = OP_REDUCES | OP_EXPANDS_ALIKE, .infer = global_pool_infer, .expand = global_pool_expand,                 \
+    .family = (reduction)
 
 const OpDef op_global_average_pool = {GLOBAL_POOL("GlobalAveragePool", &op_reduce_mean)};
 const OpDef op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", &op_reduce_max)};

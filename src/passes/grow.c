@@ -12,8 +12,9 @@ const Node *grow_in_place(Graph *graph, int input, int output) {
     Node *narrowing = value_sole_reader(past);
     bool in_bf16 = is_cast(present->producer, TYPE_BF16, TYPE_F32) && is_cast(narrowing, TYPE_F32, TYPE_BF16);
     Node *concat = in_bf16 ? present->producer->inputs[0]->producer : present->producer;
-    if (!concat || concat->op != &op_concat || concat->inputs[0] != (in_bf16 ? narrowing->outputs[0] : past) ||
-        !(dtype_is_fast(past->type) || past->type == TYPE_F16))
+    const Value *head = in_bf16 ? narrowing->outputs[0] : past;
+    /* How it lies changes with the length of the result, which another reader would not expect. */
+    if (!concat || concat->op != &op_concat || concat->inputs[0] != head || value_sole_reader(head) != concat)
         return NULL;
 
     if (in_bf16) {

@@ -16,8 +16,8 @@ Rebinder *rebinder_create(Graph *graph, Trace *trace) {
         Value *constant = graph->initializers.items[i];
         const Tensor *contents = trace_varying_contents(trace, constant);
         if (!contents) continue;
-        void **input = table_slot_bytes(&inputs, &scratch, arena_copy(&scratch, &contents, sizeof contents),
-                                        sizeof contents);
+        void **input =
+            table_slot_bytes(&inputs, &scratch, arena_copy(&scratch, &contents, sizeof contents), sizeof contents);
         if (!*input) {
             Value *value = *input = graph_add_value(graph, constant->name);
             value->type = constant->type;
@@ -90,8 +90,9 @@ static bool find_what_varies(Rebinder *rebinder, const Tensor *other_inputs) {
     const Values *inputs = &rebinder->graph->inputs;
     for (int i = 0; i < inputs->count; i++) {
         const Value *input = inputs->items[i];
-        rebinder->varies[input->id] = i >= rebinder->given_count || (shape_is_known(&input->shape) &&
-                                                                     !shape_equal(&input->shape, &other_inputs[i].shape));
+        rebinder->varies[input->id] =
+            i >= rebinder->given_count ||
+            (shape_is_known(&input->shape) && !shape_equal(&input->shape, &other_inputs[i].shape));
     }
     bool holds = bind_inputs(rebinder, other_inputs);
     EACH_NODE (node, rebinder->graph) {

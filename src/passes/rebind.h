@@ -12,10 +12,10 @@
 typedef struct {
     Graph *graph;
     Trace *trace;
-    int given_count;                /* of the graph's inputs, the first ones are the caller's */
-    LIST(const Tensor *) derived;   /* the contents of the others, as of the last rebinding */
-    bool *varies;                   /* by value id: its shape does, or it is one of those inputs */
-    bool *reached;                  /* by node id: it, or another node of its kernel, reads a value that varies */
+    int given_count;              /* of the graph's inputs, the first ones are the caller's */
+    LIST(const Tensor *) derived; /* the contents of the others, as of the last rebinding */
+    bool *varies;                 /* by value id: its shape does, or it is one of those inputs */
+    bool *reached;                /* by node id: it, or another node of its kernel, reads a value that varies */
     Nodes reached_nodes;
     Values derived_results; /* what nodes compute from those further inputs and constants alone */
 } Rebinder;

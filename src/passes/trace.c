@@ -99,7 +99,8 @@ static Term *intern_term(Trace *trace, Tensor tensor) {
     term->value->type = tensor.type;
     term->value->shape = tensor.shape;
     if (tensor.data) term->value->known = &term->now;
-    for (int axis = 0; axis < tensor.shape.rank; axis++) term->sizes[axis] = intern_size(trace, tensor.shape.dims[axis]);
+    for (int axis = 0; axis < tensor.shape.rank; axis++)
+        term->sizes[axis] = intern_size(trace, tensor.shape.dims[axis]);
     PUSH(arena_of(trace), trace->all_terms, term);
     return term;
 }

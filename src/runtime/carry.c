@@ -61,8 +61,8 @@ static bool add_matches(States *states, const Graph *graph, const char *outputs,
             return FAIL_IN(error, "cannot carry \"%s\"", name);
         matched = true;
     }
-    return matched || FAIL_USAGE(error, "cannot carry \"%s\": it matches no output%s", outputs,
-                                 nearest_hint(&nearest, arena));
+    return matched ||
+           FAIL_USAGE(error, "cannot carry \"%s\": it matches no output%s", outputs, nearest_hint(&nearest, arena));
 }
 
 bool states_add(States *states, const Graph *graph, const char *output, const char *input, Arena *arena, Error *error) {

@@ -11,7 +11,7 @@
 typedef struct Program Program;
 
 struct Executable {
-    Model *model; /* without calls, at opset 22 or later */
+    Model *model;        /* without calls, at opset 22 or later */
     const Model *source; /* whose outputs still have their names */
     WeightStore *weights;
 };
@@ -48,7 +48,7 @@ typedef struct {
     int input_count;
     Tensor *signature; /* the inputs that it is bound to, with data only where their contents decide shapes */
     Arena signature_arena;
-    bool is_bound;     /* false after a rebinding has failed */
+    bool is_bound;        /* false after a rebinding has failed */
     const Node **appends; /* NULL, or for each input the Append by which it grows */
 
     Trace *trace;
@@ -69,8 +69,8 @@ struct Program {
     const Graph *graph;
     Model *owned; /* that holds the graph, if the program made it */
     bool outermost;
-    bool *by_value; /* for each input: its contents decide shapes */
-    Plan *plans[MOST_PLANS]; /* the most recently used first */
+    bool *by_value;                    /* for each input: its contents decide shapes */
+    Plan *plans[MOST_PLANS];           /* the most recently used first */
     uint64_t recent_sizes[MOST_PLANS]; /* hashes of those that ran on a general plan */
     int next_recent;
     Pages buffer, spare; /* shared by the plans, since only one runs at a time */

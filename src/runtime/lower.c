@@ -26,7 +26,7 @@ static bool leaves_gaps(const Lowered *lowered, const Value *value) {
 static void leave_room(Lowering *lowering, const Node *node) {
     Lowered *lowered = lowering->lowered;
     for (int slot = 0; slot < node->input_count; slot++) {
-        Storage *storage = node->inputs[slot] ? lowered->views[node->inputs[slot]->id].storage : NULL;
+        Storage *storage = node->inputs[slot] ? view_slot(lowered, node->inputs[slot])->storage : NULL;
         if (storage && storage->owner) storage->last = lowered->steady.steps.count;
     }
     for (int slot = 0; slot < node->output_count; slot++) {
@@ -35,10 +35,10 @@ static void leave_room(Lowering *lowering, const Node *node) {
         if (leaves_gaps(lowered, result))
             view_allocate_for(lowering, result);
         else if (result && is_alias) /* so that its readers keep the memory beneath it */
-            view_bind(lowering, result, lowered->views[node->inputs[0]->id]);
+            view_bind(lowering, result, *view_slot(lowered, node->inputs[0]));
         else if (node->op == &op_append)
-            view_bind(lowering, result, (View){view_of(lowering, node->inputs[0]).storage,
-                                               growing_layout(node, &result->shape)});
+            view_bind(lowering, result,
+                      (View){view_of(lowering, node->inputs[0]).storage, growing_layout(node, &result->shape)});
     }
     views_release(lowering, node);
 }
@@ -89,7 +89,7 @@ static bool lower_outputs(Lowering *lowering, bool varying) {
     for (int slot = 0; slot < sink->input_count; slot++) {
         const Value *value = sink->inputs[slot];
         bool is_placed = varies(lowered, value) == varying;
-        Storage *storage = is_placed ? lowered->outputs[slot].storage : lowered->views[value->id].storage;
+        Storage *storage = is_placed ? lowered->outputs[slot].storage : view_slot(lowered, value)->storage;
         if (storage && storage->owner == lowering->schedule) storage->last = INT_MAX;
     }
     return true;
@@ -108,7 +108,7 @@ bool lower_graph(Lowered *lowered, Error *error) {
     Arena *arena = &graph->model->arena;
     Lowering lowering = {.lowered = lowered, .schedule = &lowered->steady, .error = error};
     lowered->identities = identify_values(graph, arena);
-    lowered->views = NEW_ARRAY(arena, View, graph->model->value_count);
+    lowered->views = NEW_ARRAY(arena, View *, graph->model->value_count);
     lowered->inputs = NEW_ARRAY(arena, Storage, graph->inputs.count);
     lowered->outputs = NEW_ARRAY(arena, View, graph->sink->input_count);
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -144,7 +144,7 @@ static bool fill_gap(Lowering *lowering, Gap *gap) {
         for (int slot = 0; slot < node->output_count; slot++) {
             const Value *result = node->outputs[slot];
             if (!result) continue;
-            View *view = &lowered->views[result->id];
+            View *view = view_slot(lowered, result);
             if (leaves_gaps(lowered, result)) PUSH(&lowered->sized.arena, exits, (Exit){result, *view});
             view->storage = NULL;
         }
@@ -153,7 +153,7 @@ static bool fill_gap(Lowering *lowering, Gap *gap) {
     bool ok = lower_nodes(lowering, gap->first, gap->end);
     for (int i = 0; i < exits.count; i++) {
         const Exit *leaving = &exits.items[i];
-        View *view = &lowered->views[leaving->value->id];
+        View *view = view_slot(lowered, leaving->value);
         ok = ok && view_copy(lowering, leaving->value->producer, *view, &leaving->place);
         *view = leaving->place;
     }

@@ -1,4 +1,5 @@
-/* From a graph of known shapes to steps. Lowering computes nothing: it leaves requests for the weights that it needs. */
+/* From a graph of known shapes to steps. Lowering computes nothing: it leaves requests for the weights that it needs.
+ */
 #pragma once
 
 #include "passes/execution.h"
@@ -19,7 +20,7 @@ typedef struct {
     Schedule steady, sized;
     LIST(Gap *) gaps;
     const Identity *identities;
-    View *views; /* by value id */
+    View **views; /* by value id; see view_slot */
     Storage *inputs;
     View *outputs;
     char *steady_buffer; /* of the last run */
@@ -34,5 +35,6 @@ size_t lowered_buffer_size(const Lowered *lowered);
 /* The inputs' storages have their data, and the schedules their weights. */
 bool lowered_run(Lowered *lowered, char *buffer, bool profiling, Error *error);
 
-/* Dense, with the axis of an Append outermost, so that no stride depends on its length. */
+/* The shape of the memory in which an Append grows, and how a part of that shape lies in it. */
+Shape growing_capacity(const Node *append);
 Layout growing_layout(const Node *append, const Shape *shape);

@@ -15,13 +15,26 @@ static bool lower_view(Lowering *lowering, const Node *node) {
     return true;
 }
 
-Layout growing_layout(const Node *append, const Shape *shape) {
+/* Steps of an eighth to a quarter bound both the room to spare, and the copying as a cache moves from one to the next.
+ */
+static int64_t capacity_for(int64_t length) {
+    enum { SMALLEST_STEP = 128 };
+    int64_t step = SMALLEST_STEP;
+    while (8 * step < length) step *= 2;
+    return divide_up(length, step) * step;
+}
+
+Shape growing_capacity(const Node *append) {
+    Shape capacity = append->outputs[0]->shape;
     int axis = node_axis(append, 0);
-    Shape one = *shape;
-    one.dims[axis] = 1;
-    Layout layout = layout_dense(append->outputs[0]->type, &one);
+    capacity.dims[axis] = capacity_for(capacity.dims[axis]);
+    return capacity;
+}
+
+Layout growing_layout(const Node *append, const Shape *shape) {
+    Shape capacity = growing_capacity(append);
+    Layout layout = layout_dense(append->outputs[0]->type, &capacity);
     layout.shape = *shape;
-    layout.strides[axis] = shape_count(&one);
     return layout;
 }
 

@@ -11,6 +11,8 @@ typedef struct {
     Error *error;
 } Lowering;
 
+/* Without a storage until the value has a place. Most ids are of values that were folded away, and never get one. */
+View *view_slot(const Lowered *lowered, const Value *value);
 /* Memory in the schedule's buffer, needed from the next step on. */
 View view_allocate(Lowering *lowering, const Layout *layout);
 /* The same, dense and bound to the value. */

@@ -1,12 +1,18 @@
 /* Copies, conversions and packing: as steps for what varies, and as requests for weights for what is fixed. */
 #include "runtime/lowering.h"
 
+View *view_slot(const Lowered *lowered, const Value *value) {
+    View **slot = &lowered->views[value->id];
+    if (!*slot) *slot = NEW(&lowered->graph->model->arena, View);
+    return *slot;
+}
+
 View view_allocate(Lowering *lowering, const Layout *layout) {
     return (View){schedule_reserve(lowering->schedule, layout_bytes(layout)), *layout};
 }
 
 View view_of(Lowering *lowering, const Value *value) {
-    View *view = &lowering->lowered->views[value->id];
+    View *view = view_slot(lowering->lowered, value);
     if (!view->storage) {
         view->storage = NEW(&value->graph->model->arena, Storage);
         *view->storage = (Storage){.kind = STORAGE_FIXED, .root = value};
@@ -21,7 +27,7 @@ static bool is_own(const Lowering *lowering, const Storage *storage) {
 }
 
 void view_bind(Lowering *lowering, const Value *value, View view) {
-    lowering->lowered->views[value->id] = view;
+    *view_slot(lowering->lowered, value) = view;
     if (is_own(lowering, view.storage))
         EACH_USE (use, value) view.storage->readers_left++;
 }
@@ -35,7 +41,7 @@ View view_allocate_for(Lowering *lowering, const Value *value) {
 
 void views_release(Lowering *lowering, const Node *node) {
     for (int slot = 0; slot < node->input_count; slot++) {
-        Storage *storage = node->inputs[slot] ? lowering->lowered->views[node->inputs[slot]->id].storage : NULL;
+        Storage *storage = node->inputs[slot] ? view_slot(lowering->lowered, node->inputs[slot])->storage : NULL;
         if (is_own(lowering, storage)) storage->readers_left--;
     }
 }

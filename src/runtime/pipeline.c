@@ -75,6 +75,9 @@ static bool generalize(Planning *planning) {
         planning->other_inputs = earlier->signature;
         plan->rebinder = rebinder_create(planning->graph, plan->trace);
     }
+    if (plan->rebinder) return true;
+    trace_free(plan->trace);
+    plan->trace = NULL;
     return true;
 }
 
@@ -91,7 +94,8 @@ static bool grow(Planning *planning) {
     plan->appends = NEW_ARRAY(&plan->model->arena, const Node *, planning->graph->inputs.count);
     for (int i = 0; i < states->count; i++) {
         const State *state = &states->items[i];
-        if (!states_share_output(states, state)) plan->appends[state->input] = grow_in_place(planning->graph, state->input, state->output);
+        if (!states_share_output(states, state))
+            plan->appends[state->input] = grow_in_place(planning->graph, state->input, state->output);
     }
     return true;
 }
@@ -130,8 +134,14 @@ static const struct {
     const char *name;
     bool (*run)(Planning *planning);
 } stages[] = {
-    {"bind", bind},   {"specialize", specialize}, {"differentiate", differentiate_graph}, {"generalize", generalize},
-    {"split", split}, {"grow", grow},             {"fuse", fuse},                         {"lower", lower},
+    {"bind", bind},
+    {"specialize", specialize},
+    {"differentiate", differentiate_graph},
+    {"generalize", generalize},
+    {"split", split},
+    {"grow", grow},
+    {"fuse", fuse},
+    {"lower", lower},
 };
 
 const char *pipeline_stage_name(int index) {

@@ -53,7 +53,8 @@ static void move_to_front(Program *program, int at, Plan *plan) {
 static uint64_t hash_sizes(const Program *program, const Tensor *inputs) {
     uint64_t hash = 0;
     for (int i = 0; i < program->graph->inputs.count; i++)
-        if (inputs[i].type) hash = hash_bytes(hash, inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t));
+        if (inputs[i].type)
+            hash = hash_bytes(hash, inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t));
     return hash;
 }
 

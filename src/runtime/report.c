@@ -58,7 +58,8 @@ static Strings describe_steps(const Plan *plan, Arena *arena) {
     }
     PUSH(arena, lines,
          arena_printf(arena, "%d steps, of which %d depend on the sizes; %s of activations and scratch", steps.count,
-                      plan->lowered.sized.steps.count, text_from_bytes((double)lowered_buffer_size(&plan->lowered)).text));
+                      plan->lowered.sized.steps.count,
+                      text_from_bytes((double)lowered_buffer_size(&plan->lowered)).text));
     return lines;
 }
 

@@ -7,10 +7,10 @@ typedef struct Executable Executable;
 typedef struct Context Context;
 
 typedef struct {
-    int threads;      /* 0: as many as there are free cores */
-    bool no_fuse;     /* node by node, with every rounding that the graph states */
-    bool onednn_only; /* products and convolutions never run on our tiled kernels */
-    bool reference;   /* on the ops' plain loops, without kernels */
+    int threads;               /* 0: as many as there are free cores */
+    bool no_fuse;              /* node by node, with every rounding that the graph states */
+    bool onednn_only;          /* products and convolutions never run on our tiled kernels */
+    bool reference;            /* on the ops' plain loops, without kernels */
     const struct Tiles *tiles; /* NULL, or the inner loops that all products are to run on, in place of this CPU's */
 
     /* Changes the graph once its shapes are known, as autodiff does. It may replace the outputs. */

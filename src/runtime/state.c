@@ -82,13 +82,13 @@ static bool prepare(State *state, const Node *append, Tensor *input, KernelTarge
     if (!input->type) return true;
     Layout present = layout_of(state, input);
     Layout wanted = append ? growing_layout(append, &input->shape) : layout_dense(input->type, &input->shape);
-    size_t needed = (size_t)shape_count(append ? &append->outputs[0]->shape : &input->shape) * dtype_size(wanted.type);
-    bool has_room = input->data == state->pages.data && needed <= state->pages.size;
+    Shape capacity = append ? growing_capacity(append) : input->shape;
+    size_t size = (size_t)shape_count(&capacity) * dtype_size(wanted.type);
+    bool has_room = input->data == state->pages.data && size <= state->pages.size;
     if (layout_lies_as(&present, &wanted) && (has_room || !append)) return true;
 
-    /* Doubling bounds the copying by the final size. Pages that are not yet written take no memory. */
     Pages fresh = {0};
-    if (!pages_reserve(&fresh, append ? 2 * needed : needed, error)) return false;
+    if (!pages_reserve(&fresh, size, error)) return false;
     if (!copy_now(fresh.data, &wanted, input->data, &present, target, error)) {
         pages_free(&fresh);
         return false;

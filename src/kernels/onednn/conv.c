@@ -52,8 +52,7 @@ static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, At
                            &kernel->operands[WEIGHTS], attempt.type);
     Primitive *primitive = problem.primitive;
     int bias = NO_OPERAND;
-    if (kernel->operands[BIAS].type)
-        kernel->operands[bias = BIAS] = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
+    if (kernel->operands[BIAS].type) kernel->operands[bias = BIAS] = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
     if (!add_post_ops(request, kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
     if (bias != NO_OPERAND) describe_bias(&problem, y);
     dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(

@@ -70,5 +70,5 @@ DType result_type(const Layout *result, Attempt attempt);
 
 /* Turns the request's epilogue into post-ops on a result that oneDNN sees as `seen`, with channels along `axis` there
  * and along `own_axis` in the kernel's result. If *bias is NO_OPERAND, a leading per-channel sum becomes the bias. */
-bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
-                  int *bias);
+bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt,
+                  const Layout *seen, int axis, int own_axis, int *bias);

@@ -41,14 +41,10 @@ static bool keeps_special_values(const PostOps *post, dnnl_alg_kind_t function, 
 /* oneDNN's own ReLU and clip lose NaN. An ELU of height 0 is a ReLU that keeps it, but for the sign of its zeros. */
 static bool add_unary(const PostOps *post, const MapInstruction *instruction) {
     static const dnnl_alg_kind_t functions[MAP_ADD] = {
-        [MAP_RELU] = dnnl_eltwise_elu,
-        [MAP_LEAKY_RELU] = dnnl_eltwise_relu,
-        [MAP_TANH] = dnnl_eltwise_tanh,
-        [MAP_SIGMOID] = dnnl_eltwise_logistic,
-        [MAP_GELU] = dnnl_eltwise_gelu_erf,
-        [MAP_GELU_TANH] = dnnl_eltwise_gelu_tanh,
-        [MAP_SWISH] = dnnl_eltwise_swish,
-        [MAP_HARD_SWISH] = dnnl_eltwise_hardswish,
+        [MAP_RELU] = dnnl_eltwise_elu,      [MAP_LEAKY_RELU] = dnnl_eltwise_relu,
+        [MAP_TANH] = dnnl_eltwise_tanh,     [MAP_SIGMOID] = dnnl_eltwise_logistic,
+        [MAP_GELU] = dnnl_eltwise_gelu_erf, [MAP_GELU_TANH] = dnnl_eltwise_gelu_tanh,
+        [MAP_SWISH] = dnnl_eltwise_swish,   [MAP_HARD_SWISH] = dnnl_eltwise_hardswish,
     };
     dnnl_alg_kind_t function = functions[instruction->op];
     return function != dnnl_alg_kind_undef && keeps_special_values(post, function, instruction) &&
@@ -109,8 +105,8 @@ static bool add_link(const PostOps *post, const Link *link) {
     }
 }
 
-bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt, const Layout *seen, int axis, int own_axis,
-                  int *bias) {
+bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt,
+                  const Layout *seen, int axis, int own_axis, int *bias) {
     PostOps post = {request, kernel, primitive, NULL, attempt, seen, axis, bias};
     Chain chain;
     bool ok = chain_from_epilogue(request, own_axis, &chain) && dnnl_post_ops_create(&post.ops) == dnnl_success;

@@ -8,8 +8,8 @@
 #include <float.h>
 
 /* With more queries it pays to pack the keys. A chunk is long enough to make its merging cheap, and so short that
- * its keys, its values and the next chunk's keys stay in the cache. */
-enum { MOST_QUERIES = 4, CHUNK = 128 };
+ * its keys and values stay in the cache for a second group of rows. */
+enum { MOST_QUERIES = 4, CHUNK = 256 };
 
 typedef struct {
     const Tiles *tiles;
@@ -36,16 +36,18 @@ static Partial partial_of(const Call *call, int64_t task) {
     return (Partial){{start, TYPE_F32, padded(state->width)}, largest, largest + state->rows};
 }
 
-/* Neighbouring tasks are the heads of one chunk, since a cache that grows in place keeps a token's heads together. */
+static Range tasks_of(const Decoding *state, int64_t group) {
+    return (Range){group * state->chunks, state->chunks};
+}
+
 static Range keys_of(const Decoding *state, int64_t task) {
-    int64_t first = task / state->groups * CHUNK;
-    return (Range){first, MIN(CHUNK, state->keys - first)};
+    return range_part((Range){0, state->keys}, state->chunks, task % state->chunks);
 }
 
 static Matrix cache_of(const Call *call, AttentionOperand operand, int64_t task) {
     const Decoding *state = call->kernel->state;
     const Layout *layout = &call->kernel->operands[operand];
-    int64_t head = task % state->groups * state->group;
+    int64_t head = task / state->chunks * state->group;
     Matrix cache = {attention_row(call->kernel, layout, call->operands[operand], head, 0), layout->type,
                     layout->strides[operand == ATTENTION_KEYS ? 3 : 2]};
     cache.data = matrix_at(cache, keys_of(state, task).first, 0);
@@ -74,9 +76,9 @@ static void load_queries(const Call *call, int64_t group, Matrix queries) {
 }
 
 /* A thread's scratch holds scores, two rows of masks, and queries. */
-static void attend_chunk(const Call *call, int64_t task, int64_t next_task, char *scratch) {
+static void attend_chunk(const Call *call, int64_t task, char *scratch) {
     const Decoding *state = call->kernel->state;
-    int64_t group = task % state->groups;
+    int64_t group = task / state->chunks;
     Range keys = keys_of(state, task);
     Matrix scores = {scratch, TYPE_F32, CHUNK};
     float *masks = (float *)matrix_at(scores, state->rows, 0);
@@ -92,8 +94,6 @@ static void attend_chunk(const Call *call, int64_t task, int64_t next_task, char
         .cache = cache_of(call, ATTENTION_KEYS, task),
         .tokens = keys.count,
         .width = state->depth,
-        .ahead = cache_of(call, ATTENTION_VALUES, task),
-        .ahead_width = state->width,
     };
     state->tiles->score_keys(&product);
 
@@ -106,26 +106,24 @@ static void attend_chunk(const Call *call, int64_t task, int64_t next_task, char
         .rows = scores,
         .results = partial.weighted,
         .row_count = state->rows,
-        .cache = product.ahead,
+        .cache = cache_of(call, ATTENTION_VALUES, task),
         .tokens = keys.count,
         .width = state->width,
-        .ahead = cache_of(call, ATTENTION_KEYS, next_task),
-        .ahead_width = state->depth,
     };
     state->tiles->weigh_values(&product);
 }
 
-
 static void attend_chunks(void *argument, Range tasks, int thread) {
     for (int64_t task = tasks.first; task < range_end(tasks); task++)
-        attend_chunk(argument, task, MIN(task + 1, range_end(tasks) - 1), own_scratch(argument, thread));
+        attend_chunk(argument, task, own_scratch(argument, thread));
 }
 
 /* Weights of zero still let a NaN among the values through, as they do in the graph. */
 static void weigh_by_zeros(const Call *call, int64_t group, int64_t row) {
     static const float zeros[CHUNK];
     const Decoding *state = call->kernel->state;
-    for (int64_t task = group; task < state->chunks * state->groups; task += state->groups) {
+    const Range tasks = tasks_of(state, group);
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         Partial partial = partial_of(call, task);
         partial.weighted.data = matrix_at(partial.weighted, row, 0);
         state->tiles->weigh_values(&(CacheProduct){
@@ -135,7 +133,6 @@ static void weigh_by_zeros(const Call *call, int64_t group, int64_t row) {
             .cache = cache_of(call, ATTENTION_VALUES, task),
             .tokens = keys_of(state, task).count,
             .width = state->width,
-            .ahead = cache_of(call, ATTENTION_VALUES, task),
         });
     }
 }
@@ -143,18 +140,18 @@ static void weigh_by_zeros(const Call *call, int64_t group, int64_t row) {
 /* Turns each chunk's largest score into its factor in the result. False if the softmax is NaN. */
 static bool find_factors(const Call *call, int64_t group, int64_t row) {
     const Decoding *state = call->kernel->state;
-    const int64_t tasks = state->chunks * state->groups;
+    const Range tasks = tasks_of(state, group);
     float largest = -FLT_MAX, sum = 0;
-    for (int64_t task = group; task < tasks; task += state->groups) {
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         float own = partial_of(call, task).largest[row];
         largest = own > largest ? own : largest;
     }
-    for (int64_t task = group; task < tasks; task += state->groups) {
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         Partial partial = partial_of(call, task);
         partial.largest[row] = expf(partial.largest[row] - largest);
         sum += partial.largest[row] * partial.sums[row];
     }
-    for (int64_t task = group; task < tasks; task += state->groups) partial_of(call, task).largest[row] /= sum;
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) partial_of(call, task).largest[row] /= sum;
     return sum > 0;
 }
 
@@ -164,12 +161,13 @@ static void merge_row(const Call *call, int64_t group, int64_t row) {
     bool zeroed = !find_factors(call, group, row) && kernel->spec->nan_rows_to_zero;
     if (zeroed) weigh_by_zeros(call, group, row);
 
-    float *total = (float *)matrix_at(partial_of(call, group).weighted, row, 0);
-    for (int64_t task = group; task < state->chunks * state->groups; task += state->groups) {
+    const Range tasks = tasks_of(state, group);
+    float *total = (float *)matrix_at(partial_of(call, tasks.first).weighted, row, 0);
+    for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         Partial partial = partial_of(call, task);
         const float *weighted = (const float *)matrix_at(partial.weighted, row, 0);
         const float factor = zeroed ? 1 : partial.largest[row];
-        if (task == group) {
+        if (task == tasks.first) {
 #pragma omp simd
             for (int64_t i = 0; i < state->width; i++) total[i] *= factor;
         } else {

@@ -38,8 +38,8 @@ static const char *input_row(const Depthwise *state, Source *source, int64_t ima
     int64_t slot = row % SLIDING_WINDOW;
     source->feeding.result.data = source->ring + (size_t)slot * row_room(patches);
     if (source->held[slot] != row)
-        product_feed(state->feeder, source->feeder_operands, (Range){row * patches->in[1], patches->in[1]}, source->feeding,
-                     source->feeder_scratch);
+        product_feed(state->feeder, source->feeder_operands, (Range){row * patches->in[1], patches->in[1]},
+                     source->feeding, source->feeder_scratch);
     source->held[slot] = row;
     return source->feeding.result.data;
 }
@@ -99,24 +99,25 @@ static bool take_feeder(Kernel *kernel, const Kernel *feeder) {
         return false;
     state->feeder = feeder;
     patches->type = TYPE_F32;
-    kernel->thread_scratch_size = ending_scratch_size(&state->ending) + (1 + SLIDING_WINDOW) * row_room(patches) +
-                                   feeder->thread_scratch_size;
+    kernel->thread_scratch_size =
+        ending_scratch_size(&state->ending) + (1 + SLIDING_WINDOW) * row_room(patches) + feeder->thread_scratch_size;
     kernel->name = arena_printf(kernel->arena, "tiles+%s", kernel->name);
     return true;
 }
 
 bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
-    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS],
-           *result = &kernel->results[0];
+    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
     if (kernel->spec->window.rank > 2 || kernel->spec->window.groups == 1) return false;
     Depthwise *state = kernel->state = NEW(kernel->arena, Depthwise);
     state->tiles = request->target.tiles;
     state->patches = patches_of_conv(kernel, fast_or_f32(x->type));
     const Patches *patches = &state->patches;
     int64_t channels = patches->channels;
-    bool fits = kernel->spec->window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
+    bool fits =
+        kernel->spec->window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
     for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == SLIDING_WINDOW && patches->dilations[axis] == 1;
-    if (!fits || !ending_plan(&state->ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND, kernel->arena))
+    if (!fits ||
+        !ending_plan(&state->ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND, kernel->arena))
         return false;
     *x = layout_channels_last(patches->type, &x->shape);
     *weights = (Layout){TYPE_F32, weights->shape, {1, 1, SLIDING_WINDOW * channels, channels}};

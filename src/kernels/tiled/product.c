@@ -113,17 +113,25 @@ static void choose_parts(Product *product, int threads) {
     }
 }
 
+/* How much of the rows and of a panel may be in use at once. AVX2 is slow enough to be fed from the third level, and
+ * was measured to lose by smaller slices. */
+static int64_t slice_budget(const Tiles *tiles) {
+    return tiles->lanes == 16 ? cache_budget() : 8 * cache_budget();
+}
+
 /* A block of rows meets each panel in turn. Weights that stay in the cache allow low blocks, which do too. The others
  * come from memory once for each block, so their blocks are high, and are cut in depth until a slice fits. */
 static void choose_blocks(Product *product) {
-    enum { LOW = 48, HIGH = 256 };
+    enum { LOW = 48, TYPICAL_ROW_SIZE = 2048, HIGHEST = 256 };
+    Panels *panels = &product->panels;
+    int64_t high = MIN(cache_budget() / TYPICAL_ROW_SIZE, HIGHEST);
     int64_t own_rows = divide_up(product->row_count, product->row_parts);
-    product->blocks = divide_up(own_rows, weights_stay_cached(product, product->column_parts) ? KNOB(LO,LOW) : KNOB(HI,HIGH));
+    product->blocks = divide_up(own_rows, weights_stay_cached(product, product->column_parts) ? LOW : high);
     product->block_rows = divide_up(own_rows, product->blocks);
 
-    int64_t depth_size = product->panels.depth * (int64_t)dtype_size(product->rows.type);
-    int64_t slice_size = KNOB(SB,1536)*1024 / (product->block_rows + product->panels.width);
-    if (product->block_rows > 1) product->panels.slices = divide_up(depth_size, slice_size);
+    int64_t depth_size = panels->depth * (int64_t)dtype_size(product->rows.type);
+    int64_t slice_size = slice_budget(panels->tiles) / (product->block_rows + panels->width);
+    if (product->block_rows > 1) panels->slices = divide_up(depth_size, slice_size);
 }
 
 /* Bundles are small, so that a thread that is done can take some from a slower one. */
@@ -134,7 +142,7 @@ static int64_t fewest_in_bundle(const Product *product) {
     if (product->block_rows == 1) return STREAMS * divide_up(RUN_SIZE, (int64_t)panels_offset(panels, 1));
     /* A slice of the rows is fetched into the cache once for each bundle. */
     int64_t fewest = divide_up(LEAST_WORK, product->block_rows * panels->width * panels->depth);
-    return panels->slices > 1 ? MAX(fewest, KNOB(SU,SLICE_USES)) : fewest;
+    return panels->slices > 1 ? MAX(fewest, SLICE_USES) : fewest;
 }
 
 static void choose_tasks(Product *product, Kernel *kernel) {
@@ -190,12 +198,14 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     DType type = product_type(request);
     Product product = {0};
     if (!request->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
-        is_for_onednn(request) || !ending_plan(&product.ending, request, result->shape.rank - 1, NO_OPERAND, kernel->arena))
+        is_for_onednn(request) ||
+        !ending_plan(&product.ending, request, result->shape.rank - 1, NO_OPERAND, kernel->arena))
         return false;
     Layout left = settle_matrix(&kernel->operands[X], type, true), right = settle_matrix(weights, type, false);
     memcpy(product.weight_strides, right.strides, sizeof product.weight_strides);
     *result = layout_dense(fast_or_f32(result->type), &result->shape);
-    complete(request, kernel, &product, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
+    complete(request, kernel, &product,
+             patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
     return true;
 }
 
@@ -208,8 +218,7 @@ static bool wins_conv(const KernelRequest *request) {
 }
 
 bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
-    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS],
-           *result = &kernel->results[0];
+    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
     DType type = product_type(request);
     Product product = {.weight_strides = {1, shape_span(&weights->shape, 1, weights->shape.rank)}};
     if (kernel->spec->window.rank > 2 || kernel->spec->window.groups > 1) return false;

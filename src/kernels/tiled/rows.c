@@ -41,17 +41,18 @@ static bool is_plain_matrix(const Patches *patches) {
 }
 
 /* The first level of the cache has a set for each line of a page. Rows that are half a page apart, or any multiple of
- * that, crowd a tile into one or two sets, and the panel then evicts them. */
-static bool rows_conflict(const Patches *patches) {
-    enum { HALF_PAGE = 2048, FEWEST_ROWS = 6 };
-    return patches->pixel_stride * (int64_t)dtype_size(patches->type) % KNOB(HP,99999) == 0 &&
+ * that, crowd a tile into one or two sets. AVX2's six rows leave the panel some of a set's eight ways; AVX-512's eight
+ * leave none. */
+static bool rows_conflict(const Patches *patches, const Tiles *tiles) {
+    enum { HALF_PAGE = 2048, FEWEST_ROWS = 7 };
+    return tiles->lanes == 16 && patches->pixel_stride * (int64_t)dtype_size(patches->type) % HALF_PAGE == 0 &&
            patches->images * patches->out[0] * patches->out[1] >= FEWEST_ROWS;
 }
 
 Rows rows_plan(Patches patches, const Panels *panels) {
     DType type = panels_row_type(panels);
     bool whole_steps = panels->type == TYPE_F32 || panels->depth % 2 == 0;
-    if (is_plain_matrix(&patches) && patches.type == type && whole_steps && !rows_conflict(&patches))
+    if (is_plain_matrix(&patches) && patches.type == type && whole_steps && !rows_conflict(&patches, panels->tiles))
         return (Rows){.patches = patches, .type = type, .stride = patches.pixel_stride};
     /* An odd number of lines keeps the rows of a tile in different sets. */
     size_t lines = (size_t)divide_up(panels->depth * (int64_t)dtype_size(type), CACHE_LINE) | 1;

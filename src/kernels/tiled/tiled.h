@@ -73,7 +73,7 @@ static inline DType panels_row_type(const Panels *panels) {
 typedef struct {
     Matrix rows;
     int64_t row_count;
-    const char *packed; /* all the panels */
+    const char *packed;   /* all the panels */
     int64_t prefetch_end; /* the thread will go on with the panels up to this one */
     char *scratch;
 } Factors;

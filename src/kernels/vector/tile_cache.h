@@ -1,4 +1,6 @@
-/* A few queries against keys and values that are read where they lie, once, with no packing. */
+/* A few queries against keys and values that are read where they lie, once, with no packing. The tokens are
+ * taken as four runs side by side, since a core draws a third more from memory through four streams than through one.
+ */
 #pragma once
 
 #include "kernels/vector/tile_math.h"
@@ -28,12 +30,6 @@ INLINE __m128 four_totals(const Floats *sums) {
     return _mm_movelh_ps(ab, cd) + _mm_movehl_ps(cd, ab);
 }
 
-INLINE void prefetch_token(const CacheProduct *product, int64_t token) {
-    const char *row = matrix_at(product->ahead, token, 0);
-    for (int64_t at = 0; at < product->ahead_width * size_of(product->ahead.type); at += LINE)
-        __builtin_prefetch(row + at, 0, 2);
-}
-
 INLINE void score_step(Floats (*sums)[CACHE_VECTORS], int height, Matrix queries, const char *const *keys, DType type,
                        int64_t at, int64_t count) {
     Floats query[CACHE_ROWS];
@@ -44,21 +40,27 @@ INLINE void score_step(Floats (*sums)[CACHE_VECTORS], int height, Matrix queries
     }
 }
 
-/* Four keys at a time. Past the end the last is taken again, and its scores fall into the padding. */
+/* Where the runs do not come out even, the last token is scored again. */
 INLINE void score_rows(const CacheProduct *given, int height, DType type) {
     const CacheProduct product = *given;
-    for (int64_t token = 0; token < product.tokens; token += CACHE_VECTORS) {
-        const char *keys[CACHE_VECTORS];
-        Floats sums[CACHE_ROWS][CACHE_VECTORS];
+    const int64_t run = divide_up(product.tokens, STREAMS);
+    for (int64_t step = 0; step < run; step++) {
+        int64_t tokens[STREAMS];
+        const char *keys[STREAMS];
+        Floats sums[CACHE_ROWS][STREAMS];
         EACH_OF_FOUR (j) {
-            keys[j] = product.cache.data + MIN(token + j, product.tokens - 1) * product.cache.stride * size_of(type);
-            prefetch_token(&product, token + j);
+            tokens[j] = MIN(step + j * run, product.tokens - 1);
+            keys[j] = product.cache.data + tokens[j] * product.cache.stride * size_of(type);
             EACH_QUERY (i) sums[i][j] = splat(0);
         }
+
         int64_t at = 0;
         for (; at + LANES <= product.width; at += LANES) score_step(sums, height, product.rows, keys, type, at, LANES);
         if (at < product.width) score_step(sums, height, product.rows, keys, type, at, product.width - at);
-        EACH_QUERY (i) _mm_storeu_ps((float *)matrix_at(product.results, i, token), product.scale * four_totals(sums[i]));
+        EACH_QUERY (i) {
+            __m128 scores = product.scale * four_totals(sums[i]);
+            EACH_OF_FOUR (j) ((float *)product.results.data)[i * product.results.stride + tokens[j]] = scores[j];
+        }
     }
 }
 
@@ -66,18 +68,25 @@ INLINE void score_rows(const CacheProduct *given, int height, DType type) {
 INLINE void weigh_columns(const CacheProduct *product, int height, DType type, int64_t column, int vectors,
                           int64_t count) {
     Floats sums[CACHE_ROWS][CACHE_VECTORS], weights[CACHE_ROWS];
-    const char *values = product->cache.data + column * size_of(type);
+    const int64_t run = divide_up(product->tokens, STREAMS);
     EACH_OF_FOUR (j)
         EACH_QUERY (i) sums[i][j] = splat(0);
-    for (int64_t token = 0; token < product->tokens; token++, values += product->cache.stride * size_of(type)) {
-        if (!column) prefetch_token(product, token);
-        EACH_QUERY (i) weights[i] = splat_cell(product->rows.data + (i * product->rows.stride + token) * CELL);
-        EACH_OF_FOUR (j) {
-            if (j >= vectors) continue;
-            Floats value = load_some(values + j * LANES * size_of(type), type, count);
-            EACH_QUERY (i) sums[i][j] += weights[i] * value;
+
+    for (int64_t step = 0; step < run; step++)
+        for (int64_t token = step; token < product->tokens; token += run) {
+            const char *values = product->cache.data + (token * product->cache.stride + column) * size_of(type);
+            /* The first strip touches the others too, or the CPU would see no stream. */
+            for (int64_t at = vectors * LANES * size_of(type); !column && at < product->width * size_of(type);
+                 at += LINE)
+                __builtin_prefetch(values + at);
+            EACH_QUERY (i) weights[i] = splat_cell(product->rows.data + (i * product->rows.stride + token) * CELL);
+            EACH_OF_FOUR (j) {
+                if (j >= vectors) continue;
+                Floats value = load_some(values + j * LANES * size_of(type), type, count);
+                EACH_QUERY (i) sums[i][j] += weights[i] * value;
+            }
         }
-    }
+
     EACH_OF_FOUR (j)
         EACH_QUERY (i)
             if (j < vectors) store_floats(matrix_at(product->results, i, column + j * LANES), sums[i][j]);
@@ -93,7 +102,7 @@ INLINE void weigh_rows(const CacheProduct *given, int height, DType type) {
         weigh_columns(&product, height, type, column, 1, product.width - column);
 }
 
-/* Gives each type and height a copy of the loops in which both are constants. Only the first rows prefetch. */
+/* Gives each type and height a copy of the loops in which both are constants. */
 #define IN_GROUPS_OF_ROWS(function, given)                                                                             \
     for (CacheProduct rest = *(given); rest.row_count > 0; rest = without_first_rows(rest)) {                          \
         bool wide = rest.cache.type == TYPE_F32;                                                                       \
@@ -108,7 +117,6 @@ INLINE CacheProduct without_first_rows(CacheProduct product) {
     product.rows.data = matrix_at(product.rows, CACHE_ROWS, 0);
     product.results.data = matrix_at(product.results, CACHE_ROWS, 0);
     product.row_count -= CACHE_ROWS;
-    product.ahead_width = 0;
     return product;
 }
 

@@ -30,7 +30,7 @@ INLINE void store_block(Matrix result, DType type, Block block, const Floats *su
 static void finish_block(const Finish *finish, Block block, Floats *sums) {
     if (!finish->residual_last) add_residual(finish->residual, block, sums);
     finish->routines->apply(&finish->activation, (float *)sums, (const float *[]){(float *)sums, NULL, NULL},
-                block.rows * vectors_for(block.columns) * LANES);
+                            block.rows * vectors_for(block.columns) * LANES);
     if (finish->residual_last) add_residual(finish->residual, block, sums);
     if (finish->result.type == TYPE_F32)
         store_block(finish->result, TYPE_F32, block, sums);

@@ -48,8 +48,6 @@ typedef struct {
     float scale;  /* of scores */
     Matrix cache; /* a row for each token */
     int64_t tokens, width;
-    Matrix ahead; /* as many of its rows, of `ahead_width`, are fetched into the cache meanwhile */
-    int64_t ahead_width;
 } CacheProduct;
 
 /* Images, seen as a matrix with a row for each position of a window and a column for each element under it. Each image

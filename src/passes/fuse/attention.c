@@ -51,7 +51,8 @@ static bool trace_scores(Value *value, Scores *scores, int depth) {
     if (node->op != &op_where) return false;
     Mask keeping = {.term = in[2], .condition = in[0]};
     Mask hiding = {.term = in[1], .condition = in[0], .hides_where_true = true};
-    return trace_past_mask(in[1], value, keeping, scores, depth) || trace_past_mask(in[2], value, hiding, scores, depth);
+    return trace_past_mask(in[1], value, keeping, scores, depth) ||
+           trace_past_mask(in[2], value, hiding, scores, depth);
 }
 
 /* The bias is what the masks make of scores of zero. A score is visible if no mask replaces it. */

@@ -72,14 +72,16 @@ static bool is_transpose(const Walk *walk, int64_t *order) {
     return true;
 }
 
-/* Goes as far as the operand is still a transpose of what the walk has reached. */
+/* Goes as far as the operand is still a transpose of what the walk has reached, and keeps `order` that transpose. */
 static void walk_to_source(Walk *walk, int64_t *order) {
     Walk ahead = *walk;
-    int64_t found[MAX_RANK];
+    int64_t before[MAX_RANK], found[MAX_RANK];
+    memcpy(before, order, sizeof before);
+    ahead.view_count = ahead.steps = 0;
     do {
         if (!is_transpose(&ahead, found)) continue;
         *walk = ahead;
-        memcpy(order, found, sizeof found);
+        for (int axis = 0; axis < walk->value->shape.rank; axis++) order[axis] = found[before[axis]];
     } while (pass_arithmetic(&ahead) || pass_view(&ahead));
 }
 
@@ -88,7 +90,8 @@ static const Node *producer_behind_arithmetic(Walk *walk) {
     return walk->value->producer;
 }
 
-/* Passes [batch, heads, tokens, size] -> [batch, heads, 1, tokens, size] -> Expand -> [batch, more heads, tokens, size].
+/* Passes [batch, heads, tokens, size] -> [batch, heads, 1, tokens, size] -> Expand -> [batch, more heads, tokens,
+ * size].
  */
 static bool pass_repetition(Walk *walk) {
     const int64_t *all = walk->value->shape.dims;
@@ -110,17 +113,17 @@ static bool pass_repetition(Walk *walk) {
     if (!is_reshape(unsqueeze) || !shape_equal(&unsqueeze->inputs[0]->shape, &SHAPE(all[0], heads, all[2], all[3])))
         return false;
     ahead.value = unsqueeze->inputs[0];
-    producer_behind_arithmetic(&ahead);
     *walk = ahead;
     return true;
 }
 
 Value *emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale) {
     Walk walk = {.value = operand, .scale = scale ? *scale : 1, .takes_scales = scale};
-    int64_t order[MAX_RANK] = {0};
+    int64_t order[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
     if (dtype_is_fast(operand->type)) {
         walk_to_source(&walk, order);
-        if (wanted.grouped && order[1] == 1) pass_repetition(&walk);
+        if (wanted.grouped && order[1] == 1 && pass_repetition(&walk)) walk_to_source(&walk, order);
     }
     if (scale) *scale = walk.scale;
 

@@ -111,7 +111,8 @@ void sink_reshape(const Fuser *fuser, Emitter *emitter, Node *node) {
         if (!operand || !operand->shape.rank) continue;
         if (!shape_equal(&operand->shape, shape)) return;
         const Node *maker = operand->producer;
-        if (!reshape && maker && maker->op == &op_reshape && follows_product(maker->inputs[0], FARTHEST)) reshape = maker;
+        if (!reshape && maker && maker->op == &op_reshape && follows_product(maker->inputs[0], FARTHEST))
+            reshape = maker;
     }
     /* Only a change of the leading axes is undone: it is a view of anything that has whole rows. */
     const Shape *flat = reshape ? &reshape->inputs[0]->shape : NULL;
