@@ -79,7 +79,7 @@ static Tensor multiply(const Tensor *x, const Tensor *w, const Tensor *bias, Ker
  * result may be half of its own ulp further off, which truncating would exceed. */
 static void check_elements(const Layer *layer, const Tensor *x, const Tensor *w, const Tensor *bias, const Tensor *y) {
     const float *left = as_floats(x), *right = as_floats(w), *actual = as_floats(y);
-    double summing = 8 * FLT_EPSILON * layer->depth / 3;
+    double summing = 8.0 * FLT_EPSILON * layer->depth / 3;
     for (int64_t i = 0; i < layer->rows; i++) {
         double *sums = NEW_ARRAY(&arena, double, layer->columns);
         for (int64_t k = 0; k < layer->depth; k++)

@@ -66,7 +66,11 @@ void trace_free(Trace *trace) {
 }
 
 static void key_append(Trace *trace, const void *data, size_t size) {
-    for (size_t i = 0; i < size; i++) PUSH(arena_of(trace), trace->key, ((const char *)data)[i]);
+    if (!size) return;
+    while ((size_t)trace->key.count + size > (size_t)trace->key.capacity)
+        trace->key.items = arena_grow(arena_of(trace), trace->key.items, trace->key.capacity, &trace->key.capacity, 1);
+    memcpy(trace->key.items + trace->key.count, data, size);
+    trace->key.count += (int)size;
 }
 
 /* The place in a table of the key that has been built, which starts the next. */
@@ -248,8 +252,8 @@ static bool bind_size(const Trace *trace, Size *size, int64_t dim) {
 }
 
 static bool is_same(const Tensor *term, const Tensor *tensor) {
-    return shape_equal(&term->shape, &tensor->shape) &&
-           (!term->data || !tensor_bytes(term) || !memcmp(term->data, tensor->data, tensor_bytes(term)));
+    if (!shape_equal(&term->shape, &tensor->shape)) return false;
+    return !term->data || (tensor->data && !memcmp(term->data, tensor->data, tensor_bytes(term)));
 }
 
 /* Defines the term for this replay, or checks it. */

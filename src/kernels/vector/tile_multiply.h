@@ -25,8 +25,9 @@ typedef struct {
 
 typedef Floats (*Sums)[WIDEST];
 
-#define EACH_ROW(i) UNROLLED for (int64_t i = 0; i < height; i++)
-#define EACH_VECTOR(j) UNROLLED for (int64_t j = 0; j < width; j++)
+/* With constant bounds they are unrolled before they are inlined, which is when clang decides what stays in memory. */
+#define EACH_ROW(i) UNROLLED for (int64_t i = 0; i < TALLEST; i++) if (i < height)
+#define EACH_VECTOR(j) UNROLLED for (int64_t j = 0; j < WIDEST; j++) if (j < width)
 #define EACH_SUM(i, j)                                                                                                 \
     EACH_ROW (i)                                                                                                       \
         EACH_VECTOR (j)
@@ -129,7 +130,7 @@ INLINE void finish_tile(const Finish *finish, Block block, Sums sums, int height
         EACH_SUM (i, j) sums[i][j] *= finish->row_scale[block.row + i];
     if (!is_simple(finish, block.columns)) {
         Floats spilled[MOST_SUMS];
-        EACH_SUM (i, j) spilled[i * width + j] = sums[i][j];
+        store_tile(sums, height, width, (char *)spilled, (int64_t)width * LANES, TYPE_F32);
         finish_block(finish, block, spilled);
         return;
     }
