@@ -24,7 +24,8 @@ $(BUILD)/deps.mk: scripts/install_deps.sh
 PACKAGES := libxml-2.0 libxxhash libprotobuf-c libzip jansson
 PRIVATE_ONEDNN := $(filter-out /usr,$(ONEDNN_PREFIX))
 CFLAGS ?= -O2 -g
-WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Werror \
+# CI sets WERROR=1. A user's build must not stop at a warning that only another compiler gives.
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 $(if $(WERROR),-Werror) \
 	-Wno-missing-field-initializers $(if $(findstring clang,$(CC)),-Wno-pass-failed)
 COMPILE = -std=c11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' $(WARNINGS) -fopenmp -fPIC -fvisibility=hidden \
 	-fno-math-errno -Isrc -Iinclude -isystem $(BUILD)/generated $(PRIVATE_ONEDNN:%=-isystem %/include) \

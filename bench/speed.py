@@ -94,7 +94,8 @@ def rewriting(bench: Bench) -> None:
 
 def crowding(bench: Bench) -> None:
     """Three processes, each of which would take all cores by itself."""
-    command = [bench.tool, "bench", ROOT / "models" / "digits.xml", "--shape", "image=16x1x8x8", "--runs", "3000"]
+    model = ROOT / "models" / "digits.xml"
+    command = [str(bench.tool), "bench", str(model), "--shape", "image=16x1x8x8", "--runs", "3000"]
     seconds: dict[int, list[float]] = {1: [], 3: []}
     for count in [*seconds] * bench.rounds:
         start = time.perf_counter()

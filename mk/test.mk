@@ -1,5 +1,5 @@
 # Tests, sanitizers, fuzzers and lint.
-.PHONY: check check-sanitized check-spills fuzz lint format test-deps
+.PHONY: check check-sanitized check-spills check-compilers check-written fuzz lint format test-deps
 
 TEST_OBJECTS := $(call objects,$(wildcard tests/*.c) tests/fuzz/targets.c)
 $(TEST_OBJECTS): COMPILE += -Itests
@@ -16,8 +16,13 @@ $(BUILD)/check: $(TEST_OBJECTS) $(LIBRARY_OBJECTS)
 $(BUILD)/classify $(BUILD)/generate: $(BUILD)/%: examples/%.c $(SHARED)
 	@$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -Iinclude $^ -Wl,-rpath,'$$ORIGIN' -Wl,--allow-shlib-undefined -o $@
 
+# An example as it was released, built on the header of that release.
+$(BUILD)/released: tests/released/classify.c $(SHARED)
+	@$(CC) -std=c11 $(CFLAGS) -Itests/released $^ -Wl,-rpath,'$$ORIGIN' -Wl,--allow-shlib-undefined -o $@
+
 # The kernels run again without native bf16, and without AVX, whatever this CPU has.
-check: $(TOOL) $(BUILD)/check $(BUILD)/classify $(BUILD)/generate
+check: $(TOOL) $(BUILD)/check $(BUILD)/classify $(BUILD)/generate $(BUILD)/released
+	$(BUILD)/released models/digits.xml | grep 'the digit is 1'
 	$(BUILD)/classify models/digits.xml | grep 'the digit is 1'
 	$(BUILD)/generate tests/summing_decoder.xml 3 1 2 | grep -x '3 6 12'
 	BF16REWRITE=$(TOOL) $(BUILD)/check
@@ -34,6 +39,16 @@ check-spills: $(BUILD)/vector/tiles_avx512bf16.o
 	@scripts/install_deps.sh sanitize
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/clang CC=clang $(BUILD)/clang/vector/tiles_avx512bf16.o
 	python3 scripts/check_spills.py $< $(BUILD)/clang/vector/tiles_avx512bf16.o
+
+# gcc 11 is Ubuntu 22.04's.
+check-compilers:
+	@scripts/install_deps.sh compilers
+	@$(MAKE) --no-print-directory WERROR=1 BUILD=$(BUILD)/gcc-11 CC=gcc-11 CFLAGS=-O2 all
+	@$(MAKE) --no-print-directory WERROR=1 BUILD=$(BUILD)/clang CC=clang all
+
+check-written: $(TOOL)
+	@scripts/install_deps.sh judges
+	.deps/judges/bin/python scripts/check_written.py $(TOOL)
 
 FUZZ_TARGETS ?= onnx xml policy npy npz rewrite run
 FUZZ_SECONDS ?= 600

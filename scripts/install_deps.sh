@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for one group (build, test, lint, sanitize or peers), saying what it installs.
+# Installs what is missing for one group (build, test, judges, compilers, lint, sanitize or peers), saying what it installs.
 # With INSTALL_DEPS=0 it only names the command that would.
 set -eu
 cd "$(dirname "$0")/.."
@@ -79,7 +79,16 @@ build)
     prefix=$(onednn_prefix)
     echo "ONEDNN_PREFIX := $prefix"
     ;;
-test) apt_install check libonnx-testdata libsimde-dev ;;
+test) apt_install check libonnx-testdata libsimde-dev locales ;;
+judges)
+    apt_install python3-venv
+    if [ ! -x "$deps/judges/bin/check-model" ]; then
+        install "a Python environment" python3 -m venv "$deps/judges"
+        # shellcheck disable=SC2046
+        install "ONNX and ONNX Runtime" "$deps/judges/bin/pip" install -q $(grep -E '^onnx(runtime)?==' bench/requirements.txt)
+    fi
+    ;;
+compilers) apt_install gcc-11 clang libomp-dev ;;
 sanitize) apt_install clang libclang-rt-dev libomp-dev ;;
 lint)
     apt_install check libsimde-dev clang-format clang-tidy libomp-dev python3-venv
@@ -95,5 +104,5 @@ peers)
     install "the peers and exporters" env CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' "$deps/venv/bin/pip" install -q \
         --no-cache-dir --no-binary llama-cpp-python -r bench/requirements.txt
     ;;
-*) stop "usage: $0 build|test|lint|sanitize|peers" ;;
+*) stop "usage: $0 build|test|judges|compilers|lint|sanitize|peers" ;;
 esac

@@ -8,10 +8,21 @@ int main(void) {
         const char *name;
         void (*add)(TCase *);
     } suites[] = {
-        {"base", add_base_tests},           {"formats", add_format_tests},      {"amp", add_amp_tests},
-        {"kernels", add_kernel_tests},      {"runtime", add_runtime_tests},     {"learning", add_learning_tests},
-        {"commands", add_command_tests},    {"properties", add_property_tests}, {"stand-ins", add_stand_in_tests},
-        {"rebinding", add_rebinding_tests}, {"state", add_state_tests},         {"threads", add_thread_tests},
+        {"base", add_base_tests},
+        {"formats", add_format_tests},
+        {"amp", add_amp_tests},
+        {"kernels", add_kernel_tests},
+        {"runtime", add_runtime_tests},
+        {"learning", add_learning_tests},
+        {"commands", add_command_tests},
+        {"properties", add_property_tests},
+        {"stand-ins", add_stand_in_tests},
+        {"rebinding", add_rebinding_tests},
+        {"state", add_state_tests},
+        {"threads", add_thread_tests},
+        {"api", add_api_tests},
+        {"training", add_training_tests},
+        {"released", add_released_tests},
     };
     char root[] = "/tmp/bf16rewrite-XXXXXX";
     if (!mkdtemp(root)) return 1;

@@ -48,6 +48,13 @@ double json_at(const char *json, const char *key) {
     return json_is_boolean(value) ? json_is_true(value) : json_number_value(value);
 }
 
+double last_epoch(const char *json, const char *key) {
+    const json_t *epochs = json_object_get(json_loads(json, 0, NULL), "epochs");
+    const json_t *number = json_object_get(json_array_get(epochs, json_array_size(epochs) - 1), key);
+    ck_assert_msg(json_is_number(number), "there is no %s in %.1500s", key, json);
+    return json_number_value(number);
+}
+
 static const char *random_numbers(const char *dims, Random *random) {
     Strings sizes = {0}, numbers = {0};
     long count = 1;

@@ -27,7 +27,9 @@ void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests
     add_kernel_tests(TCase *tests), add_tile_tests(TCase *tests), add_runtime_tests(TCase *tests),
     add_learning_tests(TCase *tests), add_command_tests(TCase *tests), add_property_tests(TCase *tests),
     add_product_tests(TCase *tests), add_stand_in_tests(TCase *tests), add_rebinding_tests(TCase *tests),
-    add_state_tests(TCase *tests), add_thread_tests(TCase *tests);
+    add_state_tests(TCase *tests), add_thread_tests(TCase *tests), add_meaning_tests(TCase *tests),
+    add_differential_tests(TCase *tests), add_api_tests(TCase *tests), add_training_tests(TCase *tests),
+    add_released_tests(TCase *tests);
 
 /* The AVX512-BF16 tiles, compiled for any CPU. */
 extern const struct Tiles tiles_stand_ins;
@@ -47,6 +49,8 @@ Outcome shell(const char *command);
 /* Its standard output; it must succeed. */
 char *succeed(const char *command);
 double json_at(const char *json, const char *key);
+/* In the JSON of `train`. */
+double last_epoch(const char *json, const char *key);
 
 /* A model in shorthand, with items between semicolons: "x:2,3" is an fp32 input, "k:i64:2=0 1" a constant, "w:2,3=?"
  * one of seeded random numbers, "y=Add(x k) axis='1'" a node, and ">y" an output. Without any, the last node gives

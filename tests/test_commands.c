@@ -8,6 +8,7 @@ static const struct {
     const char *model, *command; /* the model, if any, is $T/m.xml */
     int status;
     const char *text;
+    bool is_remark;
 } commands[] = {
     {NULL, DIGITS "--inputs models/digits-test.npz", 0, "100.0% of the multiply-adds"},
     {NULL, DIGITS "--why relu2", 0, "\n  Conv \"conv2\" is bf16: on the default bf16 list"},
@@ -16,13 +17,13 @@ static const struct {
     {NULL, DIGITS "--dump=json", 0, "\"rule\": \"protection\""},
     {NULL, DIGITS "--dump=dot", 0, "label=\"features\""},
     {NULL, DIGITS "--dump | head -1", 0, "node conv1"},
-    {NULL, DIGITS "-o $T/a.onnx", 0, "ONNX Runtime's CPU backend cannot execute"},
+    {NULL, DIGITS "-o $T/a.onnx", 0, "ONNX Runtime's CPU backend cannot execute", true},
     {NULL, DIGITS "--bf16-ops lstm --fp32-ops LSTM", 2, "LSTM is on both lists"},
     {NULL, DIGITS "--fp32-ops Cnov", 2, "did you mean"},
     {NULL, DIGITS "--fp32-vars logit", 2, "matches no tensor; did you mean \"logits\""},
     {NULL, DIGITS "--guard haed", 2, "matches no scope; did you mean \"head\""},
-    {NULL, DIGITS "--fp32-vars '*' --dump", 0, "nothing was lowered"},
-    {NULL, DIGITS "--bf16-ops Softmax --dump", 0, "overrides the protection"},
+    {NULL, DIGITS "--fp32-vars '*' --dump", 0, "nothing was lowered", true},
+    {NULL, DIGITS "--bf16-ops Softmax --dump", 0, "overrides the protection", true},
     {NULL, DIGITS "--gray", 2, "needs a value"},
     {NULL, DIGITS "--dum", 2, "did you mean \"--dump\""},
     {NULL, DIGITS "--runs 3", 2, "does not apply"},
@@ -49,13 +50,13 @@ static const struct {
     {NULL, "$B tune models/digits.xml --seed 1 --max-error 0", 0, "only all-fp32 meets"},
     {NULL, "$B info --ops > $T/ops; grep '^|' docs/ops.md | cmp - $T/ops", 0, ""},
     {"x:2,3; y=Relu(x)", "$B run $T/m.xml --input tests/fuzz/kept/npy-fortran -o $T/o.npz", 0,
-     "converted from f64 to f32"},
+     "converted from f64 to f32", true},
     {"x:2,2; a=Det(x); y=Acosh(a)", "$B bench $T/m.xml", 3, "cannot execute Det (\"a\"), Acosh (\"y\")"},
     {"x:2,2; y=Det(x)", "$B info $T/m.xml", 0, "cannot execute Det"},
-    {"x:2,2; y=Einsum(x) equation='ij->ji'", "$B $T/m.xml --bf16-ops Einsum --dump", 0, "cannot lower Einsum"},
+    {"x:2,2; y=Einsum(x) equation='ij->ji'", "$B $T/m.xml --bf16-ops Einsum --dump", 0, "cannot lower Einsum", true},
     {"x:3; i:i64:2=0 3; y=Gather(x i)", "$B bench $T/m.xml", 3, "index 3 is out of range"},
     {"x:1; s:i64:2=4000000 4000000; e=Expand(x s); y=Exp(e)", "$B bench $T/m.xml", 3, "GB of memory"},
-    {"x:f64:300,300; y=Exp(x)", "$B bench $T/m.xml --runs 1", 0, "runs as plain loops"},
+    {"x:f64:300,300; y=Exp(x)", "$B bench $T/m.xml --runs 1", 0, "runs as plain loops", true},
     {"x:2,3; y=ReduceProd(x)", "$B grad $T/m.xml --seed 1 -o $T/g.npz", 3, "ReduceProd \"y\": this op has no gradient"},
     {"x:8,8; y=MatMul(x x) name='%1B[2J%3C/script>'",
      "$B compare $T/m.xml --per-node --report $T/r.html && grep -c '</script' $T/r.html", 0, "\\x1b[2J</script>'\n2\n"},
@@ -72,6 +73,21 @@ static const struct {
     {NULL, "$B bench models/digits.xml --carry probabilities=imag", 2, "did you mean \"image\""},
     {"x:2; past:P; present=Concat(past x) axis='0'", "$B bench $T/m.xml --carry present=past --steps 7 --runs 2", 0,
      "one of a run's 7 steps"},
+    {"x:2,3; y=Relu(x)", "F=tests/fuzz/kept/npy-fortran; $B run $T/m.xml --input $F --input x=$F -o $T/o.npz", 2,
+     "gives \"x\" twice"},
+    {"x:1; y=Relu(x)",
+     "touch $T/o.xml; chmod 660 $T/o.xml; umask 022; $B convert $T/m.xml -o $T/o.xml; stat -c %a $T/o.xml", 0, "660"},
+    {"x:1; y=Relu(x) name='a%E2%80%AEb'", "$B $T/m.xml --dump", 0, "a\\xe2\\x80\\xaeb"},
+    {NULL, "OMP_STACKSIZE=1000000G $B bench models/digits.xml --threads 2 --shape image=64x1x8x8", 3,
+     "threads could not be started"},
+    {NULL, DIGITS "--preset paddle --fp32-ops mul --why fc", 0, "--fp32-ops mul"},
+    {NULL, DIGITS "--preset paddle --fp32-ops matmul_v2 --why fc", 0, "--fp32-ops matmul_v2"},
+    {"x:2; y=ReduceMean(x)", "$B $T/m.xml --preset paddle --bf16-ops mean --why y", 0, "--bf16-ops mean"},
+    {"x:2; y=Mul(x x)", "$B $T/m.xml --preset paddle --bf16-ops Mul --why y", 0, "--bf16-ops Mul"},
+    {NULL, "$B convert tests/golden/old_opset.xml --opset 13 -o $T/o.xml; cat $T/o.xml", 0, "opset=\"13\""},
+    {NULL, "$B tune models/digits.xml --seed 1 --max-error 1e-4 --time-limit 0", 0, "time limit"},
+    {NULL, "$B train models/digits.xml --inputs x.npz --labels y -o $T/o.xml --schedule step", 2,
+     "constant, linear, cosine"},
 };
 
 START_TEST(command) {
@@ -79,7 +95,36 @@ START_TEST(command) {
     Outcome outcome = shell(commands[_i].command);
     ck_assert_msg(outcome.status == commands[_i].status, "%s gave %d: %s", commands[_i].command, outcome.status,
                   outcome.err);
-    CONTAINS(TEXT("%s%s", outcome.err, outcome.out), commands[_i].text);
+    /* Errors and remarks, and nothing else, go to standard error. */
+    bool remarked = commands[_i].status > 1 || commands[_i].is_remark;
+    CONTAINS(remarked ? outcome.err : outcome.out, commands[_i].text);
+    ck_assert_msg(!strstr(outcome.out, "bf16rewrite: "), "%s remarks on standard output", commands[_i].command);
+}
+
+START_TEST(an_unknown_attribute_is_never_executed) {
+    Model *model = load_text(xml_of(22, "x:1; y=Relu(x)"));
+    attribute_set_int(model->graph->first, "leak", 1);
+    ck_assert(!runner_open(NEW(&arena, Runner), model, &(RunOptions){0}, &error));
+    CONTAINS(error.message, "the unknown attribute \"leak\"");
+}
+
+/* The Add would be invalid in every opset that we know. */
+START_TEST(a_newer_opset_is_rewritten_with_a_warning) {
+    write_text("m.xml", xml_of(99, "x:4,4; i:i64:4; m=MatMul(x x); y=Add(m i)"));
+    Outcome outcome = shell("$B $T/m.xml --dump -o $T/o.onnx");
+    ck_assert_msg(!outcome.status, "%s", outcome.err);
+    CONTAINS(outcome.err, "opset 99 is newer");
+    CONTAINS(outcome.out, "MatMul bf16");
+}
+
+START_TEST(given_gradients_are_used) {
+    Tensors gradients = {0};
+    write_text("m.xml", xml_of(22, "x:1; y=Neg(x)"));
+    OK(npz_write_file(scratch("dy.npz"), &(Tensors){&(NamedTensor){"y", {TYPE_F32, SHAPE(1), &(float){3}}}, 1},
+                      &error));
+    succeed("$B grad $T/m.xml --seed 1 --output-grads $T/dy.npz -o $T/g.npz");
+    OK(npz_read_file(scratch("g.npz"), &arena, &gradients, &error));
+    ck_assert_double_eq(tensor_get(tensors_find(&gradients, "x"), 0), -3);
 }
 
 /* Each step appends its position. The mask must be as long as the cache, or the product fails. */
@@ -115,6 +160,9 @@ START_TEST(help_fits_a_screen) {
 
 void add_command_tests(TCase *tests) {
     tcase_add_loop_test(tests, command, 0, COUNT_OF(commands));
+    tcase_add_test(tests, an_unknown_attribute_is_never_executed);
+    tcase_add_test(tests, a_newer_opset_is_rewritten_with_a_warning);
+    tcase_add_test(tests, given_gradients_are_used);
     tcase_add_test(tests, steps_carry_a_cache_and_move_on);
     tcase_add_test(tests, steps_take_a_folders_samples_in_turn);
     tcase_add_test(tests, help_fits_a_screen);

@@ -6,7 +6,9 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <locale.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +21,7 @@ static const struct {
     {"x:2; x=Relu(x)", "\"x\" is defined twice"},
     {"x:1,64,4,4; w:8,32,1,1=0; y=Conv(x w)", "bad.xml:4: Conv \"y\": weight has 32 input channels, input has 64"},
     {"x:2; y=Softmax(x) axsi='1'", "no attribute \"axsi\"; did you mean \"axis\"?"},
+    {"w:16777217=1; >w", "the limit of 16777216 elements"},
     {"x:2; y=Add(x)", "input 2 is missing"},
     {"x:2; i:i64:2; y=Add(x i)", "must have one type"},
     {"x:2; y=Relu(x); <guard/>", "holds no <op>"},
@@ -75,9 +78,26 @@ static const char *const as_people_save[] = {
 };
 
 START_TEST(saved_differently) {
-    ck_assert_str_eq(
-        succeed(TEXT("%s < models/guards.xml > $T/m.xml; LC_ALL=de_DE.UTF-8 $B $T/m.xml --dump", as_people_save[_i])),
-        succeed("$B models/guards.xml --dump"));
+    ck_assert_str_eq(succeed(TEXT("%s < models/guards.xml > $T/m.xml; $B $T/m.xml --dump", as_people_save[_i])),
+                     succeed("$B models/guards.xml --dump"));
+}
+
+/* A program that links the library may choose such a locale. */
+START_TEST(numbers_ignore_a_decimal_comma) {
+    succeed("localedef -i de_DE -f ISO-8859-1 $T/comma");
+    setenv("LOCPATH", scratch(""), 1);
+    ck_assert(setlocale(LC_NUMERIC, "comma") && !strcmp(TEXT("%.1f", 0.5), "0,5"));
+    OK(save_model(load_text(xml_of(22, "w:1=0.25; >w")), scratch("m.xml"), false, &error));
+    CONTAINS(read_text(scratch("m.xml")), ">0.25<");
+}
+
+START_TEST(long_metadata_survives_xml) {
+    enum { LENGTH = 11 << 20 };
+    Model *model = load_text(xml_of(22, "x:1; y=Relu(x)"));
+    char *value = memset(arena_alloc(&arena, LENGTH + 1), 'a', LENGTH);
+    PUSH(&arena, model->graph->first->metadata, (Property){"key", value});
+    OK(save_model(model, scratch("m.xml"), false, &error) && load_model(scratch("m.xml"), &model, &error));
+    ck_assert_uint_eq(strlen(model->graph->first->metadata.items[0].value), LENGTH);
 }
 
 START_TEST(a_hugging_face_cache_loads) {
@@ -204,6 +224,8 @@ void add_format_tests(TCase *tests) {
     tcase_add_loop_test(tests, bad_file, 0, COUNT_OF(bad_files));
     tcase_add_loop_test(tests, saved_differently, 0, COUNT_OF(as_people_save));
     tcase_add_loop_test(tests, onnx_models_survive_xml, 0, 16);
+    tcase_add_test(tests, numbers_ignore_a_decimal_comma);
+    tcase_add_test(tests, long_metadata_survives_xml);
     tcase_add_test(tests, a_hugging_face_cache_loads);
     tcase_add_test(tests, unknown_fields_and_old_inputs_survive);
     tcase_add_test(tests, side_files_are_written_and_never_clobbered);

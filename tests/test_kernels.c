@@ -67,7 +67,6 @@ static double weighted_sum(Runner *runner, const Tensors *weights) {
 }
 
 START_TEST(gradients_match_finite_differences) {
-    if (*cases[_i] == '!') return;
     const double step = 1e-3;
     Random random = {1};
     Runner *runner = run_seeded(case_model(_i), (RunOptions){.reference = true});
@@ -106,7 +105,10 @@ void add_kernel_tests(TCase *tests) {
     tcase_add_test(tests, every_op_has_a_case);
     tcase_add_test(tests, isa_limit_holds);
     tcase_add_loop_test(tests, kernels_match_plain_loops, 0, COUNT_OF(cases));
-    tcase_add_loop_test(tests, gradients_match_finite_differences, 0, COUNT_OF(cases));
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        if (*cases[i] != '!') tcase_add_loop_test(tests, gradients_match_finite_differences, i, i + 1);
     add_tile_tests(tests);
     add_product_tests(tests);
+    add_meaning_tests(tests);
+    add_differential_tests(tests);
 }

@@ -4,11 +4,6 @@
 
 #define TRAIN "$B train models/digits.xml --reinitialize --inputs models/digits-train.npz --labels labels "
 
-static double last_epoch(const char *json, const char *key) {
-    const json_t *epochs = json_object_get(json_loads(json, 0, NULL), "epochs");
-    return json_number_value(json_object_get(json_array_get(epochs, json_array_size(epochs) - 1), key));
-}
-
 START_TEST(digits_learn_in_bf16) {
     const char *command =
         TRAIN "--validation models/digits-test.npz --seed 1 --epochs 12 --learning-rate 0.002 --json -o $T/m.xml";

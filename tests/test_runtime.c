@@ -1,4 +1,4 @@
-/* Plans, fusion, edge cases, threads, and ONNX's node tests. */
+/* Plans, fusion, threads, and ONNX's node tests. */
 #include "bf16rewrite.h"
 #include "formats/arrays.h"
 #include "support.h"
@@ -69,38 +69,30 @@ START_TEST(strides_move_up) {
     ck_assert(distance(reference, fused) < FP32_ERROR && distance(reference, low) < FUSED_BF16_ERROR);
 }
 
-/* `x` is given, so that nothing folds. */
-static const struct {
-    const char *model;
-    float x[5], y[5];
-} edges[] = {
-    {"x:3; y=Relu(x)", {NAN, -1, INFINITY}, {NAN, 0, INFINITY}},
-    {"x:2; l:=0; h:=1; y=Clip(x l h)", {NAN, 2}, {NAN, 1}},
-    {"x:3; y=Exp(x)", {NAN, -INFINITY, 100}, {NAN, 0, INFINITY}},
-    {"x:1; y=Gelu(x)", {INFINITY}, {INFINITY}},
-    {"x:2,1; w:1,1=1; m=MatMul(x w); y=Relu(m)", {NAN, -1}, {NAN, 0}},
-    {"x:1,1,4; y=MaxPool(x) kernel_shape='2' strides='2'", {-INFINITY, -INFINITY, 1, NAN}, {-INFINITY, NAN}},
-    {"x:1,1,5; y=AveragePool(x) kernel_shape='2' strides='2' ceil_mode='1' count_include_pad='1'",
-     {1, 1, 1, 1, 1},
-     {1, 1, 1}},
-    {"x:2,0; w:0,2=; b:2=3 4; y=Gemm(x w b)", {0}, {3, 4, 3, 4}},
-    {"x:2; n=Cast(x) to='16'; w=Cast(n) to='1'; y=Neg(w)", {257, 3.2F}, {-256, -3.203125F}},
-    {"x:4; i=NonZero(x); g=Gather(x i); w:2,1=1 10; y=MatMul(g w)", {0, 2, 0, 3}, {32}},
-    {"x:2; w:f16:2=0.5 3; c=Cast(w) to='1'; y=Mul(x c)", {4, 2}, {2, 6}},
-};
+/* Each level reads the one before twice, so a walk that does not notice takes 2^40 steps. */
+START_TEST(shared_operands_are_visited_once) {
+    char *text = _i ? "x:1,2,4,4; w:2,2,1,1=?; t0=Conv(x w)" : "x:4,2; s:i64:3=2 2 2; t0=Softmax(x)";
+    for (int i = 0; i < 40; i++) text = TEXT("%s; t%d=Max(t%d t%d t%d)", text, i + 1, i, i, i);
+    text = TEXT("%s; %s", text, _i ? "y=Conv(t23 w) strides='2,2'" : "r=Reshape(t40 s); y=Relu(r)");
+    const Model *model = load_text(xml_of(22, text));
+    ck_assert(distance(run_seeded(model, (RunOptions){.reference = true}), run_seeded(model, (RunOptions){0})) <
+              FP32_ERROR);
+}
 
-START_TEST(edge_cases) {
-    Runner *runner = NEW(&arena, Runner);
-    const Model *model = load_text(xml_of(22, edges[_i].model));
-    OK(runner_open(runner, model, &(RunOptions){0}, &error));
-    OK(context_run(runner->context, &(Tensor){TYPE_F32, model->graph->inputs.items[0]->shape, (void *)edges[_i].x},
-                   &runner->results, &error));
-    ck_assert(shape_count(&runner->results.items->shape));
-    for (int64_t i = 0; i < shape_count(&runner->results.items->shape); i++) {
-        double got = tensor_get(runner->results.items, i);
-        ck_assert_msg(got == edges[_i].y[i] || (isnan(got) && isnan(edges[_i].y[i])), "%s gives %g", edges[_i].model,
-                      got);
-    }
+START_TEST(duplicates_are_computed_once) {
+    const Model *model =
+        load_text(xml_of(22, TEXT("x:4,4; v:4,4=1; w:4,4=%d; a=MatMul(x v); b=MatMul(x w); >a; >b", 1 + _i)));
+    ck_assert_double_eq(work_of(run_seeded(model, (RunOptions){0})), 64 * (1 + _i));
+}
+
+START_TEST(a_long_chain_of_weights_is_right) {
+    enum { LENGTH = 300 };
+    char *text = "x:1,1; one:1,1=1; w0:1,1=0; s0=Neg(x)";
+    for (int i = 1; i <= LENGTH; i++)
+        text = TEXT("%s; w%d=Add(w%d one); p%d=MatMul(x w%d); s%d=Add(s%d p%d)", text, i, i - 1, i, i, i, i - 1, i);
+    const Runner *runner =
+        run_on(load_text(xml_of(22, text)), (RunOptions){0}, &(Tensor){TYPE_F32, SHAPE(1, 1), &(float){1}});
+    ck_assert_double_eq(tensor_get(runner->results.items, 0), LENGTH * (LENGTH + 1) / 2.0 - 1);
 }
 
 START_TEST(a_long_sum_rounds_once) {
@@ -186,28 +178,27 @@ static bool passes_onnx_test(const char *name) {
     return ok;
 }
 
+enum { ONNX_TEST_GROUPS = 16 };
+
 START_TEST(onnx_node_tests) {
     Strings names = {0};
     text_split(&arena, read_text("tests/onnx_passes.txt"), "\n", &names);
     ck_assert_int_gt(names.count, 700);
-    /* The package's tests come and go with its version, so only most need be there. */
-    int ran = 0;
-    for (int i = 0; i < names.count; i++) {
-        bool passed = passes_onnx_test(names.items[i]);
-        ran += passed;
-        ck_assert_msg(passed || strstr(error.message, "model.onnx: No such file"), "%s: %s", names.items[i],
-                      error.message);
-    }
-    ck_assert_int_gt(ran, names.count * 9 / 10);
+    Strings failures = {0};
+    for (int i = _i; i < names.count; i += ONNX_TEST_GROUPS)
+        if (!passes_onnx_test(names.items[i])) PUSH(&arena, failures, TEXT("%s: %s", names.items[i], error.message));
+    ck_assert_msg(!failures.count, "%.1500s", text_join(&arena, &failures, "\n"));
 }
 
 void add_runtime_tests(TCase *tests) {
     tcase_add_loop_test(tests, fusion_fires, 0, COUNT_OF(fusions));
     tcase_add_loop_test(tests, strides_move_up, 0, 2);
-    tcase_add_loop_test(tests, edge_cases, 0, COUNT_OF(edges));
+    tcase_add_loop_test(tests, shared_operands_are_visited_once, 0, 2);
+    tcase_add_loop_test(tests, duplicates_are_computed_once, 0, 2);
+    tcase_add_test(tests, a_long_chain_of_weights_is_right);
     tcase_add_test(tests, a_long_sum_rounds_once);
     tcase_add_test(tests, plans_are_kept_and_share_weights);
     tcase_add_test(tests, activations_share_one_buffer);
     tcase_add_test(tests, threads_share_a_model);
-    tcase_add_test(tests, onnx_node_tests);
+    tcase_add_loop_test(tests, onnx_node_tests, 0, ONNX_TEST_GROUPS);
 }

@@ -180,9 +180,10 @@ static bool count_rows(const Tuner *tuner, Samples *samples, int64_t *rows) {
     Tensors arrays;
     const Values *inputs = &tuner->model->graph->inputs;
     bool ok = samples_read(samples, 0, &arena, &arrays, tuner->error);
+    Table by_name = tensors_index(&arrays, &arena);
     for (int i = 0; ok && i < inputs->count; i++) {
         const Declaration *declared = inputs->items[i]->declared;
-        const Tensor *given = tensors_find(&arrays, inputs->items[i]->name);
+        const Tensor *given = table_get(&by_name, inputs->items[i]->name);
         bool open = given && given->shape.rank > 1 && declared && declared->shape.rank > 1 &&
                     declared->shape.dims[0] == UNKNOWN;
         *rows = open && (!i || *rows == given->shape.dims[0]) ? given->shape.dims[0] : 0;

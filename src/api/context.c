@@ -10,9 +10,10 @@ struct bf16r_context {
     const Graph *graph;
     Context *context;
     Tensor *inputs;
-    Bytes *buffers;  /* the caller's, by output */
-    Results results; /* of the last run, if it succeeded */
-    Arena arena;
+    Bytes *buffers;                    /* the caller's, by output */
+    Results results;                   /* of the last run, if it succeeded */
+    Table input_places, output_places; /* from a name to its entry of `inputs` or `buffers` */
+    Arena arena, rescued;
 };
 
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context) {
@@ -31,6 +32,10 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
                             context_create(shared->executable, &(RunOptions){.threads = threads})};
     made->inputs = NEW_ARRAY(&made->arena, Tensor, made->graph->inputs.count);
     made->buffers = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
+    for (int i = 0; i < made->graph->inputs.count; i++)
+        *table_slot(&made->input_places, &made->arena, made->graph->inputs.items[i]->name) = &made->inputs[i];
+    for (int i = made->graph->sink->input_count - 1; i >= 0; i--)
+        *table_slot(&made->output_places, &made->arena, made->graph->sink->inputs[i]->name) = &made->buffers[i];
     return NULL;
 }
 
@@ -39,17 +44,20 @@ void bf16r_context_free(bf16r_context *context) {
     context_free(context->context);
     bf16r_model_free(context->model);
     arena_free(&context->arena);
+    arena_free(&context->rescued);
     free(context);
 }
 
-static bool find(Value *const *values, int count, const char *what, const char *name, int *index, Error *error) {
-    for (*index = 0; *index < count; ++*index)
-        if (!strcmp(values[*index]->name, name)) return true;
-    return FAIL_USAGE(error, "the model has no %s \"%s\"", what, name);
+static bool find_input(const bf16r_context *context, const char *name, int *index, Error *error) {
+    const Tensor *place = table_get(&context->input_places, name);
+    *index = place ? (int)(place - context->inputs) : 0;
+    return place || FAIL_USAGE(error, "the model has no input \"%s\"", name);
 }
 
 static bool find_output(const bf16r_context *context, const char *name, int *index, Error *error) {
-    return find(context->graph->sink->inputs, context->graph->sink->input_count, "output", name, index, error);
+    const Bytes *place = table_get(&context->output_places, name);
+    *index = place ? (int)(place - context->buffers) : 0;
+    return place || FAIL_USAGE(error, "the model has no output \"%s\"", name);
 }
 
 bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
@@ -59,7 +67,7 @@ bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_typ
     const Values *inputs = &context->graph->inputs;
     Tensor given = {(DType)type, SCALAR_SHAPE, (void *)data};
     int index;
-    bool ok = find(inputs->items, inputs->count, "input", name, &index, &error);
+    bool ok = find_input(context, name, &index, &error);
     for (int axis = 0; ok && axis < rank; axis++) ok = shape_append(&given.shape, dims[axis], &error);
     /* The buffer is read in place, so nothing can be converted. */
     if (ok && given.type != inputs->items[index]->type)
@@ -121,10 +129,39 @@ static bool fill_buffer(const bf16r_context *context, int output, Error *error) 
     return true;
 }
 
+static bool lies_in_a_buffer(const bf16r_context *context, const Tensor *result) {
+    uintptr_t start = (uintptr_t)result->data, end = start + tensor_bytes(result);
+    for (int i = 0; i < context->results.count; i++) {
+        uintptr_t buffer = (uintptr_t)context->buffers[i].data;
+        if (buffer && buffer < end && start < buffer + context->buffers[i].size) return true;
+    }
+    return false;
+}
+
+/* A result may be a view of an input, whose memory the caller has also given for an output. It is copied aside. */
+static bool rescue_views(bf16r_context *context, Error *error) {
+    Results *results = &context->results;
+    bool buffered = false;
+    arena_free(&context->rescued);
+    for (int i = 0; i < results->count; i++) buffered |= context->buffers[i].data != NULL;
+    if (!buffered) return true;
+
+    Tensor *items = arena_copy(&context->rescued, results->items, (size_t)results->count * sizeof(Tensor));
+    bool any = false;
+    for (int i = 0; i < results->count; i++) {
+        if (!items[i].data || !lies_in_a_buffer(context, &items[i])) continue;
+        if (!tensor_clone(&items[i], &items[i], items[i].type, &context->rescued, error)) return false;
+        any = true;
+    }
+    if (any) results->items = items;
+    return true;
+}
+
 bf16r_error *bf16r_run(bf16r_context *context) {
     Error error;
     bool ok = context_run(context->context, context->inputs, &context->results, &error);
     if (ok) forget_carried_inputs(context);
+    ok = ok && rescue_views(context, &error);
     for (int i = 0; ok && i < context->results.count; i++)
         ok = !context->buffers[i].data || fill_buffer(context, i, &error);
     return api_outcome(ok, &error);

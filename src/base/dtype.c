@@ -34,6 +34,8 @@ static const struct {
     [24] = {"f8e8m0", "float8e8m0", 8, false},
     [25] = {"u2", "uint2", 2, false},
     [26] = {"i2", "int2", 2, false},
+    [27] = {"f6e2m3", "float6e2m3", 6, false},
+    [28] = {"f6e3m2", "float6e3m2", 6, false},
     [TYPE_SEQUENCE] = {"sequence", "sequence", 0, false},
     [TYPE_OPAQUE] = {"opaque", "opaque", 0, false},
 };

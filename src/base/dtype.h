@@ -36,6 +36,10 @@ static inline bool dtype_is_float(DType type) {
     return type == TYPE_F32 || type == TYPE_BF16 || type == TYPE_F16 || type == TYPE_F64;
 }
 
+static inline bool dtype_is_unsigned(DType type) {
+    return type == TYPE_U8 || type == TYPE_U16 || type == TYPE_U32 || type == TYPE_U64;
+}
+
 /* The two types that kernels read and write. */
 static inline bool dtype_is_fast(DType type) {
     return type == TYPE_F32 || type == TYPE_BF16;

@@ -19,14 +19,14 @@ static bool cannot_write(Output *output, Error *error) {
 }
 
 /* NFS and FAT have no nameless files. */
-static int create(Output *output) {
+static int create(Output *output, mode_t mode) {
     Arena arena = {0};
     int descriptor = access(OPEN_FILES, F_OK)
                          ? -1
-                         : open(path_beside(&arena, output->path, "."), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+                         : open(path_beside(&arena, output->path, "."), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     arena_free(&arena);
     if (descriptor >= 0) return descriptor;
-    descriptor = open(output->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    descriptor = open(output->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     output->named = descriptor >= 0;
     return descriptor;
 }
@@ -34,12 +34,15 @@ static int create(Output *output) {
 bool output_open(Output *output, const char *path, Error *error) {
     *output = (Output){.path = path};
     struct stat status;
-    if (!stat(path, &status) && !S_ISREG(status.st_mode))
-        return FAIL(error, "cannot write %s: not a regular file", path);
+    bool exists = !stat(path, &status);
+    if (exists && !S_ISREG(status.st_mode)) return FAIL(error, "cannot write %s: not a regular file", path);
     unsigned salt = 0;
     if (getrandom(&salt, sizeof salt, 0) < 0) return cannot_write(output, error);
     snprintf(output->temporary, sizeof output->temporary, "%s.%08x.tmp", path, salt);
-    int descriptor = create(output);
+    mode_t mode = exists ? status.st_mode & 0777 : 0666;
+    int descriptor = create(output, mode);
+    /* This only undoes the umask, and some file systems have no modes. */
+    if (exists && descriptor >= 0) (void)fchmod(descriptor, mode);
     output->stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     return output->stream || cannot_write(output, error);
 }

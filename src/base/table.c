@@ -10,8 +10,21 @@ typedef struct TableEntry {
     void *value;
 } TableEntry;
 
-uint64_t hash_bytes(uint64_t hash, const void *data, size_t size) {
-    return XXH3_64bits_withSeed(data, size, hash);
+uint64_t hash_bytes(const void *data, size_t size) {
+    return XXH3_64bits(data, size);
+}
+
+void key_add(Key *key, Arena *arena, const void *data, size_t size) {
+    if (!size) return;
+    while ((size_t)key->count + size > (size_t)key->capacity)
+        key->items = arena_grow(arena, key->items, key->capacity, &key->capacity, 1);
+    memcpy(key->items + key->count, data, size);
+    key->count += (int)size;
+}
+
+void key_add_sized(Key *key, Arena *arena, const void *data, size_t size) {
+    KEY_ADD(key, arena, size);
+    key_add(key, arena, data, size);
 }
 
 static TableEntry *probe(const Table *table, const void *key, size_t size, uint32_t hash) {
@@ -33,7 +46,7 @@ static void grow(Table *table, Arena *arena) {
 
 void **table_slot_bytes(Table *table, Arena *arena, const void *key, size_t size) {
     if (4 * table->count >= 3 * table->capacity) grow(table, arena);
-    uint32_t hash = (uint32_t)hash_bytes(0, key, size);
+    uint32_t hash = (uint32_t)hash_bytes(key, size);
     TableEntry *entry = probe(table, key, size, hash);
     if (!entry->key) {
         *entry = (TableEntry){key, (uint32_t)size, hash, NULL};
@@ -43,7 +56,7 @@ void **table_slot_bytes(Table *table, Arena *arena, const void *key, size_t size
 }
 
 void *table_get_bytes(const Table *table, const void *key, size_t size) {
-    return table->count ? probe(table, key, size, (uint32_t)hash_bytes(0, key, size))->value : NULL;
+    return table->count ? probe(table, key, size, (uint32_t)hash_bytes(key, size))->value : NULL;
 }
 
 void **table_slot(Table *table, Arena *arena, const char *name) {

@@ -15,6 +15,11 @@ void *table_get_bytes(const Table *table, const void *key, size_t size);
 void **table_slot(Table *table, Arena *arena, const char *name);
 void *table_get(const Table *table, const char *name);
 
-/* Mixes bytes into a running hash. */
-uint64_t hash_bytes(uint64_t hash, const void *data, size_t size);
-#define HASH(hash, object) hash_bytes(hash, &(object), sizeof(object))
+uint64_t hash_bytes(const void *data, size_t size);
+
+/* A key that is put together from pieces. A zeroed one is empty. */
+typedef LIST(uint8_t) Key;
+void key_add(Key *key, Arena *arena, const void *data, size_t size);
+/* The same after its size, so that pieces of any length cannot run together. */
+void key_add_sized(Key *key, Arena *arena, const void *data, size_t size);
+#define KEY_ADD(key, arena, object) key_add(key, arena, &(object), sizeof(object))

@@ -76,6 +76,12 @@ static int64_t truncate_to_int(double value) {
     return value >= 0x1p63 ? INT64_MAX : value < -0x1p63 ? INT64_MIN : (int64_t)value;
 }
 
+/* The bits of a uint64. */
+static int64_t truncate_to_unsigned(double value) {
+    if (value >= 0x1p64) return (int64_t)UINT64_MAX;
+    return value >= 0x1p63 ? (int64_t)(uint64_t)value : truncate_to_int(value);
+}
+
 double tensor_get(const Tensor *tensor, int64_t at) {
     switch (tensor->type) {
     case TYPE_F32: return load(tensor, at).f32;
@@ -106,6 +112,7 @@ void tensor_set(const Tensor *tensor, int64_t at, double value) {
     case TYPE_BF16: store(tensor, at, (Element){.half = bf16_from_float((float)value, ROUND_NEAREST)}); break;
     case TYPE_F16: store(tensor, at, (Element){.half = f16_from_double(value)}); break;
     case TYPE_BOOL: tensor_set_int(tensor, at, value != 0); break;
+    case TYPE_U64: tensor_set_int(tensor, at, truncate_to_unsigned(value)); break;
     default: tensor_set_int(tensor, at, truncate_to_int(value));
     }
 }
@@ -127,7 +134,7 @@ void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t fr
         bf16_from_floats(target, source, (size_t)count, ROUND_NEAREST);
     else if (to->type == TYPE_F32 && from->type == TYPE_BF16)
         bf16_to_floats(target, source, (size_t)count);
-    else if (dtype_is_float(from->type))
+    else if (dtype_is_float(from->type) || dtype_is_float(to->type))
         for (int64_t i = 0; i < count; i++) tensor_set(to, to_at + i, tensor_get(from, from_at + i));
     else
         for (int64_t i = 0; i < count; i++) tensor_set_int(to, to_at + i, tensor_get_int(from, from_at + i));
@@ -137,4 +144,11 @@ const Tensor *tensors_find(const Tensors *tensors, const char *name) {
     for (int i = 0; i < tensors->count; i++)
         if (!strcmp(tensors->items[i].name, name)) return &tensors->items[i].tensor;
     return NULL;
+}
+
+Table tensors_index(const Tensors *tensors, Arena *arena) {
+    Table index = {0};
+    for (int i = tensors->count - 1; i >= 0; i--)
+        *table_slot(&index, arena, tensors->items[i].name) = &tensors->items[i].tensor;
+    return index;
 }

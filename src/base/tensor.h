@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "base/table.h"
 
 /* `data` need not be aligned. A TYPE_SEQUENCE has one dimension, and its elements are Tensors. */
 typedef struct {
@@ -37,3 +38,5 @@ void tensor_set_int(const Tensor *tensor, int64_t at, int64_t value);
 void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t from_at, int64_t count);
 
 const Tensor *tensors_find(const Tensors *tensors, const char *name);
+/* The same for many names: a table from each to its first Tensor. */
+Table tensors_index(const Tensors *tensors, Arena *arena);

@@ -49,6 +49,13 @@ bool text_to_int(const char *text, int64_t *value) {
     return end != text && !*end && !errno;
 }
 
+bool text_to_unsigned(const char *text, uint64_t *value) {
+    char *end;
+    errno = 0;
+    *value = strtoull(text, &end, 10);
+    return end != text && !*end && !errno && !strchr(text, '-');
+}
+
 /* A program that links the library may have chosen a locale with a decimal comma. */
 static locale_t enter_c_locale(void) {
     return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
@@ -69,8 +76,8 @@ bool text_to_double(const char *text, double *value) {
 NumberText text_from_double(double value, bool single) {
     NumberText number;
     locale_t previous = enter_c_locale();
-    for (int digits = single ? 6 : 15; digits <= 17; digits++) {
-        snprintf(number.text, sizeof number.text, "%.*g", digits, value);
+    for (unsigned digits = single ? 6 : 15; digits <= 17; digits++) {
+        snprintf(number.text, sizeof number.text, "%.*g", (int)digits, value);
         double read = strtod(number.text, NULL);
         if (single ? (float)read == (float)value : read == value) break;
     }
@@ -87,6 +94,12 @@ NumberText text_from_bytes(double bytes) {
     return number;
 }
 
+/* These reorder the text around them, so that a line reads otherwise than it is. */
+static bool sets_direction(uint32_t code) {
+    return code == 0x061C || code == 0x200E || code == 0x200F || (code >= 0x202A && code <= 0x202E) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
 int text_printable_length(Bytes bytes) {
     uint8_t lead = bytes.data[0];
     if (lead < 0x80) return lead >= ' ' && lead != 0x7F;
@@ -99,7 +112,7 @@ int text_printable_length(Bytes bytes) {
     }
     static const uint32_t lowest[] = {[2] = 0xA0, [3] = 0x800, [4] = 0x10000};
     bool character = code >= lowest[length] && code <= 0x10FFFF && code >> 11 != 0x1B && (code | 1) != 0xFFFF;
-    return character ? length : 0;
+    return character && !sets_direction(code) ? length : 0;
 }
 
 const char *text_printable(Arena *arena, const char *text) {

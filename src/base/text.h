@@ -17,6 +17,7 @@ bool strings_contain(const Strings *strings, const char *text);
 
 /* Both need the whole of `text` to be the number. */
 bool text_to_int(const char *text, int64_t *value);
+bool text_to_unsigned(const char *text, uint64_t *value);
 bool text_to_double(const char *text, double *value);
 /* The shortest text that reads back as the same float or, unless `single`, the same double. */
 NumberText text_from_double(double value, bool single);

@@ -13,7 +13,8 @@ typedef enum { EXIT_DONE, EXIT_LIMIT_MISSED, EXIT_USAGE, EXIT_BAD_FILE, EXIT_INT
 typedef struct {
     Strings paths; /* of models */
     Strings policy_files, carried;
-    const char *output, *dump, *why, *report, *save_policy, *output_gradients, *validation, *loss, *optimizer;
+    const char *output, *dump, *why, *report, *save_policy, *output_gradients, *validation, *loss, *optimizer,
+        *schedule;
     Policy policy;
     bool amp; /* --amp, or any policy option */
     InputOptions inputs;
@@ -23,7 +24,7 @@ typedef struct {
     TrainOptions train;
     bool simulate, ops, json, profile, per_node, help, version;
     int runs, steps, opset;
-    double seed, time_limit, learning_rate, momentum;
+    double seed, time_limit, learning_rate, momentum, weight_decay, clip_norm, warmup;
 } Options;
 
 /* One invocation. What a command puts here is freed for it. */

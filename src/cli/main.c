@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static const Command *const commands[] = {&run_command,  &bench_command, &compare_command, &tune_command,
@@ -55,7 +56,17 @@ static void job_free(Job *job) {
     arena_free(&job->arena);
 }
 
+/* OpenMP ends the process with status 1 when it cannot start a thread, and to our users 1 means a missed limit. */
+static void on_early_exit(int status, void *finished) {
+    (void)status;
+    if (*(const bool *)finished) return;
+    remark("error", "threads could not be started; raise the limit on processes or memory, or give --threads 1");
+    _exit(EXIT_BAD_FILE);
+}
+
 int main(int argc, char **argv) {
+    static bool finished;
+    on_exit(on_early_exit, &finished);
     Job job = {0};
     /* So that a limit on file size is a failed write, which is cleaned up, and not sudden death. */
     signal(SIGXFSZ, SIG_IGN);
@@ -64,5 +75,6 @@ int main(int argc, char **argv) {
         ok = FAIL(&job.error, "cannot write to standard output: %s", strerror(errno));
     if (!ok) remark("error", "%s", job.error.message);
     job_free(&job);
+    finished = true;
     return (int)(ok ? job.status : job.error.kind == ERROR_USAGE ? EXIT_USAGE : EXIT_BAD_FILE);
 }

@@ -59,6 +59,10 @@ static const Option fixed_options[] = {
     {"optimizer", TEXT, AT(optimizer)},
     {"learning-rate", NUMBER, AT(learning_rate)},
     {"momentum", FRACTION, AT(momentum)},
+    {"weight-decay", NUMBER, AT(weight_decay)},
+    {"clip-norm", NUMBER, AT(clip_norm)},
+    {"warmup", NUMBER, AT(warmup)},
+    {"schedule", TEXT, AT(schedule)},
     {"epochs", COUNT, AT(train.epochs)},
     {"batch-size", COUNT, AT(train.batch)},
     {"freeze", GLOBS, AT(train.frozen)},
@@ -85,7 +89,7 @@ static bool store_number(Option option, const char *text, void *field, Error *er
                           : option.offset == AT(run.threads) ? MOST_THREADS
                           : option.kind == COUNT             ? INT_MAX
                                                              : 0x1p53;
-    bool whole = option.kind == COUNT || option.offset == AT(seed);
+    bool whole = option.kind == COUNT || option.offset == AT(seed) || option.offset == AT(warmup);
     if (!text_to_double(text, &number) || !(number >= (option.kind == COUNT) && number <= most) ||
         (whole && number != floor(number)))
         return FAIL_USAGE(error, "--%s takes a %snumber from %d%s, not \"%s\"", option.name, whole ? "whole " : "",

@@ -1,7 +1,6 @@
 /* The train command. */
 #include "base/clock.h"
 #include "cli/cli.h"
-#include "formats/arrays.h"
 #include "formats/model_file.h"
 
 #include <signal.h>
@@ -57,25 +56,39 @@ static bool on_progress(void *argument, const Progress *progress) {
     return !interrupted;
 }
 
+/* The place of `word` among the choices. Without a word, it is the first. */
+static bool choose(Job *job, const char *option, const char *word, const char *choices, int *place) {
+    Strings words = {0};
+    text_split(&job->arena, choices, ", ", &words);
+    for (*place = 0; *place < words.count; ++*place)
+        if (!word || !strcmp(word, words.items[*place])) return true;
+    return FAIL_USAGE(&job->error, "--%s is one of %s; not \"%s\"", option, choices, word);
+}
+
 static bool complete_options(Job *job) {
     Options *options = &job->options;
     TrainOptions *train = &options->train;
-    const char *loss = options->loss ? options->loss : "cross-entropy",
-               *optimizer = options->optimizer ? options->optimizer : "adam";
+    int loss, optimizer, schedule;
     if (!options->inputs.path || !train->labels || !options->output)
         return FAIL_USAGE(&job->error, "train needs --inputs DATA.npz, --labels KEY and -o OUT");
-    if (strcmp(loss, "cross-entropy") != 0 && strcmp(loss, "mse") != 0)
-        return FAIL_USAGE(&job->error, "--loss is cross-entropy or mse, not \"%s\"", loss);
-    if (strcmp(optimizer, "adam") != 0 && strcmp(optimizer, "sgd") != 0)
-        return FAIL_USAGE(&job->error, "--optimizer is adam or sgd, not \"%s\"", optimizer);
+    if (!choose(job, "loss", options->loss, "cross-entropy, binary-cross-entropy, mse", &loss) ||
+        !choose(job, "optimizer", options->optimizer, "adam, sgd", &optimizer) ||
+        !choose(job, "schedule", options->schedule, "constant, linear, cosine", &schedule))
+        return false;
     if (options->momentum == 1) return FAIL_USAGE(&job->error, "--momentum must be below 1");
-    bool adam = *optimizer == 'a';
-    train->loss = *loss == 'm' ? LOSS_MEAN_SQUARED_ERROR : LOSS_CROSS_ENTROPY;
-    train->optimizer = (OptimizerOptions){adam,
-                                          (float)(!isnan(options->learning_rate) ? options->learning_rate
-                                                  : adam                         ? 1e-3
-                                                                                 : 1e-2),
-                                          (float)options->momentum};
+
+    bool adam = !optimizer;
+    double usual_rate = adam ? 1e-3 : 1e-2;
+    train->loss = (Loss)loss;
+    train->optimizer = (OptimizerOptions){
+        .adam = adam,
+        .rate = (float)(isnan(options->learning_rate) ? usual_rate : options->learning_rate),
+        .momentum = (float)options->momentum,
+        .weight_decay = (float)options->weight_decay,
+        .clip_norm = (float)options->clip_norm,
+        .warmup_steps = (int64_t)options->warmup,
+        .rate_decay = (RateDecay)schedule,
+    };
     train->policy = options->amp ? &options->policy : NULL;
     train->run = options->run;
     train->progress = on_progress;
@@ -84,11 +97,11 @@ static bool complete_options(Job *job) {
 
 static bool run_training(Job *job) {
     Options *options = &job->options;
-    Dataset data = {options->inputs.path}, validation = {options->validation};
+    Dataset data, validation = {0};
     if (!complete_options(job) || !load_model(options->paths.items[0], &job->model, &job->error) ||
         !model_check_destination(job->model, options->output, &job->error) ||
-        !npz_read_file(data.path, &job->arena, &data.arrays, &job->error) ||
-        (validation.path && !npz_read_file(validation.path, &job->arena, &validation.arrays, &job->error)))
+        !dataset_read(&data, options->inputs.path, &job->arena, &job->error) ||
+        (options->validation && !dataset_read(&validation, options->validation, &job->arena, &job->error)))
         return false;
     Display display = {job, json_array()};
     TrainResult result = {0};
@@ -117,10 +130,12 @@ const Command train_command = {
     1,
     TAKES_POLICY,
     "inputs seed output labels validation loss optimizer learning-rate momentum epochs batch-size freeze reinitialize "
-    "json",
-    "bf16rewrite train MODEL [--amp] [policy] --inputs DATA.npz --labels KEY -o OUT\n"
-    "    --validation F.npz  --loss cross-entropy|mse  --optimizer adam|sgd  --learning-rate R\n"
-    "    --momentum M  --epochs N  --batch-size N  --seed N  --freeze GLOB,..  --reinitialize  --json\n\n"
+    "weight-decay clip-norm warmup schedule json",
+    "bf16rewrite train MODEL [--amp] [policy] --inputs DATA.npz|DIR --labels KEY -o OUT\n"
+    "    --validation F.npz|DIR  --loss cross-entropy|binary-cross-entropy|mse  --optimizer adam|sgd\n"
+    "    --learning-rate R  --warmup STEPS  --schedule constant|linear|cosine  --momentum M\n"
+    "    --weight-decay D  --clip-norm N  --epochs N  --batch-size N  --seed N  --freeze GLOB,..\n"
+    "    --reinitialize  --json\n\n"
     "Trains on the model's first output and saves it with fp32 weights. With --amp, forward and\n"
     "backward run in bf16. Ctrl-C saves the last finished epoch.\n\n"
     "Example: bf16rewrite train net.xml --amp --inputs data.npz --labels labels -o trained.xml\n",

@@ -1,13 +1,12 @@
 /* Reading and checking inputs. */
 #include "driver/inputs.h"
 
+#include "base/exact.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "formats/arrays.h"
 
-#include <dirent.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 const char *describe_value(const Value *value, Arena *arena) {
     const Declaration *declared = value->declared;
@@ -35,6 +34,8 @@ bool conform_input(const Value *input, const Tensor *given, Arena *arena, Tensor
                    Error *error) {
     *conformed = *given;
     *note = NULL;
+    if (given->type == TYPE_OPAQUE)
+        return FAIL_UNSUPPORTED(error, "array \"%s\" holds objects, text or records; save plain numbers", input->name);
     if (!fits_declaration(input, &given->shape) ||
         (input->type && (!dtype_size(input->type) || dtype_is_float(input->type) != dtype_is_float(given->type))))
         return FAIL(error, "input \"%s\" is %s%s, and the model expects %s", input->name, dtype_name(given->type),
@@ -43,9 +44,9 @@ bool conform_input(const Value *input, const Tensor *given, Arena *arena, Tensor
     Tensor original = *given;
     if (!tensor_clone(conformed, &original, input->type, arena, error)) return false;
     for (int64_t i = 0; !dtype_is_float(input->type) && i < shape_count(&original.shape); i++)
-        if (tensor_get(conformed, i) != tensor_get(&original, i))
-            return FAIL(error, "input \"%s\" holds %" PRId64 ", which does not fit the %s that the model expects",
-                        input->name, tensor_get_int(&original, i), dtype_name(input->type));
+        if (exact_get(conformed, i) != exact_get(&original, i))
+            return FAIL(error, "input \"%s\" holds %.0Lf, which does not fit the %s that the model expects",
+                        input->name, exact_get(&original, i), dtype_name(input->type));
     *note = arena_printf(arena, "input \"%s\" was converted from %s to %s", input->name, dtype_name(original.type),
                          dtype_name(input->type));
     return true;
@@ -80,26 +81,14 @@ bool samples_split_assignment(Samples *samples, const char *text, const Value **
                       text, expected_inputs(samples->model, &samples->arena));
 }
 
-static int is_sample(const struct dirent *entry) {
-    return entry->d_name[0] != '.' && path_has_suffix(entry->d_name, ".npz");
-}
-
 bool samples_open(Samples *samples, const Model *model, const InputOptions *options, Error *error) {
     *samples = (Samples){model, options, .count = 1, .made_up = !options->path && !options->arrays.count};
     if (options->shapes.count && !samples->made_up)
         return FAIL_USAGE(error, "--shape is for made-up inputs; arrays from files have their own shapes");
     if (!options->path) return true;
-    struct dirent **entries;
-    int count = scandir(options->path, &entries, is_sample, versionsort);
-    if (count < 0) PUSH(&samples->arena, samples->files, options->path);
-    for (int i = 0; i < count; i++) {
-        PUSH(&samples->arena, samples->files,
-             arena_printf(&samples->arena, "%s/%s", options->path, entries[i]->d_name));
-        free(entries[i]);
-    }
-    if (count >= 0) free((void *)entries);
+    bool ok = npz_list(options->path, &samples->arena, &samples->files, error);
     samples->count = samples->files.count;
-    return samples->count || FAIL(error, "%s: the folder holds no .npz file", options->path);
+    return ok;
 }
 
 void samples_close(Samples *samples) {
@@ -120,6 +109,7 @@ bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Er
         if (!samples_split_assignment(samples, samples->options->arrays.items[i], &input, &path, error) ||
             !array_read_file(path, arena, &array.tensor, error))
             return false;
+        if (tensors_find(arrays, input->name)) return FAIL_USAGE(error, "--input gives \"%s\" twice", input->name);
         array.name = input->name;
         PUSH(arena, *arrays, array);
     }
@@ -135,9 +125,10 @@ bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Mode
                   Error *error) {
     const Values *expected = &model->graph->inputs;
     *inputs = NEW_ARRAY(arena, Tensor, expected->count);
+    Table by_name = tensors_index(arrays, arena);
     for (int i = 0; i < expected->count; i++) {
         const Value *input = expected->items[i];
-        const Tensor *given = tensors_find(arrays, input->name);
+        const Tensor *given = table_get(&by_name, input->name);
         const char *note = NULL;
         if (!given && !input->constant && !(samples->carried && samples->carried[i])) {
             Strings names = {0};

@@ -35,9 +35,11 @@ static bool parse_header(const char *header, Tensor *tensor, Storage *storage, E
     *tensor = (Tensor){0};
     for (int type = 0; type < COUNT_OF(codes); type++)
         if (codes[type] && !strncmp(descr + 2, codes[type], 2) && descr[4] == descr[0]) tensor->type = (DType)type;
-    if (!tensor->type)
+    if (!tensor->type) {
+        tensor->type = TYPE_OPAQUE;
         return FAIL_UNSUPPORTED(error, "the array has type %.*s; save plain numbers, without objects, text or records",
                                 (int)MIN(strcspn(descr, ","), 20), descr);
+    }
     for (at++; *(at += strspn(at, " ,L")) != ')';) {
         char *end;
         int64_t dim = strtoll(at, &end, 10);

@@ -1,8 +1,12 @@
 /* NumPy's .npz format: a zip archive of .npy files, each named after its tensor. */
 #include "base/file.h"
 #include "base/output.h"
+#include "base/text.h"
 #include "formats/arrays.h"
+#include "formats/xml_escape.h"
 
+#include <dirent.h>
+#include <stdlib.h>
 #include <string.h>
 #include <zip.h>
 
@@ -46,7 +50,7 @@ static bool read_entries(zip_t *archive, Arena *arena, Tensors *tensors, Error *
         if (!path_has_suffix(entry.name, ".npy") || !strncmp(entry.name, "__MACOSX/", 9)) continue;
         NamedTensor array = {
             .name = replace_component(arena, arena_strndup(arena, entry.name, strlen(entry.name) - 4), "%2E%2E", "..")};
-        if (!read_entry(archive, &entry, arena, &array.tensor, error))
+        if (!read_entry(archive, &entry, arena, &array.tensor, error) && array.tensor.type != TYPE_OPAQUE)
             return FAIL_IN(error, "array \"%s\"", array.name);
         PUSH(arena, *tensors, array);
     }
@@ -79,6 +83,33 @@ bool npz_read_file(const char *path, Arena *arena, Tensors *tensors, Error *erro
     return ok || FAIL_IN(error, "%s", path);
 }
 
+static int is_archive(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && path_has_suffix(entry->d_name, ".npz");
+}
+
+bool npz_list(const char *path, Arena *arena, Strings *files, Error *error) {
+    struct dirent **entries;
+    int count = scandir(path, &entries, is_archive, versionsort);
+    if (count < 0) {
+        PUSH(arena, *files, path);
+        return true;
+    }
+    for (int i = 0; i < count; i++) {
+        PUSH(arena, *files, arena_printf(arena, "%s/%s", path, entries[i]->d_name));
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return count || FAIL(error, "%s: the folder holds no .npz file", path);
+}
+
+/* libzip marks a name as UTF-8 only if it is, and has no controls; readers take any other for code page 437. */
+static const char *entry_name(const char *name, Arena *arena) {
+    bool ascii = true;
+    for (const char *at = name; *at; at++) ascii &= (unsigned char)*at < 0x80;
+    if (!ascii && text_printable(arena, name) != name) name = xml_escape_text(arena, name, "");
+    return arena_printf(arena, "%s.npy", replace_component(arena, name, "..", "%2E%2E"));
+}
+
 static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Arena *arena, Error *error) {
     enum { FIXED_TIME = 631152000 + 43200 }; /* noon on 1 January 1990: the same arrays give the same bytes */
     if (tensor->type == TYPE_SEQUENCE) {
@@ -90,7 +121,7 @@ static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Ar
     }
     Bytes bytes;
     if (!npy_format(tensor, arena, &bytes, error)) return false;
-    const char *entry = arena_printf(arena, "%s.npy", replace_component(arena, name, "..", "%2E%2E"));
+    const char *entry = entry_name(name, arena);
     zip_source_t *source = zip_source_buffer(archive, bytes.data, bytes.size, 0);
     zip_int64_t index = source ? zip_file_add(archive, entry, source, ZIP_FL_OVERWRITE | ZIP_FL_ENC_GUESS) : -1;
     if (index < 0) zip_source_free(source);

@@ -19,6 +19,18 @@ static bool view_external(const Pb__Tensor *tensor, Model *model, int64_t size, 
     return side_file_map(model, location, &file, error) && side_file_view(file, offset, length, constant, error);
 }
 
+/* Six-bit elements come one to a number, and are stored end to end, from the lowest bit up. */
+static Bytes pack_six_bits(const Pb__Tensor *tensor, Arena *arena) {
+    size_t size = (6 * tensor->n_int32_data + 7) / 8;
+    uint8_t *data = arena_alloc(arena, size + 1);
+    for (size_t i = 0; i < tensor->n_int32_data; i++) {
+        unsigned placed = ((unsigned)tensor->int32_data[i] & 0x3F) << 6 * i % 8;
+        data[6 * i / 8] |= (uint8_t)placed;
+        data[6 * i / 8 + 1] |= (uint8_t)(placed >> 8);
+    }
+    return (Bytes){data, size};
+}
+
 /* Each number of a typed field holds one element, or one byte of packed ones, in its low bytes. */
 static Bytes gather_typed(const Pb__Tensor *tensor, int bits, Arena *arena) {
     const struct {
@@ -51,6 +63,11 @@ bool wire_constant(const Pb__Tensor *tensor, Model *model, Arena *arena, Constan
     } else if (tensor->has_raw_data) {
         memcpy(&constant->bytes, tensor->raw_data.data, sizeof constant->bytes);
         constant->mapped = model && model->files.count;
+    } else if (dtype_bits(constant->type) == 6) {
+        constant->bytes = pack_six_bits(tensor, arena);
+    } else if (!dtype_bits(constant->type) && constant->type != TYPE_STRING && tensor->n_int32_data) {
+        return FAIL_UNSUPPORTED(error, "its element type %d is newer than this release; store it as raw_data",
+                                tensor->data_type);
     } else {
         constant->bytes = gather_typed(tensor, dtype_bits(constant->type), arena);
     }

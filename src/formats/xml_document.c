@@ -126,7 +126,9 @@ const Element *xml_parse(const char *path, Bytes bytes, const char *root, int ne
     xmlSetStructuredErrorFunc(parser, handler.serror);
     parser->context = xmlCreateIOParserCtxt(&handler, parser, feed, NULL, &bytes, XML_CHAR_ENCODING_NONE);
     if (parser->context) {
-        xmlCtxtUseOptions(parser->context, XML_PARSE_NONET);
+        /* Else an attribute ends at 10 MB. What the other limits guard against, entities and depth, is refused above.
+         */
+        xmlCtxtUseOptions(parser->context, XML_PARSE_NONET | XML_PARSE_HUGE);
         xmlParseDocument(parser->context);
         xmlFreeDoc(parser->context->myDoc);
         xmlFreeParserCtxt(parser->context);

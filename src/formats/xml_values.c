@@ -65,9 +65,14 @@ const char *xml_format_attribute(const Attribute *attribute, Arena *arena) {
 static bool parse_number(const char *text, const Tensor *tensor, int64_t at, Error *error) {
     double real;
     int64_t whole;
+    uint64_t natural;
     if (dtype_is_float(tensor->type)) {
         if (!text_to_double(text, &real)) return FAIL(error, "\"%s\" is not a number", text);
         tensor_set(tensor, at, real);
+        return true;
+    }
+    if (tensor->type == TYPE_U64 && text_to_unsigned(text, &natural)) {
+        tensor_set_int(tensor, at, (int64_t)natural);
         return true;
     }
     if (!strcasecmp(text, "true") || !strcasecmp(text, "false"))
@@ -174,7 +179,14 @@ bool xml_parse_numbers(const char *text, Tensor *tensor, Arena *arena, Error *er
     Strings items = {0};
     text_split(&scratch, text, XML_SEPARATORS, &items);
     int64_t count = shape_count(&tensor->shape);
-    bool fill = items.count == 1 && count > 1 && count <= LARGEST_FILL;
+    bool fill = items.count == 1 && count > 1;
+    if (fill && count > LARGEST_FILL) {
+        arena_free(&scratch);
+        return FAIL_UNSUPPORTED(error,
+                                "one number fills at most the limit of %d elements, and shape %s has %" PRId64
+                                "; use ConstantOfShape",
+                                LARGEST_FILL, shape_text(&tensor->shape).text, count);
+    }
     bool ok = fill || items.count == count ||
               FAIL(error, "shape %s needs %" PRId64 " numbers, and there are %d", shape_text(&tensor->shape).text,
                    count, items.count);

@@ -97,7 +97,7 @@ Opset *opsets_standard(const Opsets *opsets) {
 
 void model_require_ir_for(Model *model, int opset) {
     static const int first_opset[] = {
-        [5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25};
+        [5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25, [14] = 28};
     int version = 4;
     while (version + 1 < COUNT_OF(first_opset) && first_opset[version + 1] <= opset) version++;
     model->ir_version = MAX(model->ir_version, version);

@@ -1,6 +1,8 @@
 /* Reading an epilogue as a chain. */
 #include "kernels/chain.h"
 
+#include <math.h>
+
 static bool classify_operand(const KernelRequest *request, int axis, Link *link) {
     const Shape *shape = &request->operands[link->operand].layout.shape, *result = &request->results[0].shape;
     int own = axis - (result->rank - shape->rank);
@@ -47,4 +49,8 @@ Layout chain_whole_layout(const Kernel *kernel, const Link *link, DType type) {
     layout.type = type;
     layout_reshape(&layout, &kernel->operands[link->operand].shape);
     return layout;
+}
+
+bool link_has_reciprocal(const Link *link) {
+    return link->with == WITH_NUMBER && isnormal(link->number) && isnormal(1 / link->number);
 }

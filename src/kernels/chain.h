@@ -20,3 +20,5 @@ typedef struct {
 bool chain_from_epilogue(const KernelRequest *request, int axis, Chain *chain);
 /* How the operand of a link WITH_WHOLE lies if it does as the kernel's result. */
 Layout chain_whole_layout(const Kernel *kernel, const Link *link, DType type);
+/* Whether dividing by the link is multiplying by a reciprocal, but for a rounding. */
+bool link_has_reciprocal(const Link *link);

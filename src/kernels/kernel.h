@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/layout.h"
+#include "base/table.h"
 #include "kernels/spec.h"
 
 typedef struct Kernel Kernel;
@@ -51,7 +52,7 @@ typedef struct {
 typedef struct {
     int operand; /* NO_OPERAND if there is none */
     size_t size;
-    uint64_t key; /* equal for equal forms */
+    Key form; /* tells it from all other forms */
 } Packing;
 
 /* Scratch of which each thread has its own, at the same place for all kernels. Memory that another core has touched

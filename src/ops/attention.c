@@ -95,29 +95,71 @@ static Value *emit_positions(Emitter *emitter, Value *scores, int axis, Value *f
     return EMIT(emitter, range, first, end, emit_ints(emitter, INTS(1)));
 }
 
+static Value *emit_valid_lengths(Emitter *emitter, const Node *node) {
+    return EMIT(emitter, reshape, node->inputs[VALID_LENGTHS], emit_ints(emitter, INTS(-1, 1, 1, 1)));
+}
+
+/* Where each query stands among the keys: the queries come after the past, or are the last of the valid keys. */
+static Value *query_positions(Emitter *emitter, const Node *node, Value *scores) {
+    Value *past = node_input(node, PAST_KEY);
+    Value *first = past ? emit_sizes(emitter, past, 2, 3) : emit_ints(emitter, INTS(0));
+    Value *positions = emit_unsqueeze(emitter, emit_positions(emitter, scores, 2, first), 1U << 1);
+    if (past || !node_input(node, VALID_LENGTHS)) return positions;
+    return EMIT(emitter, add, positions,
+                EMIT(emitter, sub, emit_valid_lengths(emitter, node), emit_sizes(emitter, scores, 2, 3)));
+}
+
+/* `bias` may be NULL. */
+static Value *hide_unless(Emitter *emitter, Value *visible, Value *bias, const Value *scores) {
+    return EMIT(emitter, where, visible, bias ? bias : emit_number(emitter, scores, 0),
+                emit_number(emitter, scores, -INFINITY));
+}
+
+/* The keys past the end of a short mask are hidden. */
+static Value *mask_as_bias(Emitter *emitter, const Node *node, Value *scores) {
+    Value *mask = node->inputs[MASK];
+    Value *bias =
+        mask->type == TYPE_BOOL ? hide_unless(emitter, mask, NULL, scores) : emit_cast(emitter, mask, scores->type);
+    int64_t missing = scores->shape.dims[3] - mask->shape.dims[mask->shape.rank - 1];
+    if (missing <= 0) return bias;
+    return EMIT(emitter, pad, bias, emit_ints(emitter, INTS(0, missing)), emit_number(emitter, scores, -INFINITY),
+                emit_ints(emitter, INTS(-1)));
+}
+
 /* What is added to the scores: 0 where a key is visible and -inf where it is not. NULL if all are. */
 static Value *attention_bias(Emitter *emitter, const Node *node, Value *scores) {
-    int64_t keys = scores->shape.dims[3];
-    Value *start = emit_ints(emitter, INTS(0)), *key = emit_positions(emitter, scores, 3, start);
-    Value *zero = emit_number(emitter, scores, 0), *hidden = emit_number(emitter, scores, -INFINITY),
-          *bias = node_input(node, MASK);
-    if (bias) {
-        bias =
-            bias->type == TYPE_BOOL ? EMIT(emitter, where, bias, zero, hidden) : emit_cast(emitter, bias, scores->type);
-        int64_t missing = keys - input_shape(node, MASK)->dims[input_shape(node, MASK)->rank - 1];
-        if (missing > 0)
-            bias = EMIT(emitter, pad, bias, emit_ints(emitter, INTS(0, missing)), hidden, emit_ints(emitter, INTS(-1)));
+    Value *bias = node_input(node, MASK) ? mask_as_bias(emitter, node, scores) : NULL;
+    Value *key = emit_positions(emitter, scores, 3, emit_ints(emitter, INTS(0)));
+    Value *query = query_positions(emitter, node, scores);
+
+    /* A negative size leaves that side of the window open. */
+    int64_t left = attribute_int(node, "left_window_size", -1);
+    int64_t right = attribute_int(node, "is_causal", 0) ? 0 : attribute_int(node, "right_window_size", -1);
+    if (left >= 0) {
+        Value *behind = EMIT(emitter, sub, query, key);
+        bias = hide_unless(emitter, EMIT(emitter, less_or_equal, behind, emit_ints(emitter, INTS(left))), bias, scores);
     }
-    if (attribute_int(node, "is_causal", 0)) {
-        Value *past = node_input(node, PAST_KEY) ? emit_sizes(emitter, node->inputs[PAST_KEY], 2, 3) : start;
-        Value *query = emit_unsqueeze(emitter, emit_positions(emitter, scores, 2, past), 1U << 1);
-        bias = EMIT(emitter, where, EMIT(emitter, less_or_equal, key, query), bias ? bias : zero, hidden);
+    if (right >= 0) {
+        Value *earliest = right ? EMIT(emitter, sub, key, emit_ints(emitter, INTS(right))) : key;
+        bias = hide_unless(emitter, EMIT(emitter, less_or_equal, earliest, query), bias, scores);
     }
-    if (node_input(node, VALID_LENGTHS)) {
-        Value *length = EMIT(emitter, reshape, node->inputs[VALID_LENGTHS], emit_ints(emitter, INTS(-1, 1, 1, 1)));
-        bias = EMIT(emitter, where, EMIT(emitter, less, key, length), bias ? bias : zero, hidden);
-    }
+    if (node_input(node, VALID_LENGTHS))
+        bias = hide_unless(emitter, EMIT(emitter, less, key, emit_valid_lengths(emitter, node)), bias, scores);
     return bias;
+}
+
+/* The queries that see no key. NULL where there can be none: causality alone always leaves the first key. */
+static Value *blind_queries(Emitter *emitter, const Node *node, Value *bias) {
+    if (!node_input(node, MASK) && !node_input(node, VALID_LENGTHS) && attribute_int(node, "left_window_size", -1) < 0)
+        return NULL;
+    if (emitter->failed) return NULL;
+    Value *largest = emit_reduce(emitter, &op_reduce_max, bias, 1U << (bias->shape.rank - 1));
+    return EMIT(emitter, equal, largest, emit_number(emitter, largest, -INFINITY));
+}
+
+/* `rows` may be NULL. */
+static Value *zero_rows(Emitter *emitter, Value *rows, Value *value) {
+    return rows ? EMIT(emitter, where, rows, emit_number(emitter, value, 0), value) : value;
 }
 
 static bool attention_expand(Emitter *emitter, Node *node) {
@@ -125,16 +167,22 @@ static bool attention_expand(Emitter *emitter, Node *node) {
           *v = with_past(emitter, node, VALUE, q->shape.dims[1]);
     double scale = attribute_float(node, "scale", 1 / sqrtf((float)q->shape.dims[3])),
            cap = attribute_float(node, "softcap", 0);
-    Value *stages[4] = {emit_scale(emitter, emit_product(emitter, q, emit_swap_last_two(emitter, k)), scale)};
+    Value *scores = emit_scale(emitter, emit_product(emitter, q, emit_swap_last_two(emitter, k)), scale);
     if (emitter->failed) return true;
-    Value *bias = attention_bias(emitter, node, stages[0]);
-    stages[1] = bias ? EMIT(emitter, add, stages[0], bias) : stages[0];
-    stages[2] =
-        cap > 0 ? emit_scale(emitter, EMIT(emitter, tanh, emit_scale(emitter, stages[1], 1 / cap)), cap) : stages[1];
-    stages[3] = EMIT(emitter, softmax, stages[2]);
-    emit_replace(emitter, node_output(node, 3), stages[attribute_int(node, "qk_matmul_output_mode", 0) & 3]);
-    emit_replace(emitter, node->outputs[0],
-                 join_heads(emitter, node, EMIT(emitter, matmul, emit_cast(emitter, stages[3], v->type), v)));
+    Value *capped =
+        cap > 0 ? emit_scale(emitter, EMIT(emitter, tanh, emit_scale(emitter, scores, 1 / cap)), cap) : scores;
+
+    /* A blind query attends to all, so that no NaN arises, forward or backward; then its result is zeroed. */
+    Value *bias = attention_bias(emitter, node, scores), *blind = blind_queries(emitter, node, bias);
+    Value *weights =
+        EMIT(emitter, softmax, bias ? EMIT(emitter, add, capped, zero_rows(emitter, blind, bias)) : capped);
+    Value *result = EMIT(emitter, matmul, emit_cast(emitter, weights, v->type), v);
+    emit_replace(emitter, node->outputs[0], join_heads(emitter, node, zero_rows(emitter, blind, result)));
+    if (!node_output(node, 3)) return true;
+
+    Value *stages[] = {scores, capped, bias ? EMIT(emitter, add, capped, bias) : capped,
+                       zero_rows(emitter, blind, weights)};
+    emit_replace(emitter, node->outputs[3], stages[attribute_int(node, "qk_matmul_output_mode", 0) & 3]);
     return true;
 }
 

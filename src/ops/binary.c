@@ -1,10 +1,13 @@
 /* Elementwise functions of two operands, or of any number, with broadcasting. */
 #include "ops/common.h"
 
+/* Holds both int64 and uint64. */
+typedef __int128 Whole;
+
 typedef struct {
     MapOp instruction;
     double (*real)(double a, double b);
-    int64_t (*whole)(int64_t a, int64_t b);
+    Whole (*whole)(Whole a, Whole b);
 } Binary;
 
 /* Integers wrap, and dividing one by zero gives zero, as in NumPy. */
@@ -12,15 +15,27 @@ typedef struct {
     static double name##_real(double a, double b) {                                                                    \
         return on_reals;                                                                                               \
     }                                                                                                                  \
-    static int64_t name##_whole(int64_t a, int64_t b) {                                                                \
-        return (int64_t)(on_integers);                                                                                 \
+    static Whole name##_whole(Whole a, Whole b) {                                                                      \
+        return (Whole)(on_integers);                                                                                   \
     }
 
-static int64_t remainder_of(int64_t a, int64_t b) {
-    return b && b != -1 ? a % b : 0;
+static Whole whole_at(const Tensor *tensor, int64_t at) {
+    int64_t bits = tensor_get_int(tensor, at);
+    return tensor->type == TYPE_U64 ? (Whole)(uint64_t)bits : bits;
 }
 
-static uint64_t power_of(int64_t base, int64_t exponent) {
+static Whole remainder_of(Whole a, Whole b) {
+    return b ? a % b : 0;
+}
+
+/* With the sign of the divisor, as in Python. */
+static double floored_remainder(double a, double b) {
+    double remainder = fmod(a, b);
+    if (remainder == 0) return copysign(0, b);
+    return (remainder < 0) != (b < 0) ? remainder + b : remainder;
+}
+
+static uint64_t power_of(Whole base, Whole exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     uint64_t result = 1, factor = (uint64_t)base;
     for (uint64_t rest = (uint64_t)exponent; rest; rest >>= 1, factor *= factor) result *= rest & 1 ? factor : 1;
@@ -31,10 +46,10 @@ static uint64_t power_of(int64_t base, int64_t exponent) {
 RULES(add, a + b, (uint64_t)a + (uint64_t)b)
 RULES(sub, a - b, (uint64_t)a - (uint64_t)b)
 RULES(mul, a * b, (uint64_t)a * (uint64_t)b)
-RULES(div, a / b, b == -1 ? 0 - (uint64_t)a : (uint64_t)(b ? a / b : 0))
+RULES(div, a / b, b ? a / b : 0)
 RULES(pow, pow(a, b), power_of(a, b))
 RULES(fmod, fmod(a, b), remainder_of(a, b))
-RULES(mod, a - b * floor(a / b), remainder_of(a, b) + (remainder_of(a, b) && (a < 0) != (b < 0) ? b : 0))
+RULES(mod, floored_remainder(a, b), remainder_of(a, b) + (remainder_of(a, b) && (a < 0) != (b < 0) ? b : 0))
 RULES(min, a < b || isnan(a) ? a : b, MIN(a, b))
 RULES(max, a > b || isnan(a) ? a : b, MAX(a, b))
 RULES(prelu, a < 0 ? a * b : a, a < 0 ? (uint64_t)a * (uint64_t)b : (uint64_t)a)
@@ -58,18 +73,18 @@ static bool binary_eval(const Node *node, const Tensor *in, const Tensor *out, E
     double divisor = node->op == &op_mean ? node->input_count : 1;
     EACH_INDEX (index, &out->shape) {
         double number = 0;
-        int64_t whole = 0;
+        Whole whole = 0;
         for (int slot = 0; slot < node->input_count; slot++) {
             int64_t at = shape_offset(&in[slot].shape, index.at, out->shape.rank);
             if (real)
                 number = slot ? binary->real(number, tensor_get(&in[slot], at)) : tensor_get(in, at);
             else
-                whole = slot ? binary->whole(whole, tensor_get_int(&in[slot], at)) : tensor_get_int(in, at);
+                whole = slot ? binary->whole(whole, whole_at(&in[slot], at)) : whole_at(in, at);
         }
         if (real)
             tensor_set(out, index.flat, number / divisor);
         else
-            tensor_set_int(out, index.flat, whole);
+            tensor_set_int(out, index.flat, (int64_t)whole);
     }
     return true;
 }

@@ -1,6 +1,7 @@
 /* What the files that define ops share. */
 #pragma once
 
+#include "base/exact.h"
 #include "ops/emit.h"
 
 #include <inttypes.h>

@@ -62,6 +62,13 @@ const OpDef op_gather = {
     .grad = gather_grad,
 };
 
+static Exact combine(const char *reduction, DType type, Exact old, Exact update) {
+    if (!strcmp(reduction, "add")) return exact_add(type, old, update);
+    if (!strcmp(reduction, "mul")) return exact_multiply(type, old, update);
+    if (isnan(update)) return update;
+    return (!strcmp(reduction, "min") ? update < old : update > old) ? update : old;
+}
+
 /* Moves `count` elements between a place in the data and a place in the result or, for a scatter, the updates. */
 static void transfer(const char *reduction, const Tensor *in, const Tensor *out, int64_t data_at, int64_t other_at,
                      int64_t count) {
@@ -71,23 +78,20 @@ static void transfer(const char *reduction, const Tensor *in, const Tensor *out,
     else if (*reduction == 'n')
         tensor_copy(out, data_at, updates, other_at, count);
     else
-        for (int64_t i = 0; i < count; i++) {
-            double old = tensor_get(out, data_at + i), update = tensor_get(updates, other_at + i);
-            /* add, mul, min or max */
-            tensor_set(out, data_at + i,
-                       *reduction == 'a'     ? old + update
-                       : reduction[1] == 'u' ? old * update
-                       : reduction[1] == 'i' ? fmin(old, update)
-                                             : fmax(old, update));
-        }
+        for (int64_t i = 0; i < count; i++)
+            exact_set(out, data_at + i,
+                      combine(reduction, out->type, exact_get(out, data_at + i), exact_get(updates, other_at + i)));
 }
 
 /* `picked` is the shape of what a gather gives, and of what a scatter takes. */
 static bool finish_infer(Node *node, const Shape *picked, Error *error) {
-    static const char *const reductions[] = {"none", "add", "mul", "min", "max"};
+    static const char *const reductions[] = {"none", "add", "mul", "min", "max", "mean"};
     bool known = false;
     for (int i = 0; i < COUNT_OF(reductions); i++) known |= attribute_is(node, "reduction", "none", reductions[i]);
     if (!known) return FAIL(error, "there is no reduction \"%s\"", attribute_string(node, "reduction", ""));
+    DType type = node->inputs[0]->type;
+    if (attribute_is(node, "reduction", "none", "mean") && (type == TYPE_I64 || type == TYPE_U64))
+        return FAIL_UNSUPPORTED(error, "a mean of 64-bit integers");
     set_shape(node, 0, node_input(node, 2) ? *input_shape(node, 0) : *picked);
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), picked) ||
            FAIL(error, "the updates have shape %s, and must have %s", shape_text(input_shape(node, 2)).text,
@@ -104,9 +108,8 @@ static bool elements_infer(Node *node, Error *error) {
     return finish_infer(node, indices, error);
 }
 
-static bool elements_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+static bool elements_move(const Node *node, const char *reduction, const Tensor *in, const Tensor *out, Error *error) {
     int axis = node_axis(node, 0);
-    const char *reduction = attribute_string(node, "reduction", "none");
     if (in[2].type) tensor_copy(out, 0, in, 0, shape_count(&out->shape));
     EACH_INDEX (index, &in[1].shape) {
         Index place = index;
@@ -133,9 +136,8 @@ static bool tuples_infer(Node *node, Error *error) {
     return ok && finish_infer(node, &picked, error);
 }
 
-static bool tuples_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+static bool tuples_move(const Node *node, const char *reduction, const Tensor *in, const Tensor *out, Error *error) {
     const Shape *indices = &in[1].shape;
-    const char *reduction = attribute_string(node, "reduction", "none");
     int batch = (int)attribute_int(node, "batch_dims", 0), depth = (int)indices->dims[indices->rank - 1];
     int64_t length = shape_span(&in->shape, batch + depth, in->shape.rank),
             per_batch = shape_span(indices, batch, indices->rank - 1);
@@ -161,13 +163,48 @@ static void gather_many_grad(Emitter *emitter, const Node *node, Value *const *d
     dx[0] = emit_end(emitter, scatter);
 }
 
+/* Scatters by the node's own indexing. */
+typedef bool Scatter(const Node *node, const char *reduction, const Tensor *in, const Tensor *out, Error *error);
+
+static void fill_with_ones(const Tensor *tensor) {
+    for (int64_t i = 0; i < shape_count(&tensor->shape); i++) tensor_set_int(tensor, i, 1);
+}
+
+/* A mean is a wide sum over a count. One of integers is rounded down. */
+static bool scatter_mean(const Node *node, Scatter *scatter, const Tensor *in, const Tensor *out, Error *error) {
+    Arena scratch = {0};
+    DType wide = dtype_is_float(in->type) ? TYPE_F64 : TYPE_I64;
+    Tensor operands[] = {in[0], in[1], in[2]}, sums, counts;
+    bool ok = tensor_clone(&sums, in, wide, &scratch, error) && tensor_clone(&counts, in, wide, &scratch, error) &&
+              tensor_clone(&operands[2], &in[2], wide, &scratch, error) && scatter(node, "add", operands, &sums, error);
+    if (ok) {
+        fill_with_ones(&counts);
+        fill_with_ones(&operands[2]);
+        operands[0] = counts;
+        ok = scatter(node, "add", operands, &counts, error);
+    }
+    for (int64_t i = 0; ok && i < shape_count(&out->shape); i++) {
+        Exact mean = exact_get(&sums, i) / exact_get(&counts, i);
+        exact_set(out, i, wide == TYPE_I64 ? floorl(mean) : mean);
+    }
+    arena_free(&scratch);
+    return ok;
+}
+
+static bool indexed_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    Scatter *move = node->op->infer == tuples_infer ? tuples_move : elements_move;
+    const char *reduction = attribute_string(node, "reduction", "none");
+    return !strcmp(reduction, "mean") ? scatter_mean(node, move, in, out, error)
+                                      : move(node, reduction, in, out, error);
+}
+
 static void become_scatter_elements(Emitter *emitter, Node *node) {
     (void)emitter;
     node_become(node, &op_scatter_elements);
 }
 
 #define INDEXED(title, kind)                                                                                           \
-    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = kind##_eval
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = indexed_eval
 
 const OpDef op_gather_elements = {INDEXED("GatherElements", elements), .grad = gather_many_grad};
 const OpDef op_gather_nd = {INDEXED("GatherND", tuples), .grad = gather_many_grad};

@@ -23,10 +23,14 @@ static bool matmul_infer(Node *node, Error *error) {
     return true;
 }
 
+/* Of a Gemm. A vector is never transposed. */
+static bool transposes_a(const Node *node) {
+    return attribute_int(node, "transA", 0) && input_shape(node, 0)->rank > 1;
+}
+
 static double matmul_work(const Node *node) {
     const Shape *a = input_shape(node, 0);
-    return (double)shape_count(&node->outputs[0]->shape) *
-           (double)a->dims[attribute_int(node, "transA", 0) ? 0 : a->rank - 1];
+    return (double)shape_count(&node->outputs[0]->shape) * (double)a->dims[a->rank - (transposes_a(node) ? 2 : 1)];
 }
 
 static bool matmul_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
@@ -37,9 +41,11 @@ static bool matmul_eval(const Node *node, const Tensor *in, const Tensor *out, E
         Index in_a = index, in_b = index;
         in_a.at[rank - 1] = in_b.at[rank - 2] = 0;
         int64_t a = shape_offset(&in[0].shape, in_a.at, rank), b = shape_offset(&in[1].shape, in_b.at, rank);
-        double sum = 0;
-        for (int64_t k = 0; k < depth; k++) sum += tensor_get(&in[0], a + k) * tensor_get(&in[1], b + k * columns);
-        tensor_set(out, index.flat, sum);
+        Exact sum = 0;
+        for (int64_t k = 0; k < depth; k++)
+            sum = exact_add(in->type, sum,
+                            exact_multiply(in->type, exact_get(&in[0], a + k), exact_get(&in[1], b + k * columns)));
+        exact_set(out, index.flat, sum);
     }
     return true;
 }
@@ -94,13 +100,16 @@ const OpDef op_matmul = {
 };
 
 static bool gemm_infer(Node *node, Error *error) {
-    if (!require_rank(node, 0, 2, 2, error) || !require_rank(node, 1, 2, 2, error)) return false;
+    if (!require_rank(node, 0, 1, MAX_RANK, error) || !require_rank(node, 1, 2, 2, error)) return false;
     const Shape *a = input_shape(node, 0), *b = input_shape(node, 1);
-    bool turn_a = attribute_int(node, "transA", 0), turn_b = attribute_int(node, "transB", 0);
-    if (a->dims[!turn_a] != b->dims[turn_b])
+    bool turn_a = transposes_a(node), turn_b = attribute_int(node, "transB", 0);
+    if (a->dims[a->rank - (turn_a ? 2 : 1)] != b->dims[turn_b])
         return FAIL(error, "cannot multiply %s%s by %s%s", turn_a ? "transposed " : "", shape_text(a).text,
                     turn_b ? "transposed " : "", shape_text(b).text);
-    Shape shape = SHAPE(a->dims[turn_a], b->dims[!turn_b]), with_bias = shape;
+    Shape shape = *a;
+    if (turn_a) shape.dims[a->rank - 2] = a->dims[a->rank - 1];
+    shape.dims[a->rank - 1] = b->dims[!turn_b];
+    Shape with_bias = shape;
     set_shape(node, 0, shape);
     return !node_input(node, 2) ||
            (shape_broadcast(&with_bias, input_shape(node, 2), error) && shape_equal(&with_bias, &shape)) ||
@@ -111,7 +120,7 @@ static bool gemm_infer(Node *node, Error *error) {
 static bool gemm_expand(Emitter *emitter, Node *node) {
     Value *a = node->inputs[0], *b = node->inputs[1];
     float beta = attribute_float(node, "beta", 1);
-    if (attribute_int(node, "transA", 0)) a = emit_swap_last_two(emitter, a);
+    if (transposes_a(node)) a = emit_swap_last_two(emitter, a);
     if (attribute_int(node, "transB", 0)) b = emit_swap_last_two(emitter, b);
     Value *result = emit_scale(emitter, emit_product(emitter, a, b), attribute_float(node, "alpha", 1));
     if (node_input(node, 2) && beta != 0)

@@ -6,7 +6,8 @@
 /* A reduction is after(fold(before(x))). With `before` or `after`, floats expand into those ops around a sum. */
 typedef struct {
     Reduction fold;
-    double (*before)(double), (*after)(double);
+    Exact (*before)(DType type, Exact x);
+    double (*after)(double x);
     const OpDef *before_op, *after_op;
 } Reducer;
 
@@ -42,27 +43,40 @@ static double reduced_count(const Node *node) {
     return (double)shape_count(input_shape(node, 0)) / (double)shape_count(&node->outputs[0]->shape);
 }
 
+static Exact fold_of_nothing(const Node *node, DType type) {
+    Reduction fold = ((const Reducer *)node->op->family)->fold;
+    if (fold < REDUCE_MAX) return node->op == &op_reduce_prod;
+    if (dtype_is_float(type)) return fold == REDUCE_MAX ? -INFINITY : INFINITY;
+    return fold == REDUCE_MAX ? exact_lowest(type) : exact_highest(type);
+}
+
+static Exact fold_in(const Node *node, DType type, Exact total, Exact x) {
+    const Reducer *reducer = node->op->family;
+    if (reducer->fold == REDUCE_MAX) return isnan(x) || x > total ? x : total;
+    if (reducer->fold == REDUCE_MIN) return isnan(x) || x < total ? x : total;
+    if (node->op == &op_reduce_prod) return exact_multiply(type, total, x);
+    return exact_add(type, total, reducer->before ? reducer->before(type, x) : x);
+}
+
 static bool reduce_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     const Reducer *reducer = node->op->family;
-    bool product = node->op == &op_reduce_prod;
+    /* What ends in a root or a logarithm is no integer on the way. */
+    DType type = reducer->after ? TYPE_F64 : in->type;
+    Shape kept = reduced_shape(&in->shape, axes_of(node), true);
+    int64_t count = shape_count(&kept);
     Arena scratch = {0};
-    Tensor wide = {TYPE_F64, reduced_shape(&in->shape, axes_of(node), true), NULL};
-    if (!tensor_allocate(&wide, &scratch, error)) return false;
-    double *totals = wide.data, lowest = in->type == TYPE_BOOL ? 0 : -INFINITY;
-    int64_t count = shape_count(&wide.shape);
-    for (int64_t i = 0; i < count; i++)
-        totals[i] = reducer->fold == REDUCE_MAX ? lowest : reducer->fold == REDUCE_MIN ? INFINITY : (double)product;
+    Tensor room = {TYPE_U8, SHAPE(count, sizeof(Exact)), NULL};
+    if (!tensor_allocate(&room, &scratch, error)) return false;
+
+    Exact *totals = room.data;
+    for (int64_t i = 0; i < count; i++) totals[i] = fold_of_nothing(node, type);
     EACH_INDEX (index, &in->shape) {
-        double x = tensor_get(in, index.flat), *total = &totals[shape_offset(&wide.shape, index.at, wide.shape.rank)];
-        if (reducer->before) x = reducer->before(x);
-        if (reducer->fold < REDUCE_MAX)
-            *total = product ? *total * x : *total + x;
-        else if (isnan(x) || (reducer->fold == REDUCE_MAX ? x > *total : x < *total))
-            *total = x;
+        Exact *total = &totals[shape_offset(&kept, index.at, kept.rank)];
+        *total = fold_in(node, type, *total, exact_get(in, index.flat));
     }
     for (int64_t i = 0; i < count; i++) {
-        double total = reducer->fold == REDUCE_MEAN ? totals[i] / reduced_count(node) : totals[i];
-        tensor_set(out, i, reducer->after ? reducer->after(total) : total);
+        Exact total = reducer->fold == REDUCE_MEAN ? exact_divide(type, totals[i], reduced_count(node)) : totals[i];
+        exact_set(out, i, reducer->after ? reducer->after((double)total) : total);
     }
     arena_free(&scratch);
     return true;
@@ -114,8 +128,18 @@ static void reduce_grad(Emitter *emitter, const Node *node, Value *const *dy, Va
                  EMIT(emitter, div, spread, emit_reduce(emitter, &op_reduce_sum, chosen, axes_of(node))));
 }
 
-static double square(double x) {
-    return x * x;
+static Exact square(DType type, Exact x) {
+    return exact_multiply(type, x, x);
+}
+
+static Exact magnitude(DType type, Exact x) {
+    (void)type;
+    return fabsl(x);
+}
+
+static Exact exponential(DType type, Exact x) {
+    (void)type;
+    return exp((double)x);
 }
 
 /* clang-format off */
@@ -130,12 +154,12 @@ const OpDef op_reduce_mean = {REDUCER("ReduceMean", 18, 0, REDUCE_MEAN), PLAIN};
 const OpDef op_reduce_max = {REDUCER("ReduceMax", 18, 0, REDUCE_MAX), PLAIN, .amp = AMP_GRAY};
 const OpDef op_reduce_min = {REDUCER("ReduceMin", 18, 0, REDUCE_MIN), PLAIN, .amp = AMP_GRAY};
 const OpDef op_reduce_prod = {REDUCER("ReduceProd", 18, 0, REDUCE_SUM)};
-const OpDef op_reduce_l1 = {REDUCER("ReduceL1", 18, 0, REDUCE_SUM, fabs, NULL, &op_abs), COMPOSED};
+const OpDef op_reduce_l1 = {REDUCER("ReduceL1", 18, 0, REDUCE_SUM, magnitude, NULL, &op_abs), COMPOSED};
 const OpDef op_reduce_l2 = {REDUCER("ReduceL2", 18, OP_SQUARES, REDUCE_SUM, square, sqrt, &op_mul, &op_sqrt), COMPOSED};
 const OpDef op_reduce_sum_square = {REDUCER("ReduceSumSquare", 18, OP_SQUARES, REDUCE_SUM, square, NULL, &op_mul),
                                     COMPOSED};
 const OpDef op_reduce_log_sum = {REDUCER("ReduceLogSum", 18, 0, REDUCE_SUM, NULL, log, NULL, &op_log), COMPOSED};
-const OpDef op_reduce_log_sum_exp = {REDUCER("ReduceLogSumExp", 18, 0, REDUCE_SUM, exp, log, &op_exp, &op_log), COMPOSED};
+const OpDef op_reduce_log_sum_exp = {REDUCER("ReduceLogSumExp", 18, 0, REDUCE_SUM, exponential, log, &op_exp, &op_log), COMPOSED};
 /* clang-format on */
 
 static unsigned spatial_axes(const Node *node) {
@@ -176,11 +200,12 @@ static bool cum_sum_eval(const Node *node, const Tensor *in, const Tensor *out, 
     Lines lines = lines_along(&in->shape, axis);
     bool exclusive = attribute_int(node, "exclusive", 0), reverse = attribute_int(node, "reverse", 0);
     for (int64_t line = 0; line < lines.count && lines.length; line++) {
-        double total = 0;
+        Exact total = 0;
         for (int64_t i = 0; i < lines.length; i++) {
             int64_t at = line_element(&lines, line, reverse ? lines.length - 1 - i : i);
-            tensor_set(out, at, exclusive ? total : total + tensor_get(in, at));
-            total += tensor_get(in, at);
+            Exact next = exact_add(in->type, total, exact_get(in, at));
+            exact_set(out, at, exclusive ? total : next);
+            total = next;
         }
     }
     return true;

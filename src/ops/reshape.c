@@ -224,10 +224,11 @@ static bool blocks_expand(Emitter *emitter, Node *node) {
     const int64_t *in = input_shape(node, 0)->dims, *out = node->outputs[0]->shape.dims,
                   block = attribute_int(node, "blocksize", 0);
     Value *value = node->inputs[0];
+    bool depth_first = attribute_is(node, "mode", "DCR", "DCR");
     if (node->op == &op_space_to_depth)
         value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], in[1], out[2], block, out[3], block)),
-                               INTS(0, 3, 5, 1, 2, 4));
-    else if (attribute_is(node, "mode", "DCR", "DCR"))
+                               depth_first ? INTS(0, 3, 5, 1, 2, 4) : INTS(0, 1, 3, 5, 2, 4));
+    else if (depth_first)
         value = emit_transpose(emitter, emit_reshape(emitter, value, SHAPE(in[0], block, block, out[1], in[2], in[3])),
                                INTS(0, 3, 4, 1, 5, 2));
     else

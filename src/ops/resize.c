@@ -80,11 +80,11 @@ static bool resize_infer(Node *node, Error *error) {
 static double source_of(const Node *node, const Axis *axis, int64_t cell) {
     double at = (double)cell, in = (double)axis->in, exact = axis->scale * in, centred = (at + 0.5) / axis->scale - 0.5;
     if (transforms_by(node, "asymmetric")) return at / axis->scale;
-    if (transforms_by(node, "align_corners")) return axis->out > 1 ? at * (in - 1) / (exact - 1) : 0;
+    if (transforms_by(node, "align_corners")) return axis->out > 1 ? at * (in - 1) / (double)(axis->out - 1) : 0;
     if (transforms_by(node, "pytorch_half_pixel")) return axis->out > 1 ? centred : 0;
     if (transforms_by(node, "half_pixel_symmetric")) return centred + in / 2 * (1 - (double)axis->out / exact);
     if (!transforms_by(node, "tf_crop_and_resize")) return centred;
-    return (in - 1) * (axis->start + (axis->end - axis->start) * (axis->out > 1 ? at / (exact - 1) : 0.5));
+    return (in - 1) * (axis->start + (axis->end - axis->start) * (axis->out > 1 ? at / (double)(axis->out - 1) : 0.5));
 }
 
 static double nearest_to(const Node *node, double source) {
@@ -138,7 +138,8 @@ static Value *interpolate(Emitter *emitter, const Node *node, Value *value, cons
     bool cubic = attribute_is(node, "mode", "", "cubic");
     double squeeze = attribute_int(node, "antialias", 0) ? fmin(axis->scale, 1) : 1;
     int64_t taps = 2 * (int64_t)ceil((cubic ? 2 : 1) / squeeze);
-    value = emit_cast(emitter, value, value->type == TYPE_F64 ? TYPE_F64 : TYPE_F32);
+    bool fits_f32 = value->type == TYPE_F32 || dtype_size(value->type) < sizeof(float);
+    value = emit_cast(emitter, value, fits_f32 ? TYPE_F32 : TYPE_F64);
     Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(taps, axis->out), &cells), *sum = NULL;
     Value *factors = emit_constant(emitter, value->type, SHAPE(taps, axis->out), &weights);
     if (emitter->failed) return value;
@@ -173,8 +174,12 @@ static bool resize_expand(Emitter *emitter, Node *node) {
     for (int along = 0; along < rank; along++)
         if (axes[along].start != 0 || axes[along].end != 1)
             value = extrapolate(emitter, node, value, &axes[along], along);
-    if (value->type != node->inputs[0]->type && !dtype_is_float(node->inputs[0]->type))
-        value = EMIT(emitter, round, value);
+    /* A cubic overshoots, and must not wrap around. */
+    DType type = node->inputs[0]->type;
+    if (value->type != type && !dtype_is_float(type))
+        value =
+            EMIT(emitter, clip, EMIT(emitter, round, value), emit_number(emitter, value, (double)exact_lowest(type)),
+                 emit_number(emitter, value, (double)exact_highest(type)));
     emit_replace(emitter, node->outputs[0], value);
     return true;
 }

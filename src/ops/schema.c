@@ -62,13 +62,26 @@ bool schema_check(const Schema *schema, const Node *node, Error *error) {
                       "output", error);
 }
 
+static AttributeKind kind_in(const Schema *schema, const char *name) {
+    size_t length = strlen(name);
+    for (const char *at = schema->attributes; (at = strchr(at, ' ')); at++)
+        if (!strncmp(at + 1, name, length) && at[1 + length] == ':')
+            return (AttributeKind)strtol(at + 2 + length, NULL, 10);
+    return ATTRIBUTE_NONE;
+}
+
+const char *schema_unknown_attribute(const Schema *schema, const Node *node) {
+    for (int i = 0; i < node->attributes.count; i++) {
+        const char *name = node->attributes.items[i].name;
+        /* ONNX leaves names that start so to tools, and they mean nothing. */
+        if (!kind_in(schema, name) && strncmp(name, "__", 2) != 0) return name;
+    }
+    return NULL;
+}
+
 bool schema_attribute_kind(const char *op, int opset, const char *name, AttributeKind *kind, Error *error) {
     const Schema *schema = schema_find(op, opset);
-    size_t length = strlen(name);
-    *kind = ATTRIBUTE_NONE;
-    for (const char *at = schema ? schema->attributes : ""; (at = strchr(at, ' ')); at++)
-        if (!strncmp(at + 1, name, length) && at[1 + length] == ':')
-            *kind = (AttributeKind)strtol(at + 2 + length, NULL, 10);
+    *kind = schema ? kind_in(schema, name) : ATTRIBUTE_NONE;
     if (*kind || !schema || opset > NEWEST_OPSET) return true;
     Arena arena = {0};
     Strings words = {0};

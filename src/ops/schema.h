@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 
-enum { NEWEST_OPSET = 26, OLDEST_OPSET = 6, MAX_TYPE_VARIABLES = 5, NO_VARIABLE = -1 };
+enum { NEWEST_OPSET = 29, OLDEST_OPSET = 6, MAX_TYPE_VARIABLES = 5, NO_VARIABLE = -1 };
 
 /* A pattern has a letter for each parameter that names its type variable: a capital if the parameter is optional.
  * After the last, '+' repeats it, and '*' repeats it with each repeat free to have its own type. */
@@ -27,5 +27,7 @@ const Schema *schema_at(int index);
 int schema_variable(const char *pattern, int slot);
 /* Checks the number of inputs and outputs, and that required ones are there. */
 bool schema_check(const Schema *schema, const Node *node, Error *error);
+/* The name of the first attribute that the schema lacks, or NULL. */
+const char *schema_unknown_attribute(const Schema *schema, const Node *node);
 /* An AttributeTyper. */
 bool schema_attribute_kind(const char *op, int opset, const char *name, AttributeKind *kind, Error *error);

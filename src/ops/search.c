@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 typedef struct {
-    double score;
+    Exact score;
     int64_t index;
 } Candidate;
 
 /* NaN counts as the largest, as in NumPy. */
-static bool outranks(double a, double b) {
+static bool outranks(Exact a, Exact b) {
     return a > b || (isnan(a) && !isnan(b));
 }
 
@@ -47,7 +47,7 @@ static bool arg_eval(const Node *node, const Tensor *in, const Tensor *out, Erro
     for (int64_t line = 0; line < lines.count; line++) {
         Candidate best = {-INFINITY, 0};
         for (int64_t i = 0, at = line_element(&lines, line, 0); i < lines.length; i++, at += lines.step) {
-            double score = sign * tensor_get(in, at);
+            Exact score = sign * exact_get(in, at);
             if (last ? !outranks(best.score, score) : outranks(score, best.score)) best = (Candidate){score, i};
         }
         tensor_set_int(out, line, best.index);
@@ -76,7 +76,7 @@ static bool top_k_eval(const Node *node, const Tensor *in, const Tensor *out, Er
     double sign = attribute_int(node, "largest", 1) ? 1 : -1;
     for (int64_t line = 0; candidates && to.length && line < from.count; line++) {
         for (int64_t i = 0; i < from.length; i++)
-            candidates[i] = (Candidate){sign * tensor_get(in, line_element(&from, line, i)), i};
+            candidates[i] = (Candidate){sign * exact_get(in, line_element(&from, line, i)), i};
         qsort(candidates, (size_t)from.length, sizeof *candidates, compare_candidates);
         for (int64_t i = 0; i < to.length; i++) {
             tensor_copy(&out[0], line_element(&to, line, i), in, line_element(&from, line, candidates[i].index), 1);

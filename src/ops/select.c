@@ -39,9 +39,9 @@ static bool clip_infer(Node *node, Error *error) {
 
 static bool clip_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)node, (void)error;
-    double low = in[1].type ? tensor_get(&in[1], 0) : -INFINITY, high = in[2].type ? tensor_get(&in[2], 0) : INFINITY;
+    Exact low = in[1].type ? exact_get(&in[1], 0) : -INFINITY, high = in[2].type ? exact_get(&in[2], 0) : INFINITY;
     for (int64_t i = 0, count = shape_count(&out->shape); i < count; i++) {
-        double x = tensor_get(in, i);
+        Exact x = exact_get(in, i);
         if (x < low || x > high)
             tensor_copy(out, i, &in[x > high || low > high ? 2 : 1], 0, 1);
         else

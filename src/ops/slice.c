@@ -207,6 +207,13 @@ typedef struct {
     int64_t before, after;
 } Margin;
 
+/* Cropping more than there is takes the rest from what is added on the other side. */
+static Margin spill_over(Margin margin, int64_t size) {
+    if (margin.before < -size) return (Margin){-size, margin.after + margin.before + size};
+    if (margin.after < -size) return (Margin){margin.before + margin.after + size, -size};
+    return margin;
+}
+
 static bool pad_margins(const Node *node, Margin *margins, Error *error) {
     const Shape *shape = input_shape(node, 0);
     IntList pads, axes;
@@ -215,10 +222,14 @@ static bool pad_margins(const Node *node, Margin *margins, Error *error) {
     if (pads.count != 2 * count) return FAIL(error, "there are %d pads for %d axes", pads.count, count);
     for (int i = 0, axis; i < count; i++) {
         if (!check_axis(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
-        Margin margin = margins[axis] = (Margin){pads.items[i], pads.items[count + i]};
-        if (MAX(margin.before, margin.after) > MAX_ELEMENTS || MIN(margin.before, margin.after) < -shape->dims[axis] ||
-            MIN(margin.before, 0) + MIN(margin.after, 0) < -shape->dims[axis])
+        Margin margin = {pads.items[i], pads.items[count + i]};
+        int64_t size = shape->dims[axis];
+        bool bounded =
+            MAX(margin.before, margin.after) <= MAX_ELEMENTS && MIN(margin.before, margin.after) >= -MAX_ELEMENTS;
+        if (bounded && attribute_is(node, "mode", "constant", "constant")) margin = spill_over(margin, size);
+        if (!bounded || MIN(margin.before, 0) + MIN(margin.after, 0) < -size)
             return FAIL(error, "the pads of axis %d are out of range", axis);
+        margins[axis] = margin;
     }
     return true;
 }

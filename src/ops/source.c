@@ -71,23 +71,24 @@ const OpDef op_constant_of_shape = {
 };
 
 static bool range_infer(Node *node, Error *error) {
-    double start = 0, limit = 0, step = 0;
     if (!require_scalars(node, ~0U, error)) return false;
-    value_scalar(node->inputs[0], &start);
-    value_scalar(node->inputs[1], &limit);
-    value_scalar(node->inputs[2], &step);
-    double count = ceil((limit - start) / step);
-    if (node->inputs[0]->type == TYPE_F32) count = ceilf((float)(limit - start) / (float)step);
-    if (!(count < (double)MAX_ELEMENTS))
-        return FAIL(error, "from %g to %g in steps of %g has no end", start, limit, step);
-    set_shape(node, 0, SHAPE((int64_t)fmax(count, 0)));
+    DType type = node->inputs[0]->type;
+    Exact start = exact_get(node->inputs[0]->known, 0), limit = exact_get(node->inputs[1]->known, 0),
+          step = exact_get(node->inputs[2]->known, 0);
+    Exact count = ceill((limit - start) / step);
+    /* As in ONNX Runtime, the span is rounded to the type, and the quotient is a double. */
+    if (dtype_is_float(type))
+        count = ceil((type == TYPE_F32 ? (float)(limit - start) : (double)(limit - start)) / (double)step);
+    if (step == 0 || !(count < (Exact)MAX_ELEMENTS))
+        return FAIL(error, "from %Lg to %Lg in steps of %Lg has no end", start, limit, step);
+    set_shape(node, 0, SHAPE((int64_t)fmaxl(count, 0)));
     return true;
 }
 
 static bool range_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)node, (void)error;
-    for (int64_t i = 0; i < out->shape.dims[0]; i++)
-        tensor_set(out, i, tensor_get(&in[0], 0) + (double)i * tensor_get(&in[2], 0));
+    Exact start = exact_get(&in[0], 0), step = exact_get(&in[2], 0);
+    for (int64_t i = 0; i < out->shape.dims[0]; i++) exact_set(out, i, start + (Exact)i * step);
     return true;
 }
 

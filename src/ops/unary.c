@@ -27,12 +27,27 @@ static float parameter(const Node *node, Parameter which) {
     return which.name ? attribute_float(node, which.name, which.fallback) : which.fallback;
 }
 
+/* The functions that ONNX defines on integers too, and that are exact there. */
+static bool integer_value(MapOp instruction, Exact x, Exact *y) {
+    switch (instruction) {
+    case MAP_ABS: *y = fabsl(x); return true;
+    case MAP_NEG: *y = -x; return true;
+    case MAP_RELU: *y = fmaxl(x, 0); return true;
+    default: return false;
+    }
+}
+
 static bool unary_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
     const Unary *unary = unary_of(node);
     double alpha = parameter(node, unary->alpha), beta = parameter(node, unary->beta);
-    for (int64_t i = 0, count = shape_count(&out->shape); i < count; i++)
-        tensor_set(out, i, unary->value(tensor_get(in, i), alpha, beta));
+    for (int64_t i = 0, count = shape_count(&out->shape); i < count; i++) {
+        Exact whole;
+        if (!dtype_is_float(in->type) && integer_value(unary->instruction, exact_get(in, i), &whole))
+            exact_set(out, i, whole);
+        else
+            tensor_set(out, i, unary->value(tensor_get(in, i), alpha, beta));
+    }
     return true;
 }
 

@@ -20,12 +20,10 @@ bool graph_bind(const Graph *source, const Tensor *inputs, const bool *by_value,
  * A node whose shapes depend on data is left as it is, with results of unknown shape. `trace` may be NULL. */
 bool specialize_graph(Graph *graph, Trace *trace, Error *error);
 
-/* What each value is, by id: equal keys mean equal contents, also between plans of one model if it is fixed. */
-typedef struct {
-    uint64_t key;
-    bool fixed; /* it depends on constants alone */
-} Identity;
-Identity *identify_values(const Graph *graph, Arena *arena);
+/* Which values, by id, depend on constants alone, and so are computed once and not in each run. */
+const bool *find_fixed_values(const Graph *graph, Arena *arena);
+/* Adds to a key how a fixed value is computed. Equal keys mean equal contents, in all plans of one model. */
+void key_add_recipe(Key *key, Arena *arena, const Value *value);
 
 /* Computes once what the graph computes twice, and moves fixed nodes to the front. */
 void merge_duplicates(Graph *graph);

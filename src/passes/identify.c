@@ -1,75 +1,148 @@
-/* Value numbering by hashes: it finds duplicates in a graph, and lets plans find each other's weights. */
+/* What values are: this finds duplicates in a graph, and lets plans find each other's weights. Keys are compared whole,
+ * so no two values are taken for one by the luck of a hash. */
 #include "passes/execution.h"
 
+/* Each fixed value is computed from the constants, so a chain of them would take quadratic time. Past this depth,
+ * values are computed in every run instead, each from the one before. */
+enum { DEEPEST_FIXED = 128 };
+
+typedef enum { NO_VALUE, A_CONSTANT, A_RESULT, SEEN_BEFORE } Mark;
+
+static void key_add_number(Key *key, Arena *arena, int64_t number) {
+    KEY_ADD(key, arena, number);
+}
+
 /* Large constants are views of the model's file, and are known by where they lie. */
-static uint64_t hash_constant(uint64_t hash, const Constant *constant) {
-    const int64_t facts[] = {constant->type, constant->from_f32, constant->rounding, constant->shape.rank};
-    hash = hash_bytes(HASH(hash, facts), constant->shape.dims, (size_t)MAX(constant->shape.rank, 0) * sizeof(int64_t));
-    return constant->bytes.size > FOLD_LIMIT * sizeof(double)
-               ? HASH(hash, constant->bytes)
-               : hash_bytes(hash, constant->bytes.data, constant->bytes.size);
+static void key_add_constant(Key *key, Arena *arena, const Constant *constant) {
+    const int facts[] = {A_CONSTANT, (int)constant->type, constant->from_f32, (int)constant->rounding};
+    KEY_ADD(key, arena, facts);
+    key_add_sized(key, arena, constant->shape.dims, (size_t)MAX(constant->shape.rank, 0) * sizeof(int64_t));
+    key_add_number(key, arena, (int64_t)constant->bytes.size);
+    if (constant->bytes.size > FOLD_LIMIT * sizeof(double))
+        key_add_number(key, arena, (intptr_t)constant->bytes.data);
+    else
+        key_add(key, arena, constant->bytes.data, constant->bytes.size);
 }
 
-static uint64_t hash_attribute(uint64_t hash, const Attribute *attribute) {
-    hash = hash_bytes(hash, attribute->name, strlen(attribute->name));
-    if (attribute->ints) hash = hash_bytes(hash, attribute->ints, (size_t)attribute->count * sizeof(int64_t));
-    if (attribute->floats) hash = hash_bytes(hash, attribute->floats, (size_t)attribute->count * sizeof(float));
-    for (int i = 0; attribute->strings && i < attribute->count; i++)
-        hash = hash_bytes(hash, attribute->strings[i].data, attribute->strings[i].size);
-    return attribute->tensor ? hash_constant(hash, attribute->tensor) : hash;
+static void key_add_attribute(Key *key, Arena *arena, const Attribute *attribute) {
+    const int facts[] = {(int)attribute->kind, attribute->count};
+    size_t count = (size_t)attribute->count;
+    key_add_sized(key, arena, attribute->name, strlen(attribute->name));
+    KEY_ADD(key, arena, facts);
+    if (attribute->ints) key_add(key, arena, attribute->ints, count * sizeof(int64_t));
+    if (attribute->floats) key_add(key, arena, attribute->floats, count * sizeof(float));
+    for (size_t i = 0; attribute->strings && i < count; i++)
+        key_add_sized(key, arena, attribute->strings[i].data, attribute->strings[i].size);
+    if (attribute->tensor) key_add_constant(key, arena, attribute->tensor);
 }
 
-static Identity identify_node(const Node *node, const Identity *identities) {
-    Identity identity = {hash_bytes((uint64_t)node->output_count, node->type, strlen(node->type)), !node->op->compute};
-    if (node_next_body(node, NULL)) return (Identity){HASH(identity.key, node->id), false};
-    for (int i = 0; i < node->attributes.count; i++)
-        identity.key = hash_attribute(identity.key, &node->attributes.items[i]);
-    for (int slot = 0; slot < node->input_count; slot++) {
-        Identity operand = node->inputs[slot] ? identities[node->inputs[slot]->id] : (Identity){0, true};
-        identity = (Identity){HASH(identity.key, operand.key), identity.fixed && operand.fixed};
+/* All of a node but its operands. */
+static void key_add_node(Key *key, Arena *arena, const Node *node) {
+    const int facts[] = {A_RESULT, node->input_count, node->output_count, node->attributes.count};
+    KEY_ADD(key, arena, facts);
+    key_add_sized(key, arena, node->type, strlen(node->type));
+    for (int i = 0; i < node->attributes.count; i++) key_add_attribute(key, arena, &node->attributes.items[i]);
+    for (int slot = 0; slot < node->output_count; slot++)
+        key_add_number(key, arena, node->outputs[slot] ? node->outputs[slot]->type : TYPE_UNKNOWN);
+}
+
+/* `seen` holds where in the key each value starts, so that one which is read twice is spelled out once. */
+static void key_add_value(Key *key, Arena *arena, const Value *value, Table *seen) {
+    const int *start = value ? table_get_bytes(seen, &value->id, sizeof value->id) : NULL;
+    if (!value || start) {
+        const int facts[] = {start ? SEEN_BEFORE : NO_VALUE, start ? *start : 0};
+        KEY_ADD(key, arena, facts);
+        return;
     }
-    return identity;
+    const Node *node = value->producer;
+    if (!node) {
+        key_add_constant(key, arena, value->constant);
+        return;
+    }
+    *table_slot_bytes(seen, arena, &value->id, sizeof value->id) = arena_copy(arena, &key->count, sizeof key->count);
+    key_add_node(key, arena, node);
+    for (int slot = 0; slot < node->output_count; slot++) key_add_number(key, arena, node->outputs[slot] == value);
+    for (int slot = 0; slot < node->input_count; slot++) key_add_value(key, arena, node->inputs[slot], seen);
 }
 
-Identity *identify_values(const Graph *graph, Arena *arena) {
-    Identity *identities = NEW_ARRAY(arena, Identity, graph->model->value_count);
-    for (int i = 0; i < graph->initializers.count; i++)
-        identities[graph->initializers.items[i]->id] =
-            (Identity){hash_constant(0, graph->initializers.items[i]->constant), true};
-    for (int i = 0; i < graph->inputs.count; i++)
-        identities[graph->inputs.items[i]->id] = (Identity){HASH(1, i), false};
+void key_add_recipe(Key *key, Arena *arena, const Value *value) {
+    key_add_value(key, arena, value, &(Table){0});
+}
+
+const bool *find_fixed_values(const Graph *graph, Arena *arena) {
+    bool *fixed = NEW_ARRAY(arena, bool, graph->model->value_count);
+    int *depths = NEW_ARRAY(arena, int, graph->model->value_count);
+    for (int i = 0; i < graph->initializers.count; i++) fixed[graph->initializers.items[i]->id] = true;
+    for (int i = 0; i < graph->inputs.count; i++) fixed[graph->inputs.items[i]->id] = false;
     EACH_NODE (node, graph) {
-        Identity identity = identify_node(node, identities);
+        bool from_fixed = !node->op->compute && !node_next_body(node, NULL);
+        int depth = 0;
+        for (int slot = 0; slot < node->input_count; slot++) {
+            if (!node->inputs[slot]) continue;
+            from_fixed &= fixed[node->inputs[slot]->id];
+            depth = MAX(depth, depths[node->inputs[slot]->id]);
+        }
         for (int slot = 0; slot < node->output_count; slot++) {
             const Value *value = node->outputs[slot];
-            if (value)
-                identities[value->id] = (Identity){HASH(identity.key, ((int[]){slot, (int)value->type})),
-                                                   identity.fixed && shape_is_known(&value->shape)};
+            if (!value) continue;
+            depths[value->id] = depth + 1;
+            fixed[value->id] = from_fixed && depth < DEEPEST_FIXED && shape_is_known(&value->shape);
         }
     }
-    return identities;
+    return fixed;
+}
+
+/* Hands out the first of equal things. */
+typedef struct {
+    Arena arena;
+    Table firsts;
+    Key key; /* of the thing at hand */
+} Pool;
+
+static void *pool_first(Pool *pool, void *thing) {
+    size_t size = (size_t)pool->key.count;
+    pool->key.count = 0;
+    void *first = table_get_bytes(&pool->firsts, pool->key.items, size);
+    if (first) return first;
+    *table_slot_bytes(&pool->firsts, &pool->arena, arena_copy(&pool->arena, pool->key.items, size), size) = thing;
+    return thing;
+}
+
+/* `equals` has the first constant that equals each, by id. Results of earlier nodes have been merged already. */
+static const Node *first_like(Pool *pool, Node *node, const Value *const *equals) {
+    if (node_next_body(node, NULL)) return node;
+    key_add_node(&pool->key, &pool->arena, node);
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *operand = node->inputs[slot];
+        if (operand && equals[operand->id]) operand = equals[operand->id];
+        key_add_number(&pool->key, &pool->arena, operand ? operand->id : UNKNOWN);
+    }
+    return pool_first(pool, node);
 }
 
 void merge_duplicates(Graph *graph) {
-    Arena scratch = {0};
-    const Identity *identities = identify_values(graph, &scratch);
-    Table firsts = {0};
+    Pool pool = {0};
+    const bool *fixed = find_fixed_values(graph, &pool.arena);
+    const Value **equals = NEW_ARRAY(&pool.arena, const Value *, graph->model->value_count);
+    for (int i = 0; i < graph->initializers.count; i++) {
+        Value *value = graph->initializers.items[i];
+        if (!fixed[value->id]) continue;
+        key_add_constant(&pool.key, &pool.arena, value->constant);
+        equals[value->id] = pool_first(&pool, value);
+    }
+
     Node *first_varying = NULL;
     EACH_NODE (node, graph) {
-        bool fixed = true;
+        const Node *first = first_like(&pool, node, equals);
+        bool is_fixed = true;
         for (int slot = 0; slot < node->output_count; slot++) {
-            Value *value = node->outputs[slot];
-            if (!value) continue;
-            void **first = table_slot_bytes(&firsts, &scratch, &identities[value->id].key, sizeof(uint64_t));
-            if (*first)
-                value_replace_uses(value, *first);
-            else
-                *first = value;
-            fixed &= identities[value->id].fixed;
+            if (!node->outputs[slot]) continue;
+            if (first != node && first->outputs[slot]) value_replace_uses(node->outputs[slot], first->outputs[slot]);
+            is_fixed &= fixed[node->outputs[slot]->id];
         }
-        if (fixed && first_varying) node_move(node, first_varying);
-        if (!fixed && !first_varying) first_varying = node;
+        if (is_fixed && first_varying) node_move(node, first_varying);
+        if (!is_fixed && !first_varying) first_varying = node;
     }
     graph_prune(graph);
-    arena_free(&scratch);
+    arena_free(&pool.arena);
 }

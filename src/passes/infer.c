@@ -138,12 +138,20 @@ static bool infer_shapes(Node *node, Error *error) {
            !certain || error->kind == ERROR_UNSUPPORTED;
 }
 
-static bool infer_node(Inference *inference, Node *node) {
+static void forget_results(const Node *node) {
     for (int slot = 0; slot < node->output_count; slot++)
         if (node->outputs[slot] && !node->outputs[slot]->constant) assume_like(node->outputs[slot], NULL, false);
-    if (schema_of(node) &&
-        !(node_infer_types(node, graph_opset(node->graph), inference->error) && infer_shapes(node, inference->error)))
-        return node_blame(node, inference->error);
+}
+
+static bool infer_node(Inference *inference, Node *node) {
+    int opset = graph_opset(node->graph);
+    forget_results(node);
+    if (schema_of(node) && !(node_infer_types(node, opset, inference->error) && infer_shapes(node, inference->error))) {
+        if (opset <= NEWEST_OPSET) return node_blame(node, inference->error);
+        /* A newer opset may allow what we know as a misfit, so the node passes through as unknown. */
+        node->op = NULL;
+        forget_results(node);
+    }
     if (node->callee ? !infer_call(inference, node) : !infer_bodies(inference, node)) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
         Value *value = node->outputs[slot];

@@ -19,6 +19,8 @@ static const char *obstacle_in(Node *node, Arena *arena) {
     Error error;
     if (node_upgrade_limit(node, opset, HIGHEST_RAISED_OPSET) < HIGHEST_RAISED_OPSET)
         return arena_printf(arena, "this form of opset %d", opset);
+    const char *unknown = schema_of(node) ? schema_unknown_attribute(schema_of(node), node) : NULL;
+    if (unknown) return arena_printf(arena, "the unknown attribute \"%s\"", unknown);
     bool renamed = node->op == &op_upsample; /* it runs as the Resize that it is raised to */
     if (!renamed && !op_is_executable(node->op)) return "";
     if (!schema_of(node) || attributes_have_references(node)) return "a missing operand or attribute";

@@ -51,6 +51,7 @@ static bool resolve_node(Resolver *resolver, Node *node) {
     /* Outside the opsets that we know the op from, a misfit is no error: the node passes through as unknown. */
     if (!schema_check(schema, node, error) || !check_attributes(node, opset, error))
         return opset > NEWEST_OPSET || opset < schema->since;
+    if (opset > NEWEST_OPSET && schema_unknown_attribute(schema, node)) return true;
     if (!schema->obsolete) node->op = record_named(resolver, node->type);
     return true;
 }

@@ -41,7 +41,7 @@ struct Trace {
     LIST(Term *) all_terms;
     LIST(Fact) facts;
     LIST(Input) inputs;
-    LIST(char) key;
+    Key key;
     int unshaped; /* nodes whose results are of unknown shape */
     int replay;
     bool settled;
@@ -66,11 +66,7 @@ void trace_free(Trace *trace) {
 }
 
 static void key_append(Trace *trace, const void *data, size_t size) {
-    if (!size) return;
-    while ((size_t)trace->key.count + size > (size_t)trace->key.capacity)
-        trace->key.items = arena_grow(arena_of(trace), trace->key.items, trace->key.capacity, &trace->key.capacity, 1);
-    memcpy(trace->key.items + trace->key.count, data, size);
-    trace->key.count += (int)size;
+    key_add(&trace->key, arena_of(trace), data, size);
 }
 
 /* The place in a table of the key that has been built, which starts the next. */

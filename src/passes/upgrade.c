@@ -22,6 +22,39 @@ static void raise_import(const Opsets *opsets, int version) {
         if (!*opsets->items[i].domain) opsets->items[i].version = MAX(opsets->items[i].version, version);
 }
 
+static void correct_declaration(Model *model, Value *value) {
+    if (!value->declared || value->declared->shape.rank != value->shape.rank) return;
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        int64_t stated = value->declared->shape.dims[axis];
+        if (stated == UNKNOWN || stated == value->shape.dims[axis]) continue;
+        value->declared = arena_copy(&model->arena, value->declared, sizeof(Declaration));
+        value->declared->shape.dims[axis] = value->guessed ? UNKNOWN : value->shape.dims[axis];
+        value->declared->whole_type = (Bytes){0};
+    }
+}
+
+/* Before this opset, ONNX's inference counted a pool's window that starts in the padding, though no runtime computes
+ * one. Files hold the sizes that follow from that, and the checker refuses them from this opset on. */
+enum { POOLS_SIZED_AS_RUN = 22 };
+
+static void correct_sizes_after_pools(Model *model) {
+    Arena scratch = {0};
+    Nodes nodes = model_nodes(model, &scratch);
+    bool *suspect = NEW_ARRAY(&scratch, bool, model->value_count);
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = nodes.items[i];
+        Values operands = node_operands(node, &scratch);
+        bool reached = attribute_int(node, "ceil_mode", 0);
+        for (int j = 0; j < operands.count; j++) reached |= suspect[operands.items[j]->id];
+        for (int slot = 0; reached && slot < node->output_count; slot++) {
+            if (!node->outputs[slot]) continue;
+            suspect[node->outputs[slot]->id] = true;
+            correct_declaration(model, node->outputs[slot]);
+        }
+    }
+    arena_free(&scratch);
+}
+
 bool upgrade_model(Model *model, int opset, Error *error) {
     const Node *obstacle;
     int limit = upgrade_limit(model, opset, &obstacle);
@@ -35,8 +68,11 @@ bool upgrade_model(Model *model, int opset, Error *error) {
         node_upgrade(&emitter, nodes.items[i], graph_opset(emitter.graph), opset);
     }
     arena_free(&scratch);
+    bool resizes_pools = graph_opset(model->graph) < POOLS_SIZED_AS_RUN && opset >= POOLS_SIZED_AS_RUN;
     raise_import(&model->opsets, opset);
     for (int i = 0; i < model->functions.count; i++) raise_import(&model->functions.items[i]->opsets, opset);
     model_require_ir_for(model, opset);
-    return infer_model(model, error);
+    if (!infer_model(model, error)) return false;
+    if (resizes_pools) correct_sizes_after_pools(model);
+    return true;
 }

@@ -107,7 +107,7 @@ bool lower_graph(Lowered *lowered, Error *error) {
     const Graph *graph = lowered->graph;
     Arena *arena = &graph->model->arena;
     Lowering lowering = {.lowered = lowered, .schedule = &lowered->steady, .error = error};
-    lowered->identities = identify_values(graph, arena);
+    lowered->fixed = find_fixed_values(graph, arena);
     lowered->views = NEW_ARRAY(arena, View *, graph->model->value_count);
     lowered->inputs = NEW_ARRAY(arena, Storage, graph->inputs.count);
     lowered->outputs = NEW_ARRAY(arena, View, graph->sink->input_count);

@@ -19,8 +19,8 @@ typedef struct {
 
     Schedule steady, sized;
     LIST(Gap *) gaps;
-    const Identity *identities;
-    View **views; /* by value id; see view_slot */
+    const bool *fixed; /* by id */
+    View **views;      /* by value id; see view_slot */
     Storage *inputs;
     View *outputs;
     char *steady_buffer; /* of the last run */

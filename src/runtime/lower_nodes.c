@@ -91,7 +91,7 @@ static bool has_elements(const Node *node) {
 
 static bool is_deferred(const Lowering *lowering, const Node *node) {
     const Value *result = node_output(node, 0);
-    return result && lowering->lowered->defer_fixed && lowering->lowered->identities[result->id].fixed;
+    return result && lowering->lowered->defer_fixed && lowering->lowered->fixed[result->id];
 }
 
 static bool lower_alone(Lowering *lowering, const Node *node) {

@@ -51,21 +51,29 @@ bool view_is_expendable(const Lowering *lowering, const View *view) {
            view->storage->size == layout_bytes(&view->layout);
 }
 
-static uint64_t hash_layout(uint64_t hash, const Layout *layout) {
+static void key_add_layout(Key *key, Arena *arena, const Layout *layout) {
     size_t size = (size_t)layout->shape.rank * sizeof(int64_t);
-    hash = HASH(hash, ((int64_t[]){layout->type, layout->offset}));
-    return hash_bytes(hash_bytes(hash, layout->shape.dims, size), layout->strides, size);
+    const int64_t facts[] = {layout->type, layout->offset};
+    KEY_ADD(key, arena, facts);
+    key_add_sized(key, arena, layout->shape.dims, size);
+    key_add(key, arena, layout->strides, size);
 }
 
 static Storage *request_weight(Lowering *lowering, const View *source, const Layout *wanted, const Kernel *packer) {
     Arena *arena = &lowering->schedule->arena;
-    uint64_t key = hash_layout(lowering->lowered->identities[source->storage->root->id].key, &source->layout);
+    Key key = {0};
+    key_add_layout(&key, arena, &source->layout);
+    key_add_layout(&key, arena, wanted);
+    Key form = packer ? packer->packing.form : (Key){0};
+    key_add_sized(&key, arena, form.items, (size_t)form.count);
+    key_add_recipe(&key, arena, source->storage->root);
+
     WeightRequest *request = NEW(arena, WeightRequest);
     *request = (WeightRequest){
         .source = *source,
         .wanted = *wanted,
         .packer = packer,
-        .key = hash_layout(packer ? HASH(key, packer->packing.key) : key, wanted),
+        .key = {key.items, (size_t)key.count},
         .size = packer ? packer->packing.size : layout_bytes(wanted),
         .target = NEW(arena, Storage),
     };

@@ -54,7 +54,7 @@ static uint64_t hash_sizes(const Program *program, const Tensor *inputs) {
     uint64_t hash = 0;
     for (int i = 0; i < program->graph->inputs.count; i++)
         if (inputs[i].type)
-            hash = hash_bytes(hash, inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t));
+            hash = 31 * hash + hash_bytes(inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t));
     return hash;
 }
 

@@ -64,7 +64,7 @@ typedef struct {
     View source;
     Layout wanted;
     const Kernel *packer; /* NULL if `wanted` is the final form */
-    uint64_t key;
+    Bytes key;
     size_t size;
     Storage *target;
 } WeightRequest;

@@ -24,7 +24,7 @@ static Stage stage_of_node(const Stage *stages, const Node *node, Arena *scratch
 
 typedef struct {
     Plan *plan;
-    const Identity *identities;
+    const bool *fixed;
     Cloner frontier, rest;
 } Splitter;
 
@@ -74,14 +74,13 @@ static void move_to_frontier(Splitter *splitter, const Node *node, const Values 
 
 /* Marks the fixed nodes that the rest needs, so that it gets weights as weights. What decides shapes must be an input.
  */
-static bool *fixed_for_rest(const Graph *graph, const Stage *stages, const Identity *identities, Arena *scratch) {
+static bool *fixed_for_rest(const Graph *graph, const Stage *stages, const bool *fixed, Arena *scratch) {
     bool *needed = NEW_ARRAY(scratch, bool, graph->model->node_count);
     EACH_NODE_REVERSED (node, graph) {
         if (stages[node->id] != LATER && !needed[node->id]) continue;
         Values operands = node_operands(node, scratch);
         for (int i = 0; i < operands.count; i++)
-            if (operands.items[i]->producer && identities[operands.items[i]->id].fixed &&
-                !value_decides_shapes(operands.items[i]))
+            if (operands.items[i]->producer && fixed[operands.items[i]->id] && !value_decides_shapes(operands.items[i]))
                 needed[operands.items[i]->producer->id] = true;
     }
     return needed;
@@ -89,8 +88,8 @@ static bool *fixed_for_rest(const Graph *graph, const Stage *stages, const Ident
 
 static void split(Plan *plan, const Stage *stages, Arena *scratch) {
     Graph *graph = plan->model->graph;
-    Splitter splitter = {plan, identify_values(graph, scratch), {scratch}, {scratch}};
-    const bool *needed = fixed_for_rest(graph, stages, splitter.identities, scratch);
+    Splitter splitter = {plan, find_fixed_values(graph, scratch), {scratch}, {scratch}};
+    const bool *needed = fixed_for_rest(graph, stages, splitter.fixed, scratch);
     Values outputs = node_operands(graph->sink, scratch);
     node_truncate_inputs(graph->sink, 0);
     plan->frontier = model_create_like(plan->model);

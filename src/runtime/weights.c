@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BUCKETS = 4096, ALIGNMENT = 64, FIRST_SLAB = 64 << 10, LARGEST_SLAB = 64 << 20 };
 
@@ -60,26 +61,37 @@ static bool place(WeightStore *store, Weight *weight, size_t size, Error *error)
     return true;
 }
 
-static Weight *make_weight(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument,
+static Weight **bucket_of(WeightStore *store, Bytes key) {
+    return &store->buckets[hash_bytes(key.data, key.size) % BUCKETS];
+}
+
+static bool has_key(const Weight *weight, Bytes key) {
+    return weight->key_size == key.size && !memcmp(weight->key, key.data, key.size);
+}
+
+static Weight *make_weight(WeightStore *store, Bytes key, size_t size, WeightMaker *make, void *argument,
                            Error *error) {
-    Weight made = {.key = key};
+    Weight made = {.key_size = key.size};
     if (!place(store, &made, size, error) || !make(argument, made.data, error)) {
         release_slab(made.slab);
         return NULL;
     }
-    Weight *weight = malloc(sizeof *weight);
+    Weight *weight = malloc(sizeof *weight + key.size);
     if (!weight) abort();
-    made.next = store->buckets[key % BUCKETS];
+    Weight **bucket = bucket_of(store, key);
+    made.next = *bucket;
     *weight = made;
+    memcpy(weight->key, key.data, key.size);
+    *bucket = weight;
     store->made++;
-    return store->buckets[key % BUCKETS] = weight;
+    return weight;
 }
 
-bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight,
+bool weights_acquire(WeightStore *store, Bytes key, size_t size, WeightMaker *make, void *argument, Weight **weight,
                      Error *error) {
     pthread_mutex_lock(&store->lock);
-    Weight *found = store->buckets[key % BUCKETS];
-    while (found && found->key != key) found = found->next;
+    Weight *found = *bucket_of(store, key);
+    while (found && !has_key(found, key)) found = found->next;
     if (!found) found = make_weight(store, key, size, make, argument, error);
     if (found) found->users++;
     pthread_mutex_unlock(&store->lock);
@@ -90,7 +102,7 @@ bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker 
 void weights_release(WeightStore *store, Weight *weight) {
     pthread_mutex_lock(&store->lock);
     if (!--weight->users) {
-        Weight **link = &store->buckets[weight->key % BUCKETS];
+        Weight **link = bucket_of(store, (Bytes){weight->key, weight->key_size});
         while (*link != weight) link = &(*link)->next;
         *link = weight->next;
         release_slab(weight->slab);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/table.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -10,10 +11,11 @@ typedef struct WeightStore WeightStore;
 
 typedef struct Weight {
     void *data;
-    uint64_t key;
     int users;
     struct Slab *slab;
     struct Weight *next;
+    size_t key_size;
+    uint8_t key[];
 } Weight;
 
 typedef bool WeightMaker(void *argument, void *data, Error *error);
@@ -21,7 +23,7 @@ typedef bool WeightMaker(void *argument, void *data, Error *error);
 WeightStore *weights_create(void);
 void weights_free(WeightStore *store);
 /* Finds the weight with this key, or has `make` fill a new one. */
-bool weights_acquire(WeightStore *store, uint64_t key, size_t size, WeightMaker *make, void *argument, Weight **weight,
+bool weights_acquire(WeightStore *store, Bytes key, size_t size, WeightMaker *make, void *argument, Weight **weight,
                      Error *error);
 void weights_release(WeightStore *store, Weight *weight);
 /* How many have been made so far. */

@@ -3,10 +3,13 @@
 
 #include "ir/graph.h"
 
-typedef enum { LOSS_CROSS_ENTROPY, LOSS_MEAN_SQUARED_ERROR } Loss;
+typedef enum { LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MEAN_SQUARED_ERROR } Loss;
+
+/* As in PyTorch, for padding and for tokens that are not to be predicted. */
+enum { IGNORED_LABEL = -100 };
 
 /* The outputs of a graph to which add_loss has been applied. */
-enum { OUTPUT_LOSS, OUTPUT_CORRECT, FIRST_GRADIENT };
+enum { OUTPUT_LOSS, OUTPUT_CORRECT, OUTPUT_COUNTED, FIRST_GRADIENT };
 
 /* The labels are the graph's last input. */
 typedef struct {
@@ -15,6 +18,9 @@ typedef struct {
     const int *targets; /* places among the inputs */
 } Objective;
 
-/* A RunOptions transform, whose argument is an Objective. The outputs become the mean loss, the share of the rows
- * whose top class is right, and the targets' gradients. */
+/* `output` is the model's first, or NULL. */
+bool loss_check_labels(Loss loss, const Value *output, const Tensor *labels, Error *error);
+
+/* A RunOptions transform, whose argument is an Objective. The outputs become the mean loss, how many predictions are
+ * right (NAN for squared error), how many are counted, and the targets' gradients. */
 bool add_loss(void *objective, Graph *graph, Error *error);

@@ -11,13 +11,6 @@
 #include "train/weights.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
-
-/* A dataset's arrays, by the place of the input that each feeds; TYPE_UNKNOWN at the places of weights. */
-typedef struct {
-    Tensor *columns;
-    int64_t size, *order;
-} Examples;
 
 typedef struct {
     const TrainOptions *options;
@@ -29,8 +22,7 @@ typedef struct {
     Objective objective, validation_objective;
     Runner learner, judge;
     Tensor *inputs;
-    int64_t batch, steps;
-    bool whole_batches; /* the model fixes their size, so a last short one is left out */
+    int64_t steps;
     Random random;
     Error *error;
 } Trainer;
@@ -108,92 +100,49 @@ static bool prepare(Trainer *trainer, const Model *source) {
            runner_open(&trainer->judge, trainer->model, &judging, error);
 }
 
-static bool check_classes(const Trainer *trainer, const Tensor *labels) {
-    const Value *output = node_input(trainer->model->graph->sink, 0);
-    int64_t classes = output && output->shape.rank > 0 ? output->shape.dims[output->shape.rank - 1] : INT64_MAX;
-    for (int64_t i = 0; trainer->options->loss == LOSS_CROSS_ENTROPY && !dtype_is_float(labels->type) &&
-                        i < shape_count(&labels->shape);
-         i++)
-        if (tensor_get_int(labels, i) < 0 || tensor_get_int(labels, i) >= classes)
-            return FAIL(trainer->error, "label %" PRId64 " is %" PRId64 ", and the model has classes 0 to %" PRId64, i,
-                        tensor_get_int(labels, i), classes - 1);
-    return true;
-}
-
-static bool load_column(Trainer *trainer, const Dataset *data, const Value *input, const char *key, Examples *examples,
-                        Tensor *column) {
-    const Tensor *given = tensors_find(&data->arrays, key);
-    Nearest nearest = {.wanted = key};
-    for (int i = 0; !given && i < data->arrays.count; i++) nearest_offer(&nearest, data->arrays.items[i].name);
-    if (!given) return FAIL(trainer->error, "there is no array \"%s\"%s", key, nearest_hint(&nearest, &trainer->arena));
-    if (!given->shape.rank || !given->shape.dims[0] || (examples->size && given->shape.dims[0] != examples->size))
-        return FAIL(trainer->error, "\"%s\" has shape %s; every array needs one row for each example", key,
-                    shape_text(&given->shape).text);
-    examples->size = given->shape.dims[0];
-    /* The first axis counts examples here; if the model fixes its size, that is the size of a batch. */
-    Declaration declared = input->declared ? *input->declared : (Declaration){.shape = UNKNOWN_SHAPE};
-    if (declared.shape.rank > 0 && declared.shape.dims[0] > 0)
-        trainer->batch = declared.shape.dims[0], trainer->whole_batches = true;
-    declared.shape.dims[0] = UNKNOWN;
-    return conform_input(&(Value){.name = key, .type = input->type, .declared = &declared}, given, &trainer->arena,
-                         column, &(const char *){NULL}, trainer->error);
+static bool check_labels(const void *argument, const Tensor *labels, Error *error) {
+    const Trainer *trainer = argument;
+    return loss_check_labels(trainer->options->loss, node_input(trainer->model->graph->sink, 0), labels, error);
 }
 
 static bool load_examples(Trainer *trainer, const Dataset *data, Examples *examples) {
-    const Values *inputs = &trainer->model->graph->inputs;
-    *examples = (Examples){NEW_ARRAY(&trainer->arena, Tensor, inputs->count)};
-    bool ok = true;
-    for (int i = 0; ok && i < inputs->count; i++)
-        if (!inputs->items[i]->constant)
-            ok = load_column(trainer, data, inputs->items[i],
-                             i + 1 < inputs->count ? inputs->items[i]->name : trainer->options->labels, examples,
-                             &examples->columns[i]);
-    ok = ok && check_classes(trainer, &examples->columns[inputs->count - 1]);
-    if (ok && trainer->whole_batches && examples->size < trainer->batch)
-        ok = FAIL(trainer->error, "the model takes batches of exactly %" PRId64 ", and there are fewer examples",
-                  trainer->batch);
-    examples->order = NEW_ARRAY(&trainer->arena, int64_t, examples->size);
-    for (int64_t i = 0; i < examples->size; i++) examples->order[i] = i;
-    return ok || FAIL_IN(trainer->error, "%s", data->path);
+    ExampleFormat format = {
+        .inputs = &trainer->model->graph->inputs,
+        .labels = trainer->options->labels,
+        .batch_size = trainer->options->batch,
+        .check_labels = check_labels,
+        .argument = trainer,
+    };
+    return examples_load(examples, data, &format, &trainer->arena, trainer->error);
 }
 
-/* Runs on examples [first, first + count) of the current order, and adds to `sums`. */
-static bool run_batch(Trainer *trainer, Runner *runner, const Examples *examples, int64_t first, int64_t count,
-                      Score *sums) {
+/* Sums over the labels that count. */
+typedef struct {
+    double loss, correct, counted;
+} Tally;
+
+static Score score_of(Tally tally) {
+    return (Score){tally.loss / tally.counted, tally.correct / tally.counted};
+}
+
+static bool run_batch(Trainer *trainer, Runner *runner, Batch batch, Tally *tally) {
     Arena arena = {0};
-    bool ok = true;
-    for (int i = 0; ok && i < trainer->model->graph->inputs.count; i++) {
-        const Tensor *column = &examples->columns[i];
-        Tensor *input = &trainer->inputs[i];
-        if (!column->type) continue;
-        *input = *column;
-        input->shape.dims[0] = count;
-        ok = tensor_allocate(input, &arena, trainer->error);
-        int64_t length = shape_span(&column->shape, 1, column->shape.rank);
-        for (int64_t row = 0; ok && row < count; row++)
-            tensor_copy(input, row * length, column, examples->order[first + row] * length, length);
-    }
-    ok = ok && context_run(runner->context, trainer->inputs, &runner->results, trainer->error);
+    bool ok = batch_gather(batch, trainer->inputs, trainer->model->graph->inputs.count, &arena, trainer->error) &&
+              context_run(runner->context, trainer->inputs, &runner->results, trainer->error);
     arena_free(&arena);
     if (!ok) return false;
-    sums->loss += (double)count * tensor_get(&runner->results.items[OUTPUT_LOSS], 0);
-    sums->accuracy += trainer->options->loss == LOSS_CROSS_ENTROPY
-                          ? (double)count * tensor_get(&runner->results.items[OUTPUT_CORRECT], 0)
-                          : NAN;
+    double counted = tensor_get(&runner->results.items[OUTPUT_COUNTED], 0);
+    tally->loss += counted * tensor_get(&runner->results.items[OUTPUT_LOSS], 0);
+    tally->correct += tensor_get(&runner->results.items[OUTPUT_CORRECT], 0);
+    tally->counted += counted;
     return true;
 }
 
-static int64_t usable(const Trainer *trainer, const Examples *examples) {
-    return examples->size - (trainer->whole_batches ? examples->size % trainer->batch : 0);
-}
-
 static bool validate(Trainer *trainer, const Examples *examples, Score *score) {
-    int64_t total = usable(trainer, examples);
-    Score sums = {0};
-    for (int64_t first = 0; first < total; first += trainer->batch)
-        if (!run_batch(trainer, &trainer->judge, examples, first, MIN(trainer->batch, total - first), &sums))
-            return false;
-    *score = (Score){sums.loss / (double)total, sums.accuracy / (double)total};
+    Tally tally = {0};
+    for (int i = 0; i < examples->batches.count; i++)
+        if (!run_batch(trainer, &trainer->judge, examples->batches.items[i], &tally)) return false;
+    *score = score_of(tally);
     return true;
 }
 
@@ -201,33 +150,32 @@ static bool validate(Trainer *trainer, const Examples *examples, Score *score) {
 static bool run_epoch(Trainer *trainer, const Examples *examples, Progress *progress) {
     const TrainOptions *options = trainer->options;
     LIST(double) times = {0};
-    Score sums = {0};
-    for (int64_t i = examples->size - 1; i > 0; i--) {
-        int64_t other = random_below(&trainer->random, i + 1), example = examples->order[other];
-        examples->order[other] = examples->order[i];
-        examples->order[i] = example;
-    }
-    for (progress->total = usable(trainer, examples); progress->done < progress->total;) {
-        int64_t count = MIN(trainer->batch, progress->total - progress->done);
+    Tally tally = {0};
+    examples_shuffle(examples, &trainer->random);
+    progress->total = examples->size;
+    for (int i = 0; i < examples->batches.count; i++) {
         double start = clock_seconds();
-        if (!run_batch(trainer, &trainer->learner, examples, progress->done, count, &sums)) return false;
-        if (!isfinite(sums.loss))
+        if (!run_batch(trainer, &trainer->learner, examples->batches.items[i], &tally)) return false;
+        if (!isfinite(tally.loss))
             return FAIL(trainer->error,
                         "the loss is not finite in epoch %d, step %d; try a lower --learning-rate, and check the data",
-                        progress->epoch, times.count + 1);
-        trainer->steps++;
-        for (int i = 0; i < trainer->weights.count; i++)
-            parameter_update(&trainer->parameters[i], &options->optimizer, trainer->steps,
-                             trainer->learner.results.items[FIRST_GRADIENT + i].data,
-                             options->run.threads ? options->run.threads : cores_free());
+                        progress->epoch, i + 1);
+        TrainingStep step = {
+            .number = ++trainer->steps,
+            .total = (int64_t)options->epochs * examples->batches.count,
+            .threads = options->run.threads ? options->run.threads : cores_free(),
+        };
+        parameters_update(trainer->parameters, trainer->learner.results.items + FIRST_GRADIENT, trainer->weights.count,
+                          &options->optimizer, step);
         PUSH(&trainer->arena, times, clock_seconds() - start);
-        progress->done += count;
-        progress->training = (Score){sums.loss / (double)progress->done, sums.accuracy / (double)progress->done};
+        progress->done += examples->batches.items[i].count;
+        progress->training = score_of(tally);
         if (!options->progress(options->argument, progress) && progress->done < progress->total) return true;
     }
     progress->median_step_seconds = median_of(times.items, times.count);
     progress->finished = true;
-    return true;
+    return tally.counted > 0 || FAIL(trainer->error, "every label in \"%s\" is %d, so there is nothing to learn",
+                                     options->labels, IGNORED_LABEL);
 }
 
 /* Copies the weights into the source model. Their first copy makes the room. */
@@ -260,7 +208,7 @@ static void collect_warnings(const Trainer *trainer, Arena *arena, TrainResult *
 
 bool train(Model *model, const Dataset *data, const Dataset *validation, const TrainOptions *options, Arena *arena,
            TrainResult *result, Error *error) {
-    Trainer trainer = {options, .batch = options->batch, .random = {options->seed}, .error = error};
+    Trainer trainer = {options, .random = {options->seed}, .error = error};
     Examples examples, held_out;
     bool ok = prepare(&trainer, model) && load_examples(&trainer, data, &examples) &&
               (!validation || load_examples(&trainer, validation, &held_out));

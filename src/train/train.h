@@ -3,14 +3,9 @@
 
 #include "ir/policy.h"
 #include "runtime/runtime.h"
+#include "train/examples.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
-
-/* Arrays whose first axis counts the examples. */
-typedef struct {
-    const char *path;
-    Tensors arrays;
-} Dataset;
 
 typedef struct {
     double loss, accuracy; /* the latter is NAN for mean squared error */

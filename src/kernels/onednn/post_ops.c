@@ -52,10 +52,14 @@ static bool add_unary(const PostOps *post, const MapInstruction *instruction) {
            (instruction->op != MAP_RELU || add_function(post, dnnl_eltwise_linear, 1, 0));
 }
 
-static bool add_with_number(const PostOps *post, MapOp op, float number) {
-    if (op == MAP_ADD || op == MAP_SUB)
-        return add_function(post, dnnl_eltwise_linear, 1, op == MAP_ADD ? number : -number);
-    return add_function(post, dnnl_eltwise_linear, op == MAP_MUL ? number : 1 / number, 0);
+static bool add_with_number(const PostOps *post, const Link *link) {
+    /* Adding -0 changes nothing, not even the sign of a zero. */
+    switch (link->instruction.op) {
+    case MAP_ADD: return add_function(post, dnnl_eltwise_linear, 1, link->number);
+    case MAP_SUB: return add_function(post, dnnl_eltwise_linear, 1, -link->number);
+    case MAP_MUL: return add_function(post, dnnl_eltwise_linear, link->number, -0.0F);
+    default: return link_has_reciprocal(link) && add_function(post, dnnl_eltwise_linear, 1 / link->number, -0.0F);
+    }
 }
 
 static bool add_binary(const PostOps *post, const Link *link, const Layout *seen) {
@@ -99,7 +103,7 @@ static bool add_with_whole(const PostOps *post, const Link *link) {
 static bool add_link(const PostOps *post, const Link *link) {
     switch (link->with) {
     case WITH_NOTHING: return add_unary(post, &link->instruction);
-    case WITH_NUMBER: return add_with_number(post, link->instruction.op, link->number);
+    case WITH_NUMBER: return add_with_number(post, link);
     case WITH_CHANNELS: return add_with_channels(post, link);
     default: return add_with_whole(post, link);
     }

@@ -96,7 +96,7 @@ Primitive *reorder_create(Kernel *kernel, const Layout *plain, const_dnnl_memory
     return primitive;
 }
 
-static uint64_t hash_descriptor(const_dnnl_memory_desc_t descriptor) {
+static Key descriptor_key(const_dnnl_memory_desc_t descriptor, Arena *arena) {
     int rank = 0, blocks = 0;
     dnnl_data_type_t type = dnnl_f32;
     dnnl_memory_desc_query(descriptor, dnnl_query_ndims_s32, &rank);
@@ -104,13 +104,14 @@ static uint64_t hash_descriptor(const_dnnl_memory_desc_t descriptor) {
     dnnl_memory_desc_query(descriptor, dnnl_query_data_type, &type);
     const dnnl_query_t lists[] = {dnnl_query_padded_dims, dnnl_query_strides, dnnl_query_inner_blks,
                                   dnnl_query_inner_idxs};
-    uint64_t hash = type;
+    Key key = {0};
+    KEY_ADD(&key, arena, type);
     for (int i = 0; i < COUNT_OF(lists); i++) {
         const dnnl_dims_t *list = NULL;
         dnnl_memory_desc_query(descriptor, lists[i], (void *)&list);
-        if (list) hash = hash_bytes(hash, *list, (size_t)(i < 2 ? rank : blocks) * sizeof(dnnl_dim_t));
+        if (list) key_add_sized(&key, arena, *list, (size_t)(i < 2 ? rank : blocks) * sizeof(dnnl_dim_t));
     }
-    return hash;
+    return key;
 }
 
 static bool run_packer(const Kernel *kernel, const void *from, void *to, Error *error) {
@@ -122,8 +123,8 @@ bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, co
     const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_weights_md, 0);
     Primitives *state = kernel->state;
     state->packer = reorder_create(kernel, seen, packed, false);
-    kernel->packing =
-        (Packing){.operand = operand, .size = dnnl_memory_desc_get_size(packed), .key = hash_descriptor(packed)};
+    kernel->packing = (Packing){
+        .operand = operand, .size = dnnl_memory_desc_get_size(packed), .form = descriptor_key(packed, kernel->arena)};
     kernel->pack = run_packer;
     return state->packer;
 }

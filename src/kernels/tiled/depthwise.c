@@ -116,8 +116,7 @@ bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
     bool fits =
         kernel->spec->window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
     for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == SLIDING_WINDOW && patches->dilations[axis] == 1;
-    if (!fits ||
-        !ending_plan(&state->ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND, kernel->arena))
+    if (!fits || !ending_plan(&state->ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
     *x = layout_channels_last(patches->type, &x->shape);
     *weights = (Layout){TYPE_F32, weights->shape, {1, 1, SLIDING_WINDOW * channels, channels}};

@@ -1,18 +1,19 @@
-/* An epilogue as the Finish of a tile: scales and shifts, then a residual and an activation in either order. */
+/* An epilogue as the Finish of a tile: a bias, a scale and a shift, then a residual and an activation in either
+ * order. Each is applied by itself: composing two would change what rounding, zeros and infinities do. */
 #include "kernels/tiled/tiled.h"
 
 static MapInstruction as_clip(MapInstruction instruction) {
     return instruction.op == MAP_RELU ? (MapInstruction){MAP_CLIP, .alpha = 0, .beta = INFINITY} : instruction;
 }
 
-/* Scales are multiplied together before they meet a sum, so they must be the model's own, and unlikely to be 0 or
- * infinite. */
-static bool is_affine(const KernelRequest *request, const Link *link) {
-    if (link->with == WITH_NUMBER) return isnormal(link->number);
-    return link->with == WITH_CHANNELS && (link->instruction.op < MAP_MUL || request->operands[link->operand].fixed);
+static bool fits_term(const Link *link, int term) {
+    if (link->with != WITH_NUMBER && link->with != WITH_CHANNELS) return false;
+    MapOp op = link->instruction.op;
+    if (term != ENDING_SCALE) return op == MAP_ADD || op == MAP_SUB;
+    return op == MAP_MUL || (op == MAP_DIV && link_has_reciprocal(link));
 }
 
-bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis, int bias, Arena *arena) {
+bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis, int bias) {
     Chain chain;
     if (!chain_from_epilogue(request, channel_axis, &chain)) return false;
     *ending = (Ending){
@@ -20,9 +21,10 @@ bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis,
         .channels = request->results[0].shape.dims[channel_axis],
         .routines = routines_for_cpu(),
     };
-    if (bias != NO_OPERAND) PUSH(arena, ending->affine, (Link){{MAP_ADD}, WITH_CHANNELS, .operand = bias});
+    if (bias != NO_OPERAND) ending->terms[ENDING_BIAS] = (Link){{MAP_ADD}, WITH_CHANNELS, .operand = bias};
     const Link *link = chain.links, *end = link + chain.count;
-    for (; link != end && is_affine(request, link); link++) PUSH(arena, ending->affine, *link);
+    for (int term = 0; term < ENDING_TERMS && link != end; term++)
+        if (!ending->terms[term].with && fits_term(link, term)) ending->terms[term] = *link++;
     for (bool activated = false; link != end; link++) {
         if (link->with == WITH_NOTHING && !activated) {
             ending->activation = as_clip(link->instruction);
@@ -38,9 +40,9 @@ bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis,
 }
 
 void ending_settle(const Ending *ending, const KernelRequest *request, Kernel *kernel) {
-    for (int i = 0; i < ending->affine.count; i++) {
-        Layout *vector = &kernel->operands[ending->affine.items[i].operand];
-        if (ending->affine.items[i].with == WITH_CHANNELS) *vector = layout_dense(TYPE_F32, &vector->shape);
+    for (int i = 0; i < ENDING_TERMS; i++) {
+        Layout *vector = &kernel->operands[ending->terms[i].operand];
+        if (ending->terms[i].with == WITH_CHANNELS) *vector = layout_dense(TYPE_F32, &vector->shape);
     }
     if (!ending->residual.with) return;
     Layout *residual = &kernel->operands[ending->residual.operand];
@@ -48,48 +50,49 @@ void ending_settle(const Ending *ending, const KernelRequest *request, Kernel *k
     offer_in_place(request, kernel, ending->residual.operand);
 }
 
-/* A bias alone is read where it lies, unless the last vector would reach past its end. */
-static bool is_plain_bias(const Ending *ending) {
-    const Link *link = ending->affine.items;
-    return ending->affine.count == 1 && link->with == WITH_CHANNELS && link->instruction.op == MAP_ADD &&
+/* A vector is read where it lies, unless it must be negated, or its last load would reach past its end. */
+static bool is_ready(const Ending *ending, const Link *term) {
+    return term->with == WITH_CHANNELS && term->instruction.op != MAP_SUB &&
            ending->channels == padded(ending->channels);
 }
 
 size_t ending_scratch_size(const Ending *ending) {
-    if (!ending->affine.count || is_plain_bias(ending)) return 0;
-    return 3 * (size_t)padded(ending->channels) * sizeof(float);
+    for (int i = 0; i < ENDING_TERMS; i++)
+        if (ending->terms[i].with && !is_ready(ending, &ending->terms[i]))
+            return ENDING_TERMS * (size_t)padded(ending->channels) * sizeof(float);
+    return 0;
 }
 
-/* Folds the affine links into one scale and one shift. */
-static void compose_affine(const Ending *ending, void *const *operands, float *scratch, Finish *finish) {
-    const Routines *routines = ending->routines;
+/* What is added or multiplied for each channel, or NULL. */
+static const float *prepare_term(const Ending *ending, int index, void *const *operands, float *scratch) {
+    const Link *term = &ending->terms[index];
+    if (!term->with) return NULL;
+    if (is_ready(ending, term)) return operands[term->operand];
+
     int64_t count = padded(ending->channels);
-    float *scale = scratch, *shift = scale + count, *term = shift + count;
-    routines->load(scale, 1, &(float){1}, TYPE_F32, 0, count);
-    memset(shift, 0, 2 * (size_t)count * sizeof *shift);
-    finish->shift = shift;
-    for (int i = 0; i < ending->affine.count; i++) {
-        const Link *link = &ending->affine.items[i];
-        bool number = link->with == WITH_NUMBER;
-        routines->load(term, 1, number ? &link->number : operands[link->operand], TYPE_F32, !number, ending->channels);
-        routines->apply(&link->instruction, shift, (const float *[]){shift, term, NULL}, count);
-        if (link->instruction.op < MAP_MUL) continue;
-        routines->apply(&link->instruction, scale, (const float *[]){scale, term, NULL}, count);
-        finish->scale = scale;
+    float *vector = scratch + index * count;
+    if (term->with == WITH_NUMBER) {
+        float number = term->instruction.op == MAP_DIV ? 1 / term->number : term->number;
+        ending->routines->load(vector, 1, &number, TYPE_F32, 0, count);
+    } else {
+        memset(vector, 0, (size_t)count * sizeof *vector);
+        memcpy(vector, operands[term->operand], (size_t)ending->channels * sizeof *vector);
     }
+    if (term->instruction.op == MAP_SUB)
+        ending->routines->apply(&(MapInstruction){MAP_NEG}, vector, (const float *[]){vector, NULL, NULL}, count);
+    return vector;
 }
 
 Finish ending_prepare(const Ending *ending, const Kernel *kernel, void *const *operands, void *result, void *scratch) {
     Finish finish = {
         .result = {result, kernel->results[0].type, ending->channels},
+        .bias = prepare_term(ending, ENDING_BIAS, operands, scratch),
+        .scale = prepare_term(ending, ENDING_SCALE, operands, scratch),
+        .shift = prepare_term(ending, ENDING_SHIFT, operands, scratch),
         .activation = ending->activation,
         .residual_last = ending->residual_last,
         .routines = ending->routines,
     };
-    if (is_plain_bias(ending))
-        finish.shift = operands[ending->affine.items[0].operand];
-    else if (ending->affine.count)
-        compose_affine(ending, operands, scratch, &finish);
 
     int residual = ending->residual.operand;
     if (ending->residual.with)

@@ -174,8 +174,9 @@ static void complete(const KernelRequest *request, Kernel *kernel, const Product
     kernel->packing = (Packing){
         .operand = WEIGHTS,
         .size = panels_offset(panels, panels->count),
-        .key = HASH(0, ((int64_t[]){kernel->spec->kind, panels->type, panels->width, panels->tiles->lanes})),
     };
+    const int64_t form[] = {kernel->spec->kind, panels->type, panels->width, panels->tiles->lanes};
+    KEY_ADD(&kernel->packing.form, kernel->arena, form);
     kernel->pack = product_pack;
     kernel->emulated = panels->type != product->rows.type;
     name_tiled_kernel(kernel, "tiles", panels->tiles);
@@ -198,8 +199,7 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     DType type = product_type(request);
     Product product = {0};
     if (!request->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
-        is_for_onednn(request) ||
-        !ending_plan(&product.ending, request, result->shape.rank - 1, NO_OPERAND, kernel->arena))
+        is_for_onednn(request) || !ending_plan(&product.ending, request, result->shape.rank - 1, NO_OPERAND))
         return false;
     Layout left = settle_matrix(&kernel->operands[X], type, true), right = settle_matrix(weights, type, false);
     memcpy(product.weight_strides, right.strides, sizeof product.weight_strides);
@@ -223,7 +223,7 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     Product product = {.weight_strides = {1, shape_span(&weights->shape, 1, weights->shape.rank)}};
     if (kernel->spec->window.rank > 2 || kernel->spec->window.groups > 1) return false;
     if (!request->operands[WEIGHTS].fixed || is_for_onednn(request) || !wins_conv(request) ||
-        !ending_plan(&product.ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND, kernel->arena))
+        !ending_plan(&product.ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
     /* A picture comes a colour at a time, and its patches are gathered from there sooner than it is reordered. */
     Patches patches = patches_of_conv(kernel, type);

@@ -28,9 +28,11 @@ static inline void name_tiled_kernel(Kernel *kernel, const char *what, const Til
     kernel->name = arena_printf(kernel->arena, "%s:%s", what, tiles->name);
 }
 
+enum { ENDING_BIAS, ENDING_SCALE, ENDING_SHIFT, ENDING_TERMS };
+
 /* A kernel's bias and epilogue, as far as a Finish can say them. */
 typedef struct {
-    LIST(Link) affine; /* scales and shifts each channel */
+    Link terms[ENDING_TERMS]; /* by channel, and zeroed where there is none */
     Link residual;
     MapInstruction activation;
     bool residual_last;
@@ -39,7 +41,7 @@ typedef struct {
 } Ending;
 
 /* False if the epilogue has another form. `bias` is an operand, or NO_OPERAND. */
-bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis, int bias, Arena *arena);
+bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis, int bias);
 /* Sets the layouts of the operands that it reads, once the result has its own. */
 void ending_settle(const Ending *ending, const KernelRequest *request, Kernel *kernel);
 size_t ending_scratch_size(const Ending *ending);

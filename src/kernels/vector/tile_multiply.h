@@ -122,6 +122,8 @@ INLINE void store_tile(Sums sums, int height, int width, char *to, int64_t strid
 }
 
 INLINE void finish_tile(const Finish *finish, Block block, Sums sums, int height, int width) {
+    if (finish->bias)
+        EACH_SUM (i, j) sums[i][j] += load_floats(finish->bias + block.column + j * LANES);
     if (finish->scale)
         EACH_SUM (i, j) sums[i][j] *= load_floats(finish->scale + block.column + j * LANES);
     if (finish->shift)
@@ -233,8 +235,8 @@ static void multiply(const PanelProduct *product, const Finish *finish) {
         .steps = product->steps,
     };
     plan_prefetch(&stack, tiles, width);
-    for (int at = 0; finish->shift && at < product->columns + LANES; at += LINE / CELL)
-        __builtin_prefetch(finish->shift + product->first_column + at);
+    for (int at = 0; finish->bias && at < product->columns + LANES; at += LINE / CELL)
+        __builtin_prefetch(finish->bias + product->first_column + at);
 
     stack.count = rows % tiles;
     if (stack.count) runners[1](&stack);

@@ -37,34 +37,37 @@ INLINE void slide_vector(const DepthwiseRow *given, const Finish *finish, Block 
                          DType result_type) {
     const DepthwiseRow row = *given;
     const int64_t channel = block.column, count = block.columns;
-    const Floats scale = finish->scale ? load_floats(finish->scale + channel) : splat(1);
-    const Floats shift = finish->shift ? load_floats(finish->shift + channel) : splat(0);
+    const Floats bias = finish->bias ? load_floats(finish->bias + channel) : splat(0);
     Column weights[SLIDING_WINDOW];
     EACH_TAP (j)
         EACH_TAP (i)
-            weights[j].at[i] =
-                scale * load_some((const char *)(row.weights + (i * SLIDING_WINDOW + j) * row.channels + channel),
-                                  TYPE_F32, count);
+            weights[j].at[i] = load_some(
+                (const char *)(row.weights + (i * SLIDING_WINDOW + j) * row.channels + channel), TYPE_F32, count);
     int64_t x = block.row * row.stride - row.pad;
-    Floats open = weigh(shift, column_at(&row, type, x++, channel, count), weights[0]);
+    Floats open = weigh(bias, column_at(&row, type, x++, channel, count), weights[0]);
     if (row.stride == 2) {
         for (int64_t i = 0; i < block.rows; i++) {
             open = weigh(open, column_at(&row, type, x++, channel, count), weights[1]);
             Column shared = column_at(&row, type, x++, channel, count);
             let_out(&outlet, result_type, weigh(open, shared, weights[2]));
-            open = weigh(shift, shared, weights[0]);
+            open = weigh(bias, shared, weights[0]);
         }
         return;
     }
     Column column = column_at(&row, type, x++, channel, count);
     Floats ripe = weigh(open, column, weights[1]);
-    open = weigh(shift, column, weights[0]);
+    open = weigh(bias, column, weights[0]);
     for (int64_t i = 0; i < block.rows; i++) {
         column = column_at(&row, type, x++, channel, count);
         let_out(&outlet, result_type, weigh(ripe, column, weights[2]));
         ripe = weigh(open, column, weights[1]);
-        open = weigh(shift, column, weights[0]);
+        open = weigh(bias, column, weights[0]);
     }
+}
+
+INLINE void scale_and_shift(const Finish *finish, Block block, Floats *sums) {
+    for (int64_t i = 0; finish->scale && i < block.rows; i++) sums[i] *= load_floats(finish->scale + block.column);
+    for (int64_t i = 0; finish->shift && i < block.rows; i++) sums[i] += load_floats(finish->shift + block.column);
 }
 
 INLINE void slide_as(DType type, const DepthwiseRow *row, const Finish *finish) {
@@ -75,7 +78,8 @@ INLINE void slide_as(DType type, const DepthwiseRow *row, const Finish *finish) 
         for (int64_t channel = 0; channel < row->channels; channel += LANES) {
             Block whole = {x, MIN(PIXELS, row->out_width - x), channel, LANES}, block = whole;
             block.columns = MIN(LANES, row->channels - channel);
-            bool direct = is_simple(finish, block.columns) && !finish->residual.data;
+            bool direct =
+                is_simple(finish, block.columns) && !finish->residual.data && !finish->scale && !finish->shift;
             Outlet outlet = {finish->result, finish->activation.alpha, finish->activation.beta};
             outlet.to.data = matrix_at(finish->result, x, channel);
             if (block.columns < LANES)
@@ -84,7 +88,9 @@ INLINE void slide_as(DType type, const DepthwiseRow *row, const Finish *finish) 
                 slide_vector(row, finish, whole, outlet, type, TYPE_BF16);
             else
                 slide_vector(row, finish, whole, direct ? outlet : unfinished, type, TYPE_F32);
-            if (!direct) finish_block(finish, block, sums);
+            if (direct) continue;
+            scale_and_shift(finish, block, sums);
+            finish_block(finish, block, sums);
         }
 }
 

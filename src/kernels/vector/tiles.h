@@ -16,11 +16,11 @@ typedef struct {
     int64_t stride;
 } Matrix;
 
-/* How sums become results: scaled, shifted, added to a residual, and activated. */
+/* How sums become results: biased, scaled, shifted, added to a residual, and activated. */
 typedef struct {
-    Matrix result, residual;    /* the latter zeroed if there is none */
-    const float *scale, *shift; /* NULL, or one for each column, padded */
-    const float *row_scale;     /* NULL, or a further scale for each row */
+    Matrix result, residual;           /* the latter zeroed if there is none */
+    const float *bias, *scale, *shift; /* NULL, or one for each column, padded */
+    const float *row_scale;            /* NULL, or a further scale for each row */
     MapInstruction activation;
     bool residual_last;
     const Routines *routines; /* which apply the activation */

@@ -130,9 +130,24 @@ static bool match_scopes(const Matcher *matcher, const PolicyRule *rule) {
            matches_nothing(matcher, rule, nearest.best ? "scope" : "scope: the model has none", &nearest);
 }
 
-/* ONNX's names come before other frameworks': Paddle's "mul" is a matrix product, and ours is Mul. */
+/* Paddle's names that are also ONNX's for something else, or that cover a second op. NULL for any other. */
+static const char *meaning_in_paddle(const char *name) {
+    static const Property meanings[] = {
+        {"mul", "MatMul Gemm"}, {"matmul", "MatMul Gemm"}, {"matmul_v2", "MatMul Gemm"},
+        {"mean", "ReduceMean"}, {"max", "ReduceMax"},      {"min", "ReduceMin"},
+    };
+    for (int i = 0; i < COUNT_OF(meanings); i++)
+        if (!strcmp(name, meanings[i].key)) return meanings[i].value;
+    return NULL;
+}
+
+/* ONNX's names come before other frameworks', except under the paddle preset. */
 static bool op_types_named(const Matcher *matcher, const PolicyRule *rule, Strings *types) {
     Arena *scratch = matcher->scratch;
+    if (policy_chooses(matcher->pass->policy, POLICY_PRESET, "paddle") && meaning_in_paddle(rule->value)) {
+        text_split(scratch, meaning_in_paddle(rule->value), " ", types);
+        return true;
+    }
     Strings known = {0};
     for (int i = 0; schema_at(i); i++)
         if (!i || strcmp(schema_at(i)->name, schema_at(i - 1)->name) != 0) PUSH(scratch, known, schema_at(i)->name);

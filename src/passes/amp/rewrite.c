@@ -67,6 +67,10 @@ static void tally(const Pass *pass) {
     }
     for (int i = 0; i < pass->model->graph->inputs.count; i++)
         rewrite->sizes_guessed |= pass->model->graph->inputs.items[i]->guessed;
+    if (rewrite->opset_before > NEWEST_OPSET)
+        PUSH(pass->arena, rewrite->warnings,
+             arena_printf(pass->arena, "opset %d is newer than this release; its ops are taken as they are in opset %d",
+                          rewrite->opset_before, NEWEST_OPSET));
     if (!lowered)
         PUSH(pass->arena, rewrite->warnings,
              arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_lowered(pass)));

@@ -2,7 +2,7 @@
 #include "passes/fuse/internal.h"
 
 bool is_fixed(const Fuser *fuser, const Value *value) {
-    if (value->id < fuser->identified) return fuser->identities[value->id].fixed;
+    if (value->id < fuser->identified) return fuser->fixed[value->id];
     for (int slot = 0; value->producer && slot < value->producer->input_count; slot++)
         if (value->producer->inputs[slot] && !is_fixed(fuser, value->producer->inputs[slot])) return false;
     return true;
@@ -62,14 +62,13 @@ Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Val
 static void start_round(Fuser *fuser) {
     arena_free(&fuser->scratch);
     merge_duplicates(fuser->graph);
-    fuser->identities = identify_values(fuser->graph, &fuser->scratch);
+    fuser->fixed = find_fixed_values(fuser->graph, &fuser->scratch);
     fuser->identified = fuser->graph->model->value_count;
     for (int i = 0; i < fuser->graph->initializers.count; i++) value_learn(fuser->graph->initializers.items[i]);
 }
 
 bool fuse_graph(Graph *graph, Error *error) {
-    static Fusion *const fusions[] = {fuse_norm,     fuse_attention,    fuse_projections,
-                                      hoist_strides, fold_into_weights, sink_reshape};
+    static Fusion *const fusions[] = {fuse_norm, fuse_attention, fuse_projections, hoist_strides, sink_reshape};
     Fuser fuser = {.graph = graph};
     bool ok = true;
     start_round(&fuser);

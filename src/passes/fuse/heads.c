@@ -9,8 +9,11 @@ Value *unscaled(Value *value, double *scale) {
     const Node *division = made_by(value, &op_div);
     double number;
     Value *operand = beside_number(division ? division : made_by(value, &op_mul), &number);
-    if (!operand || (division && operand != division->inputs[0]) || !(number > 0 && isfinite(number))) return value;
-    *scale = division ? *scale / number : *scale * number;
+    if (!operand || (division && operand != division->inputs[0])) return value;
+    /* Far from 1, a scale makes scores overflow or vanish at one place and not at another. */
+    double merged = division ? *scale / number : *scale * number;
+    if (!(merged >= 0x1p-20 && merged <= 0x1p20)) return value;
+    *scale = merged;
     return operand;
 }
 

@@ -6,14 +6,14 @@
 
 typedef struct {
     Graph *graph;
-    const Identity *identities;
-    int identified; /* values from this id on are newer than `identities` */
+    const bool *fixed; /* by id */
+    int identified;    /* values from this id on are newer than `fixed` */
     Arena scratch;
 } Fuser;
 
 /* Each looks at one node and, if its pattern is anchored there, emits the fused form. */
 typedef void Fusion(const Fuser *fuser, Emitter *emitter, Node *node);
-Fusion fuse_norm, fuse_attention, fuse_projections, hoist_strides, fold_into_weights, sink_reshape;
+Fusion fuse_norm, fuse_attention, fuse_projections, hoist_strides, sink_reshape;
 
 /* Gathers elementwise nodes into Map nodes. */
 void fuse_maps(Fuser *fuser);

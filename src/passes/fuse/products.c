@@ -1,4 +1,4 @@
-/* Fusions around convolutions and matrix products with fixed weights. */
+/* Fusions around matrix products with fixed weights. */
 #include "passes/fuse/internal.h"
 
 enum { MOST_PROJECTIONS = 4 };
@@ -24,12 +24,21 @@ static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, 
     return projection->result->uses;
 }
 
+/* Each projection searches the readers for its siblings, which must not take quadratic time. */
+static bool has_many_readers(const Value *value) {
+    enum { MOST_READERS = 256 };
+    int readers = 0;
+    EACH_USE (use, value)
+        if (++readers > MOST_READERS) return true;
+    return false;
+}
+
 /* Projections of one input become one product, which reads that input once and has more columns to share out. */
 void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
     Projection projections[MOST_PROJECTIONS];
     Value *x = node_input(node, 0), *weights[MOST_PROJECTIONS], *biases[MOST_PROJECTIONS];
     int count = 1;
-    if (!is_projection(fuser, node, x, &projections[0])) return;
+    if (!is_projection(fuser, node, x, &projections[0]) || has_many_readers(x)) return;
     EACH_USE (use, x)
         if (count < MOST_PROJECTIONS && use->node != node && is_projection(fuser, use->node, x, &projections[count]))
             /* A product that was merged just now lies before this node, and cannot be merged again. */
@@ -52,33 +61,12 @@ void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
                      emit_slice(emitter, all, all->shape.rank - 1, start, start + weights[i]->shape.dims[1], 1));
 }
 
-/* Batch norms and other per-channel scales and shifts go into a convolution's weights and bias. Only in fp32: bf16
- * weights would have to be rounded a second time, so there the kernel applies them to its sums. */
-void fold_into_weights(const Fuser *fuser, Emitter *emitter, Node *node) {
-    if (node->op != &op_conv || node->inputs[0]->type != TYPE_F32 || !is_fixed(fuser, node->inputs[1])) return;
-    Value *result = node->outputs[0], *weights = node->inputs[1], *bias = node_input(node, 2);
-    if (bias && !is_fixed(fuser, bias)) return;
-    for (const Node *reader; (reader = read_by(result, &op_mul)) || (reader = read_by(result, &op_add));
-         result = reader->outputs[0]) {
-        Value *vector = other_operand(reader, result);
-        if (!is_fixed(fuser, vector) || !runs_along(vector, &result->shape, 1)) break;
-        vector = emit_along(emitter, vector, 0, 1);
-        if (reader->op == &op_mul)
-            weights = EMIT(emitter, mul, weights, emit_along(emitter, vector, 0, weights->shape.rank));
-        if (bias || reader->op == &op_add)
-            bias = bias ? emit_end(emitter, emit_begin(emitter, reader->op, 2, (Value *[]){bias, vector})) : vector;
-    }
-    node_set_input(node, 1, weights);
-    if (bias) node_set_input(node, 2, bias);
-    if (result != node->outputs[0]) value_replace_uses(result, node->outputs[0]);
-}
-
-/* Whether the value is a matrix product, or at most a few elementwise steps from one. */
-static bool follows_product(const Value *value, int steps) {
+/* Whether the value is a matrix product, or a few elementwise steps from one. All paths share the budget of visits. */
+static bool follows_product(const Value *value, int *visits_left) {
     const Node *node = value->producer;
-    if (!node || !steps) return false;
+    if (!node || --*visits_left < 0) return false;
     for (int slot = 0; op_has(node, OP_ELEMENTWISE) && slot < node->input_count; slot++)
-        if (node->inputs[slot] && follows_product(node->inputs[slot], steps - 1)) return true;
+        if (node->inputs[slot] && follows_product(node->inputs[slot], visits_left)) return true;
     return node->op == &op_matmul;
 }
 
@@ -101,7 +89,7 @@ static Value *unreshape(Emitter *emitter, Value *value, const Shape *flat) {
 
 /* Exporters reshape the result of a Gemm before its activation. Doing the activation first lets the two fuse. */
 void sink_reshape(const Fuser *fuser, Emitter *emitter, Node *node) {
-    enum { FARTHEST = 12, MOST_OPERANDS = 3 };
+    enum { MOST_VISITS = 24, MOST_OPERANDS = 3 };
     (void)fuser;
     const Shape *shape = &node->outputs[0]->shape;
     const Node *reshape = NULL;
@@ -111,7 +99,7 @@ void sink_reshape(const Fuser *fuser, Emitter *emitter, Node *node) {
         if (!operand || !operand->shape.rank) continue;
         if (!shape_equal(&operand->shape, shape)) return;
         const Node *maker = operand->producer;
-        if (!reshape && maker && maker->op == &op_reshape && follows_product(maker->inputs[0], FARTHEST))
+        if (!reshape && maker && maker->op == &op_reshape && follows_product(maker->inputs[0], &(int){MOST_VISITS}))
             reshape = maker;
     }
     /* Only a change of the leading axes is undone: it is a view of anything that has whole rows. */

@@ -41,10 +41,19 @@ static bool is_elementwise(const Node *node) {
     return op_has(node, OP_ELEMENTWISE) && node->input_count <= MOST_OPERANDS;
 }
 
+/* The first slot that holds the same operand. One that is read twice must be visited once. */
+static int first_slot_like(const Node *node, int slot) {
+    int first = 0;
+    while (node->inputs[first] != node->inputs[slot]) first++;
+    return first;
+}
+
 static bool comes_from_conv(const Value *value, int steps) {
     const Node *node = value->producer;
     for (int slot = 0; node && steps && is_elementwise(node) && slot < node->input_count; slot++)
-        if (is_private(node, slot) && comes_from_conv(node->inputs[slot], steps - 1)) return true;
+        if (first_slot_like(node, slot) == slot && is_private(node, slot) &&
+            comes_from_conv(node->inputs[slot], steps - 1))
+            return true;
     return node && node->op == &op_conv;
 }
 
@@ -65,10 +74,15 @@ static Value *thin_out(Emitter *emitter, const Value *value, const Window *by, i
     bool onward = steps && is_pointwise(&window);
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
-        operands[slot] = onward && is_private(node, slot) && comes_from_conv(operand, steps - 1)
-                             ? thin_out(emitter, operand, &window, steps - 1)
-                         : node->op == &op_conv ? operand
-                                                : slice_pixels(emitter, operand, by);
+        int first = first_slot_like(node, slot);
+        if (node->op == &op_conv && slot)
+            operands[slot] = operand;
+        else if (first < slot)
+            operands[slot] = operands[first];
+        else if (onward && is_private(node, slot) && comes_from_conv(operand, steps - 1))
+            operands[slot] = thin_out(emitter, operand, &window, steps - 1);
+        else
+            operands[slot] = node->op == &op_conv ? operand : slice_pixels(emitter, operand, by);
     }
     emitter->origin = node;
     Node *thin = emit_begin(emitter, node->op, node->input_count, operands);

@@ -1,0 +1,86 @@
+/* The public functions, called as a user would. */
+#include "bf16rewrite.h"
+#include "kernels/cpu.h"
+#include "support.h"
+
+static bf16r_model *load(const char *shorthand) {
+    bf16r_model *model;
+    ck_assert(!bf16r_model_load(write_text("m.xml", xml_of(22, shorthand)), &model));
+    return model;
+}
+
+static void expect_error(bf16r_error *failure, const char *part) {
+    ck_assert_ptr_nonnull(failure);
+    CONTAINS(bf16r_error_message(failure), part);
+    bf16r_error_free(failure);
+}
+
+START_TEST(the_library_describes_itself) {
+    CONTAINS(succeed("$B --version"), TEXT(" %s ", bf16r_version()));
+    ck_assert_int_eq(bf16r_has_native_bf16(), cpu_has_bf16());
+}
+
+START_TEST(a_model_lists_its_ends) {
+    const bf16r_model *model = load("a:1; b:1; y=Add(a b)");
+    ck_assert_str_eq(bf16r_model_input(model, 1), "b");
+    ck_assert_str_eq(bf16r_model_output(model, 0), "y");
+    ck_assert(!bf16r_model_input(model, 2) && !bf16r_model_output(model, 1));
+}
+
+START_TEST(a_rewrite_explains_itself_and_is_saved) {
+    bf16r_model *model = load("x:4,4; y=MatMul(x x)"), *low;
+    bf16r_type to;
+    const char *reason;
+    ck_assert(!bf16r_rewrite(model, NULL, &low));
+    ck_assert(bf16r_model_cast(low, 0, &to, &reason) && to == BF16R_BF16 && *reason);
+    ck_assert(bf16r_model_cast(low, 1, &to, NULL) && to == BF16R_F32);
+    ck_assert(!bf16r_model_cast(low, 2, NULL, NULL) && !bf16r_model_warning(low, 0));
+    ck_assert(!bf16r_model_save(low, scratch("low.xml")));
+    CONTAINS(read_text(scratch("low.xml")), "to=\"16\"");
+    expect_error(bf16r_model_save(low, scratch("none/low.xml")), "cannot write");
+}
+
+START_TEST(a_policy_comes_from_a_file) {
+    bf16r_model *low;
+    bf16r_policy *policy = bf16r_policy_new();
+    expect_error(bf16r_policy_add_file(policy, scratch("none.xml")), "none.xml");
+    ck_assert(!bf16r_policy_add_file(policy,
+                                     write_text("p.xml", "<policy version='1'><fp32-ops>MatMul</fp32-ops></policy>")));
+    ck_assert(!bf16r_rewrite(load("x:4,4; y=MatMul(x x)"), policy, &low));
+    CONTAINS(bf16r_model_warning(low, 0), "nothing was lowered");
+}
+
+START_TEST(a_slow_path_is_reported) {
+    bf16r_context *context;
+    ck_assert(!bf16r_context_new(load("x:f64:300,300; y=Exp(x)"), 1, &context));
+    expect_error(bf16r_set_input(context, "z", BF16R_F64, 0, NULL, NULL), "no input \"z\"");
+    expect_error(bf16r_set_output(context, "x", NULL, 0), "no output \"x\"");
+    ck_assert(!bf16r_set_input(context, "x", BF16R_F64, 2, (int64_t[]){300, 300}, NEW_ARRAY(&arena, double, 90000)));
+    ck_assert(!bf16r_run(context));
+    CONTAINS(bf16r_context_warning(context, 0), "plain loops");
+    ck_assert(!bf16r_context_warning(context, 1));
+}
+
+START_TEST(an_input_buffer_may_take_an_output) {
+    bf16r_context *context;
+    float shared[] = {1, 2}, view[2];
+    const void *data;
+    ck_assert(!bf16r_context_new(load("x:2; s:i64:2=1 2; y=Neg(x); z=Reshape(x s); >y; >z"), 1, &context));
+    ck_assert(!bf16r_set_input(context, "x", BF16R_F32, 1, (int64_t[]){2}, shared));
+    ck_assert(!bf16r_set_output(context, "y", shared, sizeof shared) &&
+              !bf16r_set_output(context, "z", view, sizeof view));
+    for (int run = 0; run < 2; run++) {
+        float before = shared[1];
+        ck_assert(!bf16r_run(context) && !bf16r_get_output(context, "z", NULL, NULL, NULL, &data));
+        ck_assert(shared[1] == -before && view[1] == before && ((const float *)data)[1] == before);
+    }
+}
+
+void add_api_tests(TCase *tests) {
+    tcase_add_test(tests, the_library_describes_itself);
+    tcase_add_test(tests, a_model_lists_its_ends);
+    tcase_add_test(tests, a_rewrite_explains_itself_and_is_saved);
+    tcase_add_test(tests, a_policy_comes_from_a_file);
+    tcase_add_test(tests, a_slow_path_is_reported);
+    tcase_add_test(tests, an_input_buffer_may_take_an_output);
+}
