@@ -47,8 +47,9 @@ def check_model(source: Path, folder: Path) -> None:
     session = onnxruntime.InferenceSession(simulated)
     with np.load(folder / "out.npz") as ours:
         for output, theirs in zip(session.get_outputs(), session.run(None, inputs), strict=True):
-            # A sum that is near a tie may round the other way, by one step of bf16.
-            np.testing.assert_allclose(ours[output.name], theirs, rtol=2**-7, atol=1e-5)
+            # A value near a tie may round the other way, by one step of bf16. A sum that it enters moves by as much,
+            # however small that sum is.
+            np.testing.assert_allclose(ours[output.name], theirs, rtol=0, atol=2**-7 * np.abs(theirs).max())
 
 
 def pool_sized_by_old_inference(folder: Path) -> Path:

@@ -1,6 +1,20 @@
 /* What comes between the last change to a model and its file. */
+#include "ops/op.h"
 #include "ops/schema.h"
 #include "passes/passes.h"
+
+/* ONNX's checker wants a rank for every output, and a loop's has no sizes that could be inferred. */
+static int rank_from_loop(const Value *value) {
+    const Node *loop = value->producer;
+    const Graph *body = loop && loop->op == &op_loop ? attribute_graph(loop, "body") : NULL;
+    if (!body || body->sink->input_count != loop->output_count + 1) return UNKNOWN;
+    int slot = 0;
+    while (loop->outputs[slot] != value) slot++;
+    int rank = body->sink->inputs[slot + 1]->shape.rank;
+    const Value *initial = node_input(loop, slot + 2);
+    if (initial) return initial->shape.rank == rank ? rank : UNKNOWN;
+    return rank == UNKNOWN || rank == MAX_RANK ? UNKNOWN : rank + 1;
+}
 
 void declare_outputs(Model *model) {
     const Node *sink = model->graph->sink;
@@ -13,7 +27,9 @@ void declare_outputs(Model *model) {
         if (!declared->type) declared->type = value->type;
         if (declared->shape.rank != UNKNOWN || value->is_input) continue;
         declared->shape = value->shape;
-        for (int axis = 0; value->guessed && axis < value->shape.rank; axis++) declared->shape.dims[axis] = UNKNOWN;
+        bool sized = value->shape.rank != UNKNOWN && !value->guessed;
+        if (value->shape.rank == UNKNOWN) declared->shape.rank = rank_from_loop(value);
+        for (int axis = 0; !sized && axis < declared->shape.rank; axis++) declared->shape.dims[axis] = UNKNOWN;
     }
 }
 

@@ -86,7 +86,9 @@ static bool has_implicit_result(const Node *node, const Schema *schema) {
     for (int slot = 0; slot < node->output_count; slot++) {
         int variable = schema_variable(schema->outputs, slot);
         if (!node->outputs[slot] || variable == NO_VARIABLE) continue;
-        bool bound = strchr(schema->inputs, 'a' + variable) || strchr(schema->inputs, 'A' + variable);
+        bool bound = false;
+        for (int at = 0; at < node->input_count; at++)
+            bound |= node->inputs[at] && schema_variable(schema->inputs, at) == variable;
         if (node->outputs[slot]->type >= TYPE_SEQUENCE ||
             (!node->op && !bound && __builtin_popcount(schema->allowed[variable]) > 1))
             return true;
