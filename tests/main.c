@@ -23,6 +23,8 @@ int main(void) {
         {"api", add_api_tests},
         {"training", add_training_tests},
         {"released", add_released_tests},
+        {"metrics", add_metrics_tests},
+        {"arrays", add_array_tests},
     };
     char root[] = "/tmp/bf16rewrite-XXXXXX";
     if (!mkdtemp(root)) return 1;

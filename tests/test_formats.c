@@ -1,6 +1,5 @@
 /* Readers and writers: nothing is lost, files as people save them read alike, and bad ones get one message. */
 #include "base/file.h"
-#include "formats/arrays.h"
 #include "fuzz/targets.h"
 #include "support.h"
 
@@ -57,6 +56,7 @@ static const struct {
     {"cp models/digits.xml $T/m; tr a b < models/digits.bin > $T/digits.bin", "wrong checksum"},
     {"sed 's|digits.bin|../digits.bin|' models/digits.xml > $T/m", "outside the model's folder"},
     {"cp models/digits.xml $T/m; ln -s $PWD/models/digits.bin $T", "link that leads outside"},
+    {"cp models/digits.xml $T/m; cp models/digits.bin ${T%/}x; ln -s ${T%/}x $T/digits.bin", "link that leads outside"},
 };
 
 START_TEST(bad_file) {
@@ -187,16 +187,6 @@ START_TEST(a_failed_write_leaves_nothing) {
     ck_assert_str_eq(succeed("ls $T"), "");
 }
 
-START_TEST(numpy_files_read_rightly) {
-    Tensor tensor;
-    OK(array_read_file("tests/fuzz/kept/npy-fortran", &arena, &tensor, &error));
-    for (int i = 0; i < 6; i++) ck_assert_double_eq(tensor_get(&tensor, i), i);
-    Tensors written = {&(NamedTensor){"../größe/<a>", tensor}, 1, 1}, read = {0};
-    OK(npz_write_file(scratch("a.npz"), &written, &error) && npz_read_file(scratch("a.npz"), &arena, &read, &error));
-    ck_assert_double_eq(tensor_get(tensors_find(&read, "../größe/<a>"), 5), 5);
-    succeed("! grep -qF ../ $T/a.npz");
-}
-
 /* Each kept input, whole and cut short at every length, must be read or refused without a fault. */
 START_TEST(kept_fuzzer_inputs) {
     glob_t inputs;
@@ -231,7 +221,6 @@ void add_format_tests(TCase *tests) {
     tcase_add_test(tests, side_files_are_written_and_never_clobbered);
     tcase_add_loop_test(tests, a_kill_leaves_a_whole_model, 0, 2);
     tcase_add_test(tests, a_failed_write_leaves_nothing);
-    tcase_add_test(tests, numpy_files_read_rightly);
     tcase_add_test(tests, kept_fuzzer_inputs);
 #ifndef SANITIZED
     tcase_add_test(tests, a_million_nodes_fit_the_stack);

@@ -95,6 +95,29 @@ START_TEST(a_long_chain_of_weights_is_right) {
     ck_assert_double_eq(tensor_get(runner->results.items, 0), LENGTH * (LENGTH + 1) / 2.0 - 1);
 }
 
+/* Each link subtracts 1, and drops what has become 0. One value from the middle is needed at the end. */
+START_TEST(a_long_chain_of_discoveries_is_right) {
+    enum { LINKS = 40, SIZE = 43 };
+    char *text = "t0:43; one:=1; flat:i64:1=-1";
+    for (int i = 0; i < LINKS; i++)
+        text = TEXT("%s; d%d=Sub(t%d one); i%d=NonZero(d%d); g%d=Gather(d%d i%d); t%d=Reshape(g%d flat)", text, i, i, i,
+                    i, i, i, i, i + 1, i);
+    float x[SIZE];
+    Tensor input = {TYPE_F32, SHAPE(SIZE), x};
+    Runner *runner = NEW(&arena, Runner);
+    OK(runner_open(runner, load_text(xml_of(22, TEXT("%s; s=ReduceSum(t7); y=Add(t40 s)", text))), &(RunOptions){0},
+                   &error));
+    for (int first = 1; first <= 2; first++) {
+        for (int i = 0; i < SIZE; i++) x[i] = (float)(first + i);
+        OK(context_run(runner->context, &input, &runner->results, &error));
+        int left = SIZE + first - 1 - LINKS, middle = SIZE + first - 1 - 7;
+        ck_assert_int_eq(shape_count(&runner->results.items->shape), left);
+        ck_assert_double_eq(tensor_get(runner->results.items, left - 1), left + middle * (middle + 1) / 2.0);
+    }
+    /* The halves have plans of their own, beside one for each link. */
+    ck_assert_int_gt(context_counts(runner->context).plans_made, 2 * (LINKS + 2));
+}
+
 START_TEST(a_long_sum_rounds_once) {
     Runner *runner =
         run_seeded(rewritten(load_text(xml_of(22, "mask:10000; y=ReduceSum(mask)")), "bf16-ops=ReduceSum", NULL),
@@ -196,6 +219,7 @@ void add_runtime_tests(TCase *tests) {
     tcase_add_loop_test(tests, shared_operands_are_visited_once, 0, 2);
     tcase_add_loop_test(tests, duplicates_are_computed_once, 0, 2);
     tcase_add_test(tests, a_long_chain_of_weights_is_right);
+    tcase_add_test(tests, a_long_chain_of_discoveries_is_right);
     tcase_add_test(tests, a_long_sum_rounds_once);
     tcase_add_test(tests, plans_are_kept_and_share_weights);
     tcase_add_test(tests, activations_share_one_buffer);

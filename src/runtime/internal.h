@@ -41,6 +41,13 @@ typedef struct {
     Values captures;
 } Discovery;
 
+/* The first half of a long chain of discoveries. Its operands and results are values of the frontier. */
+typedef struct {
+    Model *model;
+    Program *program; /* NULL if there is none */
+    Values operands, results;
+} Span;
+
 typedef struct {
     Context *context;
     Model *model; /* the specialised graph; its arena is the plan's */
@@ -59,6 +66,7 @@ typedef struct {
     /* For a graph with data-dependent shapes: the nodes that find them, and all that comes after. */
     Model *frontier, *remainder;
     LIST(Discovery) discoveries;
+    Span span;
     Program *rest;
 } Plan;
 

@@ -20,6 +20,7 @@ Plan *plan_open(const Program *program) {
 
 void plan_free(Plan *plan) {
     for (int i = 0; i < plan->discoveries.count; i++) program_free(plan->discoveries.items[i].body);
+    program_free(plan->span.program);
     program_free(plan->rest);
     schedule_free(&plan->lowered.sized);
     schedule_free(&plan->lowered.steady);
@@ -27,6 +28,7 @@ void plan_free(Plan *plan) {
     arena_free(&plan->signature_arena);
     plan->context->plans_alive--;
     model_free(plan->frontier);
+    model_free(plan->span.model);
     model_free(plan->remainder);
     model_free(plan->model);
 }

@@ -30,10 +30,16 @@ void context_profile(Context *context) {
     context->profiling = true;
 }
 
+static void list_steps(const Program *program, Arena *arena, StepInfos *steps) {
+    for (const Plan *plan = program_last_plan(program); plan; plan = program_last_plan(plan->rest)) {
+        if (plan->is_bound) schedule_list(&plan->lowered.steady, arena, steps);
+        list_steps(plan->span.program, arena, steps);
+    }
+}
+
 StepInfos context_steps(const Context *context, Arena *arena) {
     StepInfos steps = {0};
-    for (const Plan *plan = program_last_plan(context->program); plan; plan = program_last_plan(plan->rest))
-        if (plan->is_bound) schedule_list(&plan->lowered.steady, arena, &steps);
+    list_steps(context->program, arena, &steps);
     return steps;
 }
 
