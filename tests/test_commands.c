@@ -26,6 +26,7 @@ static const struct {
     {NULL, DIGITS "--bf16-ops Softmax --dump", 0, "overrides the protection", true},
     {NULL, DIGITS "--gray", 2, "needs a value"},
     {NULL, DIGITS "--dum", 2, "did you mean \"--dump\""},
+    {NULL, DIGITS "--threads 1.5", 2, "takes a whole number"},
     {NULL, DIGITS "--runs 3", 2, "does not apply"},
     {NULL, "$B benhc x", 2, "did you mean \"bench\""},
     {NULL, "$B --version", 0, "oneDNN 3."},

@@ -44,6 +44,10 @@ static const struct {
     {"weights from one constant",
      "x:1,2; w:2,2=1 2 3 4; t=Transpose(w); n=Neg(w); a=MatMul(x w); b=MatMul(a t); y=MatMul(b n)", "1 0", "-38 -54"},
 
+    {"ArgMax finds a NaN", "x:3; y=ArgMax(x)", "1 nan 2", "1"},
+    {"SAME_LOWER pads in front", "x:1,1,2; y=MaxPool(x) kernel_shape='2' auto_pad='SAME_LOWER'", "1 2", "1 2"},
+    {"Gather along an inner axis", "x:2,2; i:i64:2=1 1; y=Gather(x i) axis='1'", "1 2 3 4", "2 2 4 4"},
+    {"int16 keeps its sign", "x:i16:1; y=Cast(x) to='1'", "-2", "-2"},
     {"int64 Neg", "x:i64:1; y=Neg(x)", PAST_53, "-" PAST_53},
     {"int64 Abs", "x:i64:1; y=Abs(x)", "-" PAST_53, PAST_53},
     {"int64 ReduceSum", "x:i64:2; y=ReduceSum(x)", TWO_53 " 1", PAST_53},

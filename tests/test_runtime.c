@@ -46,6 +46,35 @@ START_TEST(fusion_fires) {
     ck_assert(distance(reference, fused) < FP32_ERROR && distance(reference, low) < FUSED_BF16_ERROR);
 }
 
+#define SCORES "q:2,4,4; k:2,4,4; v:2,4,4; p=MatMul(q k); "
+
+/* Patterns at the edge of a fusion, which must keep their answer whether or not it fires. */
+static const struct {
+    const char *name, *model;
+} near_misses[] = {
+    {"a mask that hides where it is true",
+     SCORES "m:bool:4=1 0 0 1; l:=-9; h=Where(m l p); w=Softmax(h); y=MatMul(w v)"},
+    {"a softmax over the queries", SCORES "w=Softmax(p) axis='1'; y=MatMul(w v)"},
+    {"readers with unlike strides",
+     "x:1,4,6,6; w:4,4,1,1=?; c=Conv(x w); y=Conv(c w) strides='2,2'; z=Conv(c w) strides='3,3'; >y; >z"},
+    {"projections of unlike types", "x:2,4; u:4,4=?; w:4,4=?; a=MatMul(x u); b=MatMul(x w); n=Cast(a) to='16'; "
+                                    "t=Transpose(n); z=Transpose(b); f=Cast(t) to='1'; y=Add(f z)"},
+    {"a product that is subtracted", "x:4,16; w:16,16=?; c:16=?; m=MatMul(x w); y=Sub(c m)"},
+    {"a residual after the activation", "x:4,16; w:16,16=?; m=MatMul(x w); r=Relu(m); y=Add(r x)"},
+    {"a residual that is read again",
+     "x:4,16; w:16,16=?; s=Softmax(x); m=MatMul(x w); a=Add(m s); t=Softmax(a); y=Mul(t s)"},
+    {"a copy of what is then overwritten",
+     "x:5,7; a=Softmax(x); t=Transpose(a); p=Softmax(t); b=Exp(a); u=Transpose(b); q=Softmax(u); y=Add(p q)"},
+    {"weights from two results of a node",
+     "x:2,40; w:80,40=?; a b=Split(w) num_outputs='2'; c=Neg(a); d=Neg(b); p=MatMul(x c); y=MatMul(p d)"},
+};
+
+START_TEST(near_misses_keep_their_answer) {
+    const Model *model = load_text(xml_of(22, near_misses[_i].model));
+    double off = distance(run_seeded(model, (RunOptions){.reference = true}), run_seeded(model, (RunOptions){0}));
+    ck_assert_msg(off < FP32_ERROR, "%s: off by %g", near_misses[_i].name, off);
+}
+
 static double work_of(const Runner *runner) {
     StepInfos steps = context_steps(runner->context, &arena);
     double work = 0;
@@ -115,7 +144,7 @@ START_TEST(a_long_chain_of_discoveries_is_right) {
         ck_assert_double_eq(tensor_get(runner->results.items, left - 1), left + middle * (middle + 1) / 2.0);
     }
     /* The halves have plans of their own, beside one for each link. */
-    ck_assert_int_gt(context_counts(runner->context).plans_made, 2 * (LINKS + 2));
+    ck_assert_int_gt(context_counts(runner->context).plans_made, 2L * (LINKS + 2));
 }
 
 START_TEST(a_long_sum_rounds_once) {
@@ -129,7 +158,7 @@ START_TEST(plans_are_kept_and_share_weights) {
     Runner *runner = run_seeded(
         load_text(
             xml_of(22, "x:N,64; w:64,64=?; a=MatMul(x w); b=Softmax(a); c=MatMul(b w); d=Softmax(c); y=MatMul(d w)")),
-        (RunOptions){0});
+        (RunOptions){.threads = 2});
     static const int64_t batches[] = {32, 48, 32, 48};
     int packed = 0;
     for (int i = 0; i < COUNT_OF(batches); i++) {
@@ -215,6 +244,7 @@ START_TEST(onnx_node_tests) {
 
 void add_runtime_tests(TCase *tests) {
     tcase_add_loop_test(tests, fusion_fires, 0, COUNT_OF(fusions));
+    tcase_add_loop_test(tests, near_misses_keep_their_answer, 0, COUNT_OF(near_misses));
     tcase_add_loop_test(tests, strides_move_up, 0, 2);
     tcase_add_loop_test(tests, shared_operands_are_visited_once, 0, 2);
     tcase_add_loop_test(tests, duplicates_are_computed_once, 0, 2);

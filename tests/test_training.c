@@ -71,6 +71,20 @@ START_TEST(files_may_differ_in_length) {
     ck_assert_double_eq(last_epoch(json, "loss"), (1 + 9) / 2.0);
 }
 
+/* With momentum, the order of the examples shows in the weights. */
+START_TEST(the_seed_decides_the_order) {
+    write_examples("d.npz", 0, 3);
+    write_text("m.xml", xml_of(22, ONE_SCORE));
+    const char *command = "$B train $T/m.xml --inputs $T/d.npz --labels targets --loss mse --batch-size 1 -o $T/o.xml";
+    char *results[3];
+    for (int i = 0; i < COUNT_OF(results); i++) {
+        succeed(TEXT("%s --seed %d", command, i % 2));
+        results[i] = read_text(scratch("o.xml"));
+    }
+    ck_assert_str_ne(results[0], results[1]);
+    ck_assert_str_eq(results[0], results[2]);
+}
+
 START_TEST(bad_labels_are_refused) {
     write_examples("d.npz", 0, 3);
     write_examples("ignored.npz", 2, 1);
@@ -83,5 +97,6 @@ void add_training_tests(TCase *tests) {
     tcase_add_loop_test(tests, steps_follow_pytorch, 0, COUNT_OF(runs));
     tcase_add_loop_test(tests, ignored_labels_are_not_scored, 0, 2);
     tcase_add_test(tests, files_may_differ_in_length);
+    tcase_add_test(tests, the_seed_decides_the_order);
     tcase_add_test(tests, bad_labels_are_refused);
 }
