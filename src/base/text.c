@@ -76,8 +76,8 @@ bool text_to_double(const char *text, double *value) {
 NumberText text_from_double(double value, bool single) {
     NumberText number;
     locale_t previous = enter_c_locale();
-    for (unsigned digits = single ? 6 : 15; digits <= 17; digits++) {
-        snprintf(number.text, sizeof number.text, "%.*g", (int)digits, value);
+    for (int digits = single ? 6 : 15; digits <= 17; digits++) {
+        snprintf(number.text, sizeof number.text, "%.*g", digits, value);
         double read = strtod(number.text, NULL);
         if (single ? (float)read == (float)value : read == value) break;
     }

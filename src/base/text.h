@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 typedef struct {
-    char text[32];
+    char text[40];
 } NumberText;
 
 /* Appends the non-empty pieces of `text` between any of `separators`, without the white space around them. */
