@@ -48,6 +48,8 @@ static const struct {
     {NULL, "$B compare models/digits.xml --rtol 1e-6 --etol 0.1", 1, "outside the tolerance"},
     {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --min-top1 0.99 --min-cosine 0.999", 0,
      "all limits are met"},
+    {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --atol 1e-9", 1, "outside the tolerance"},
+    {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --atol 0.1", 0, "all limits are met"},
     {NULL, "$B tune models/digits.xml --seed 1 --max-error 0", 0, "only all-fp32 meets"},
     {NULL, "$B info --ops > $T/ops; grep '^|' docs/ops.md | cmp - $T/ops", 0, ""},
     {"x:2,3; y=Relu(x)", "$B run $T/m.xml --input tests/fuzz/kept/npy-fortran -o $T/o.npz", 0,

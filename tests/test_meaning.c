@@ -48,6 +48,8 @@ static const struct {
     {"SAME_LOWER pads in front", "x:1,1,2; y=MaxPool(x) kernel_shape='2' auto_pad='SAME_LOWER'", "1 2", "1 2"},
     {"Gather along an inner axis", "x:2,2; i:i64:2=1 1; y=Gather(x i) axis='1'", "1 2 3 4", "2 2 4 4"},
     {"int16 keeps its sign", "x:i16:1; y=Cast(x) to='1'", "-2", "-2"},
+    {"weights from two results of a node", "x:i64:1; w:i64:1100=5; k:i64:1=1; v i=TopK(w k); a=Mul(x v); y=Add(a i)",
+     "2", "10"},
     {"int64 Neg", "x:i64:1; y=Neg(x)", PAST_53, "-" PAST_53},
     {"int64 Abs", "x:i64:1; y=Abs(x)", "-" PAST_53, PAST_53},
     {"int64 ReduceSum", "x:i64:2; y=ReduceSum(x)", TWO_53 " 1", PAST_53},

@@ -63,10 +63,8 @@ static const struct {
     {"a residual after the activation", "x:4,16; w:16,16=?; m=MatMul(x w); r=Relu(m); y=Add(r x)"},
     {"a residual that is read again",
      "x:4,16; w:16,16=?; s=Softmax(x); m=MatMul(x w); a=Add(m s); t=Softmax(a); y=Mul(t s)"},
-    {"a copy of what is then overwritten",
-     "x:5,7; a=Softmax(x); t=Transpose(a); p=Softmax(t); b=Exp(a); u=Transpose(b); q=Softmax(u); y=Add(p q)"},
-    {"weights from two results of a node",
-     "x:2,40; w:80,40=?; a b=Split(w) num_outputs='2'; c=Neg(a); d=Neg(b); p=MatMul(x c); y=MatMul(p d)"},
+    {"a copy of what is then overwritten", "x:4,16; w:16,16=?; a=Softmax(x); t=Transpose(a); p=Softmax(t); m=MatMul(x "
+                                           "w); b=Add(m a); u=Transpose(b); q=Softmax(u); y=Add(p q)"},
 };
 
 START_TEST(near_misses_keep_their_answer) {
