@@ -74,6 +74,9 @@ START_TEST(an_input_buffer_may_take_an_output) {
         ck_assert(!bf16r_run(context) && !bf16r_get_output(context, "z", NULL, NULL, NULL, &data));
         ck_assert(shared[1] == -before && view[1] == before && ((const float *)data)[1] == before);
     }
+    /* The result that was copied aside may be the next input. */
+    ck_assert(!bf16r_set_input(context, "x", BF16R_F32, 1, (int64_t[]){2}, data) && !bf16r_run(context));
+    ck_assert(shared[1] == 2 && view[1] == -2);
 }
 
 void add_api_tests(TCase *tests) {

@@ -5,6 +5,12 @@
 
 #include <stdlib.h>
 
+/* Results that were copied out of the way of the caller's buffers. */
+typedef struct {
+    Arena arena;
+    LIST(Bytes) copies;
+} Rescued;
+
 struct bf16r_context {
     bf16r_model *model;
     const Graph *graph;
@@ -13,7 +19,8 @@ struct bf16r_context {
     Bytes *buffers;                    /* the caller's, by output */
     Results results;                   /* of the last run, if it succeeded */
     Table input_places, output_places; /* from a name to its entry of `inputs` or `buffers` */
-    Arena arena, rescued;
+    Rescued rescued;
+    Arena arena;
 };
 
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context) {
@@ -44,7 +51,7 @@ void bf16r_context_free(bf16r_context *context) {
     context_free(context->context);
     bf16r_model_free(context->model);
     arena_free(&context->arena);
-    arena_free(&context->rescued);
+    arena_free(&context->rescued.arena);
     free(context);
 }
 
@@ -129,32 +136,35 @@ static bool fill_buffer(const bf16r_context *context, int output, Error *error) 
     return true;
 }
 
-static bool lies_in_a_buffer(const bf16r_context *context, const Tensor *result) {
+static bool overlaps_any(const Tensor *result, const Bytes *areas, int count) {
     uintptr_t start = (uintptr_t)result->data, end = start + tensor_bytes(result);
-    for (int i = 0; i < context->results.count; i++) {
-        uintptr_t buffer = (uintptr_t)context->buffers[i].data;
-        if (buffer && buffer < end && start < buffer + context->buffers[i].size) return true;
+    for (int i = 0; i < count; i++) {
+        uintptr_t area = (uintptr_t)areas[i].data;
+        if (area && area < end && start < area + areas[i].size) return true;
     }
     return false;
 }
 
-/* A result may be a view of an input, whose memory the caller has also given for an output. It is copied aside. */
+/* A result may be a view of an input whose memory the caller has also given for an output, so it is copied aside. So is
+ * a view of the last run's copies, which may have come back as inputs. */
 static bool rescue_views(bf16r_context *context, Error *error) {
-    Results *results = &context->results;
-    bool buffered = false;
-    arena_free(&context->rescued);
-    for (int i = 0; i < results->count; i++) buffered |= context->buffers[i].data != NULL;
-    if (!buffered) return true;
+    const Results *results = &context->results;
+    bool at_risk = context->rescued.copies.count;
+    for (int i = 0; i < results->count; i++) at_risk |= context->buffers[i].data != NULL;
 
-    Tensor *items = arena_copy(&context->rescued, results->items, (size_t)results->count * sizeof(Tensor));
-    bool any = false;
-    for (int i = 0; i < results->count; i++) {
-        if (!items[i].data || !lies_in_a_buffer(context, &items[i])) continue;
-        if (!tensor_clone(&items[i], &items[i], items[i].type, &context->rescued, error)) return false;
-        any = true;
+    Rescued rescued = {0};
+    bool ok = true;
+    for (int i = 0; ok && at_risk && i < results->count; i++) {
+        Tensor *result = (Tensor *)&results->items[i];
+        if (!result->data || !(overlaps_any(result, context->buffers, results->count) ||
+                               overlaps_any(result, context->rescued.copies.items, context->rescued.copies.count)))
+            continue;
+        ok = tensor_clone(result, result, result->type, &rescued.arena, error);
+        PUSH(&rescued.arena, rescued.copies, (Bytes){result->data, tensor_bytes(result)});
     }
-    if (any) results->items = items;
-    return true;
+    arena_free(&context->rescued.arena);
+    context->rescued = rescued;
+    return ok;
 }
 
 bf16r_error *bf16r_run(bf16r_context *context) {
