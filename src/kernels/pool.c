@@ -55,9 +55,15 @@ static void pool_channels(const Kernel *kernel, const void *x, const Reach *reac
     const Pooler *state = kernel->state;
     DType type = kernel->operands[0].type;
     state->routines->load(totals, 1, &(float){reduction_start(kernel->spec->reduction)}, TYPE_F32, 0, width);
-    EACH_TAP (pixel, *reach)
-        state->routines->accumulate(kernel->spec->reduction, totals,
-                                    element_at(x, type, pixel * state->channels + channel), type, width);
+    Strided taps = {
+        .type = type, .count = reach->counts[2], .width = width, .stride = reach->steps[2] * state->channels};
+    for (int64_t d = 0; d < reach->counts[0]; d++) {
+        for (int64_t h = 0; h < reach->counts[1]; h++) {
+            int64_t pixel = reach->first_pixel + d * reach->steps[0] + h * reach->steps[1];
+            taps.data = element_at(x, type, pixel * state->channels + channel);
+            state->routines->accumulate(kernel->spec->reduction, totals, &taps);
+        }
+    }
     for (int64_t i = 0; kernel->spec->reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
 }
 
@@ -108,7 +114,8 @@ static void spread(const Kernel *kernel, const void *x, const Reach *reach, int6
     EACH_TAP (pixel, *reach) {
         float *sums = dx + pixel * state->channels + channel;
         if (!largest) {
-            state->routines->accumulate(REDUCE_SUM, sums, dy, TYPE_F32, width);
+            state->routines->accumulate(REDUCE_SUM, sums,
+                                        &(Strided){.data = (char *)dy, .type = TYPE_F32, .count = 1, .width = width});
             continue;
         }
         state->routines->load(tap, 1, element_at(x, type, pixel * state->channels + channel), type, 1, width);

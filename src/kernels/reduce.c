@@ -1,7 +1,8 @@
 /* Reductions, of a tensor seen as [outer, reduced, inner]. Sums are taken in fp32 over short runs, and those in f64. */
 #include "kernels/internal.h"
 
-enum { RUN = 256, COLUMNS = 256 };
+/* A few rows are read side by side, as many as the hardware prefetches well. */
+enum { RUN = 256, COLUMNS = 256, STREAMS = 4 };
 
 typedef struct {
     const Routines *routines;
@@ -29,8 +30,16 @@ static void reduce_columns(const Kernel *kernel, const void *from, void *to, int
             continue;
         }
         for (int64_t i = 0; i < width; i++) parts[i] = reduction_start(reduction);
-        for (int64_t row = start; row < start + count; row++)
-            state->routines->accumulate(reduction, parts, element_at(from, type, row * state->inner), type, width);
+        for (int64_t row = start; row < start + count; row += STREAMS) {
+            Strided rows = {
+                .data = element_at(from, type, row * state->inner),
+                .type = type,
+                .count = MIN(STREAMS, start + count - row),
+                .width = width,
+                .stride = state->inner,
+            };
+            state->routines->accumulate(reduction, parts, &rows);
+        }
         for (int64_t i = 0; i < width; i++) totals[i] = merge(reduction, totals[i], parts[i]);
     }
     for (int64_t i = 0; i < width; i++)

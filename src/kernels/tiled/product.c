@@ -209,12 +209,16 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     return true;
 }
 
-/* oneDNN slides a larger window without copying patches, and is faster at it. But it wastes most of each step on few
- * channels, and takes bf16 only after passes that widen and round it where the CPU has no such instructions. */
+/* oneDNN slides a larger window without copying patches. But it wastes most of each step on few channels, and takes
+ * bf16 only after passes that widen and round it where the CPU has no such instructions. Where it has them, a small
+ * patch that fills a panel or more costs less to copy than oneDNN loses by waiting for its weights. */
 static bool wins_conv(const KernelRequest *request) {
+    enum { SMALL_WINDOW = 9, WHOLE_PANEL = 64 };
     const Shape *weights = &request->operands[WEIGHTS].layout.shape;
-    return shape_span(weights, 2, weights->rank) == 1 || weights->dims[1] < FEW_CHANNELS ||
-           (product_type(request) == TYPE_BF16 && !cpu_has_bf16());
+    int64_t taps = shape_span(weights, 2, weights->rank);
+    if (taps == 1 || weights->dims[1] < FEW_CHANNELS) return true;
+    if (product_type(request) != TYPE_BF16) return false;
+    return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
 }
 
 bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {

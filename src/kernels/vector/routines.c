@@ -73,20 +73,29 @@ static void store(const float *row, int64_t row_stride, void *memory, DType type
     FOR_EACH_TYPE(store_as, type, row, row_stride, memory, stride, count);
 }
 
-INLINE void accumulate_as(DType type, Reduction reduction, float *totals, const void *memory, int64_t count) {
+INLINE void accumulate_as(DType type, Reduction reduction, float *totals, Strided rows) {
     int64_t i = 0;
-    for (; type != TYPE_BOOL && i + LANES <= count; i += LANES)
-        store_floats(totals + i, combine(reduction, load_floats(totals + i), load_any(memory, type, i)));
-    for (; i < count; i++) totals[i] = combine(reduction, splat(totals[i]), splat(load_one(memory, type, i)))[0];
+    for (; type != TYPE_BOOL && i + LANES <= rows.width; i += LANES) {
+        Floats total = load_floats(totals + i);
+        for (int64_t row = 0; row < rows.count; row++)
+            total = combine(reduction, total, load_any(rows.data, type, row * rows.stride + i));
+        store_floats(totals + i, total);
+    }
+    for (; i < rows.width; i++) {
+        Floats total = splat(totals[i]);
+        for (int64_t row = 0; row < rows.count; row++)
+            total = combine(reduction, total, splat(load_one(rows.data, type, row * rows.stride + i)));
+        totals[i] = total[0];
+    }
 }
 
-static void accumulate(Reduction reduction, float *totals, const void *memory, DType type, int64_t count) {
+static void accumulate(Reduction reduction, float *totals, const Strided *rows) {
     if (reduction == REDUCE_MAX)
-        FOR_EACH_TYPE(accumulate_as, type, REDUCE_MAX, totals, memory, count);
+        FOR_EACH_TYPE(accumulate_as, rows->type, REDUCE_MAX, totals, *rows);
     else if (reduction == REDUCE_MIN)
-        FOR_EACH_TYPE(accumulate_as, type, REDUCE_MIN, totals, memory, count);
+        FOR_EACH_TYPE(accumulate_as, rows->type, REDUCE_MIN, totals, *rows);
     else
-        FOR_EACH_TYPE(accumulate_as, type, REDUCE_SUM, totals, memory, count);
+        FOR_EACH_TYPE(accumulate_as, rows->type, REDUCE_SUM, totals, *rows);
 }
 
 #define X load_floats(first + i)

@@ -11,13 +11,20 @@ static inline int64_t padded(int64_t length) {
     return (length + ROW_PADDING - 1) / ROW_PADDING * ROW_PADDING;
 }
 
+/* Rows whose elements are neighbours. */
+typedef struct {
+    const char *data;
+    DType type;
+    int64_t count, width, stride;
+} Strided;
+
 /* Memory is f32, bf16, f16 or bool, and need not be aligned. Strides count elements. */
 typedef struct Routines {
     const char *name;
     void (*load)(float *row, int64_t row_stride, const void *memory, DType type, int64_t stride, int64_t count);
     void (*store)(const float *row, int64_t row_stride, void *memory, DType type, int64_t stride, int64_t count);
-    /* Takes contiguous memory into running totals. A mean is summed. */
-    void (*accumulate)(Reduction reduction, float *totals, const void *memory, DType type, int64_t count);
+    /* Takes the rows, in turn, into a running total for each column. A mean is summed. */
+    void (*accumulate)(Reduction reduction, float *totals, const Strided *rows);
 
     /* These work on padded rows, and may change the padding. */
     void (*apply)(const MapInstruction *instruction, float *result, const float *const *operands, int64_t count);

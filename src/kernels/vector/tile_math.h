@@ -55,15 +55,21 @@ INLINE int64_t vectors_for(int64_t count) {
     return (count + LANES - 1) / LANES;
 }
 
-/* These two touch no more than `count` elements. */
-INLINE Floats load_some(const char *memory, DType type, int64_t count) {
-    if (count >= LANES) return load_vector(memory, type, 0);
+/* These three touch no more than `count` bytes or elements. */
+INLINE Floats load_bytes(const char *memory, int64_t count) {
+    if (count >= VECTOR) return load_floats(memory);
 #if LANES == 16
-    __m512i some = _mm512_maskz_loadu_epi8((1ULL << count * size_of(type)) - 1, memory);
+    return (Floats)_mm512_maskz_loadu_epi8((1ULL << count) - 1, memory);
 #else
     Floats some = {0};
-    memcpy(&some, memory, (size_t)(count * size_of(type)));
+    memcpy(&some, memory, (size_t)count);
+    return some;
 #endif
+}
+
+INLINE Floats load_some(const char *memory, DType type, int64_t count) {
+    if (count >= LANES) return load_vector(memory, type, 0);
+    Floats some = load_bytes(memory, count * size_of(type));
     return load_vector(&some, type, 0);
 }
 
