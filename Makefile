@@ -63,7 +63,7 @@ $(BUILD)/%.o: %.c | $(BUILD)/generated/onnx.pb-c.h
 	@echo "CC $<"
 	@$(CC) $(COMPILE) $(CFLAGS) -MD -MP -c $< -o $@
 
-$(BUILD)/src/accuracy/report.o: src/accuracy/report.html
+$(BUILD)/src/accuracy/compare_report.o: src/accuracy/compare_report.html
 
 .SECONDEXPANSION:
 $(VECTOR_OBJECTS): $(BUILD)/vector/%.o: src/kernels/vector/$$(word 1,$$(subst _, ,$$*)).c
@@ -71,7 +71,8 @@ $(VECTOR_OBJECTS): $(BUILD)/vector/%.o: src/kernels/vector/$$(word 1,$$(subst _,
 	@echo "CC $< ($*)"
 	@$(CC) $(COMPILE) $(CFLAGS) $(VECTOR_FLAGS_$(word 2,$(subst _, ,$*))) -ffp-contract=fast -DTABLE=$* -MD -MP -c $< -o $@
 
-$(TOOL): $(CLI_OBJECTS) $(LIBRARY_OBJECTS)
+# The archive shows only the public names, so the tool can use no others.
+$(TOOL): $(CLI_OBJECTS) $(BUILD)/libbf16rewrite.a
 	@echo "LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) $(RUNPATH) -o $@
 

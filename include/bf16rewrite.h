@@ -1,7 +1,7 @@
 /* bf16rewrite: puts fp32 models in bf16, says why, and runs them. docs/library.md is the guide.
  *
  * A function that can fail returns NULL on success, or an error for the caller to free. Nothing prints or exits.
- * A model never changes, and any number of threads may use it; a policy or a context serves one thread at a time. */
+ * A model never changes, and any number of threads may use it; any other handle serves one thread at a time. */
 #ifndef BF16REWRITE_H
 #define BF16REWRITE_H
 
@@ -17,6 +17,10 @@ typedef struct bf16r_error bf16r_error;
 typedef struct bf16r_model bf16r_model;
 typedef struct bf16r_policy bf16r_policy;
 typedef struct bf16r_context bf16r_context;
+typedef struct bf16r_options bf16r_options;
+typedef struct bf16r_arrays bf16r_arrays;
+typedef struct bf16r_samples bf16r_samples;
+typedef struct bf16r_report bf16r_report;
 
 /* Numbered as in ONNX; a model may report others of its numbers. */
 typedef enum {
@@ -33,35 +37,94 @@ typedef enum {
 
 typedef enum { BF16R_NEAREST, BF16R_TRUNCATE } bf16r_rounding;
 
+typedef enum {
+    BF16R_INVALID,     /* a file or an input is wrong, or cannot be read or written */
+    BF16R_UNSUPPORTED, /* valid, but beyond what is implemented */
+    BF16R_USAGE,       /* an option or argument is wrong */
+    BF16R_CANCELLED    /* by a callback */
+} bf16r_cause;
+
 const char *bf16r_version(void);
 const char *bf16r_error_message(const bf16r_error *error);
+bf16r_cause bf16r_error_cause(const bf16r_error *error);
 void bf16r_error_free(bf16r_error *error);
+/* For what a function hands over through a `char **` or a `void **`, or returns as a `char *`. */
+void bf16r_free(void *memory);
+
+/* ---- Models ---- */
 
 /* ONNX or XML. The file must not change while the model lives; memory is copied. */
 bf16r_error *bf16r_model_load(const char *path, bf16r_model **model);
 bf16r_error *bf16r_model_load_memory(const void *data, size_t size, bf16r_model **model);
 /* The suffix, .onnx or .xml, chooses the format. */
 bf16r_error *bf16r_model_save(const bf16r_model *model, const char *path);
+/* As ONNX, in one piece, so up to 2 GB. */
+bf16r_error *bf16r_model_save_memory(const bf16r_model *model, void **data, size_t *size);
+/* Whether bf16r_model_save would accept the path, for those who want to know before long work. */
+bf16r_error *bf16r_model_check_path(const bf16r_model *model, const char *path);
 /* Rewrites and contexts keep what they need, so handles may be freed in any order. */
 void bf16r_model_free(bf16r_model *model);
 /* NULL past the last. */
 const char *bf16r_model_input(const bf16r_model *model, size_t index);
 const char *bf16r_model_output(const bf16r_model *model, size_t index);
+const char *bf16r_model_file(const bf16r_model *model, size_t index);
+/* What the file declares. An open rank or dimension is -1. `symbols` is NULL, or has for each dimension its name or
+ * NULL. Outputs may be NULL. */
+bf16r_error *bf16r_model_input_type(const bf16r_model *model, size_t index, bf16r_type *type, int *rank,
+                                    const int64_t **dims, const char *const **symbols, int *has_default);
+bf16r_error *bf16r_model_output_type(const bf16r_model *model, size_t index, bf16r_type *type, int *rank,
+                                     const int64_t **dims, const char *const **symbols);
+/* The name of a node of the main graph, or NULL past the last. `obstacle` is NULL if the node can be executed, with all
+ * that it contains or calls, and else says why not. Outputs may be NULL. */
+const char *bf16r_model_node(const bf16r_model *model, size_t index, const char **op, const char **obstacle);
+
+/* ---- Options: the command line's, by their names without dashes; docs/library.md lists them. ---- */
+
+typedef enum {
+    BF16R_STATUS,    /* what is being done; the next status replaces it */
+    BF16R_MILESTONE, /* a result on the way, such as that of an epoch */
+    BF16R_PLAN       /* a line of "dump-plan" */
+} bf16r_event;
+
+/* `done` is the share of the present activity, or -1 if that is unknown. A result other than 0 cancels the work. */
+typedef int bf16r_progress(void *argument, bf16r_event event, const char *text, double done);
+
+/* Wherever options are taken, NULL stands for the defaults. */
+bf16r_options *bf16r_options_new(void);
+/* `value` is NULL for a switch. */
+bf16r_error *bf16r_options_set(bf16r_options *options, const char *option, const char *value);
+void bf16r_options_set_progress(bf16r_options *options, bf16r_progress *progress, void *argument);
+void bf16r_options_free(bf16r_options *options);
+
+/* ---- Rewriting ---- */
 
 bf16r_policy *bf16r_policy_new(void);
 /* An option of the command line without its dashes, such as "bf16-ops", "fp32-ops", "fp32-vars" or "guard", and its
  * comma-separated values; NULL for a switch. */
 bf16r_error *bf16r_policy_add(bf16r_policy *policy, const char *option, const char *values);
 bf16r_error *bf16r_policy_add_file(bf16r_policy *policy, const char *path);
+bf16r_error *bf16r_policy_save(const bf16r_policy *policy, const char *path);
 void bf16r_policy_free(bf16r_policy *policy);
 
 /* `policy` may be NULL for the default one. */
 bf16r_error *bf16r_rewrite(const bf16r_model *model, const bf16r_policy *policy, bf16r_model **rewritten);
+/* Applies the option "opset"; then, unless `policy` is NULL, rewrites, with the option "simulate". */
+bf16r_error *bf16r_convert(const bf16r_model *model, const bf16r_policy *policy, const bf16r_options *options,
+                           bf16r_model **converted);
+/* The same on loading, which saves a copy of the graph. */
+bf16r_error *bf16r_convert_file(const char *path, const bf16r_policy *policy, const bf16r_options *options,
+                                bf16r_model **converted);
+/* Of any model: "info". Of a rewritten one: "summary", or every decision and cast as "text", "json" or "dot". */
+bf16r_error *bf16r_explain(const bf16r_model *model, const char *format, char **text);
+/* The chain of reasons for one node or tensor of a rewritten model. */
+bf16r_error *bf16r_why(const bf16r_model *model, const char *name, char **text);
 /* What the rewrite that made this model decided. Each returns a name, or NULL past the last; outputs may be NULL. */
 const char *bf16r_model_decision(const bf16r_model *model, size_t index, const char **op, int *is_bf16,
                                  const char **reason);
 const char *bf16r_model_cast(const bf16r_model *model, size_t index, bf16r_type *to, const char **reason);
 const char *bf16r_model_warning(const bf16r_model *model, size_t index);
+
+/* ---- Running ---- */
 
 /* The contexts of a model share its packed weights. With `threads` 0, it uses the cores that are free. */
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context);
@@ -85,11 +148,81 @@ bf16r_error *bf16r_carry(bf16r_context *context, const char *output, const char 
 void bf16r_reset(bf16r_context *context);
 /* What has run on a slow path; NULL past the last. */
 const char *bf16r_context_warning(const bf16r_context *context, size_t index);
+
+/* ---- Arrays and samples ---- */
+
+bf16r_arrays *bf16r_arrays_new(void);
+/* Copies the data, which is dense and row-major. */
+bf16r_error *bf16r_arrays_add(bf16r_arrays *arrays, const char *name, bf16r_type type, int rank, const int64_t *dims,
+                              const void *data);
+/* Returns the name, or NULL past the last. Outputs may be NULL. */
+const char *bf16r_arrays_get(const bf16r_arrays *arrays, size_t index, bf16r_type *type, int *rank,
+                             const int64_t **dims, const void **data);
+/* Both take NumPy's .npz. */
+bf16r_error *bf16r_arrays_load(const char *path, bf16r_arrays **arrays);
+bf16r_error *bf16r_arrays_save(const bf16r_arrays *arrays, const char *path);
+void bf16r_arrays_free(bf16r_arrays *arrays);
+
+/* Adds the arrays of one sample, which may be asked for more than once. A result other than 0 cancels the work. */
+typedef int bf16r_sample_reader(void *argument, size_t index, bf16r_arrays *arrays);
+
+/* A sample is an array for each input, by name. Samples come from one of three places; with none, or where NULL is
+ * passed, one is made up. */
+bf16r_samples *bf16r_samples_new(void);
+/* From files, by the option "inputs" or "input"; or made up, by "shape". */
+bf16r_error *bf16r_samples_set(bf16r_samples *samples, const char *option, const char *value);
+/* From memory: takes over the arrays, as one more sample. */
+void bf16r_samples_add(bf16r_samples *samples, bf16r_arrays *arrays);
+/* From a callback, one at a time. */
+void bf16r_samples_set_reader(bf16r_samples *samples, size_t count, bf16r_sample_reader *reader, void *argument);
+void bf16r_samples_free(bf16r_samples *samples);
+
+/* ---- Work on samples. Each function does what the command of its name does, and gives a report. ---- */
+
+/* The command `run`. */
+bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
+                            bf16r_arrays **outputs, bf16r_report **report);
+/* The command `bench`. */
+bf16r_error *bf16r_profile(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
+                           bf16r_report **report);
+bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *candidate, const bf16r_samples *samples,
+                           const bf16r_options *options, bf16r_report **report);
+/* Starts from `policy`, or from the default one. `tuned` is NULL if the limits cannot be met. */
+bf16r_error *bf16r_tune(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
+                        const bf16r_options *options, bf16r_policy **tuned, bf16r_report **report);
+/* In these two, a `policy` of NULL leaves the model's precision as it is. Without `output_gradients` they are ones. */
+bf16r_error *bf16r_gradients(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
+                             const bf16r_arrays *output_gradients, const bf16r_options *options,
+                             bf16r_arrays **gradients, bf16r_report **report);
+/* `validation` may be NULL. Cancelling is no error here: `trained` has the last finished epoch's weights, or is NULL.
+ */
+bf16r_error *bf16r_train(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *data,
+                         const bf16r_samples *validation, const bf16r_options *options, bf16r_model **trained,
+                         bf16r_report **report);
+
+/* Whether all limits were met, and the work was done to its end. */
+int bf16r_report_passed(const bf16r_report *report);
+/* As "text" or "json"; a comparison also as "summary" or "html". NULL if the report has no such form. */
+const char *bf16r_report_text(const bf16r_report *report, const char *format);
+bf16r_error *bf16r_report_save(const bf16r_report *report, const char *format, const char *path);
+/* A note or a warning; NULL past the last. `is_warning` may be NULL. */
+const char *bf16r_report_remark(const bf16r_report *report, size_t index, int *is_warning);
+void bf16r_report_free(bf16r_report *report);
+
+/* ---- The rest ---- */
+
+/* Of the "version", of the "machine" with the option "threads", or of the "ops". */
+bf16r_error *bf16r_about(const char *topic, const bf16r_options *options, char **text);
 /* Whether this CPU has bf16 instructions. Without them it halves the weights, and is faster only on few rows. */
 int bf16r_has_native_bf16(void);
 
 void bf16r_from_float(uint16_t *to, const float *from, size_t count, bf16r_rounding rounding);
 void bf16r_to_float(float *to, const uint16_t *from, size_t count);
+
+/* Names come from strangers' files. Explanations and reports are safe to print, and this makes any other text so. */
+char *bf16r_printable(const char *text);
+/* The one of `count` words that a mistyped one is nearest to, or NULL. */
+const char *bf16r_nearest(const char *word, const char *const *words, size_t count);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

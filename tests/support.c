@@ -97,7 +97,7 @@ char *xml_of(int opset, const char *shorthand) {
 
 Model *load_text(const char *xml) {
     Model *model;
-    OK(load_model_from_memory("test.xml", (Bytes){(const uint8_t *)xml, strlen(xml)}, &model, &error));
+    OK(model_load_memory("test.xml", (Bytes){(const uint8_t *)xml, strlen(xml)}, &model, &error));
     return model;
 }
 
@@ -110,7 +110,7 @@ Model *rewritten(const Model *model, const char *options, Rewrite *rewrite) {
         PolicyOption option;
         OK(policy_option_find(words.items[i], &option) && policy_add_list(policy, option, words.items[i + 1], &error));
     }
-    OK(copy_model(model, &copy, &error) &&
+    OK(model_copy(model, &copy, &error) &&
        amp_rewrite(copy, policy, (RewriteOptions){0}, rewrite ? rewrite : NEW(&arena, Rewrite), &error));
     return copy;
 }
@@ -119,7 +119,7 @@ Runner *run_seeded(const Model *model, RunOptions options) {
     Runner *runner = NEW(&arena, Runner);
     Samples samples;
     Tensors arrays;
-    OK(samples_open(&samples, model, NEW(&arena, InputOptions), &error) &&
+    OK(samples_open(&samples, model, NEW(&arena, SampleSource), &error) &&
        samples_read(&samples, 0, &arena, &arrays, &error));
     OK(runner_open(runner, model, &options, &error) && runner_feed(runner, &samples, 0, &arrays, &arena, &error));
     return runner;
@@ -142,7 +142,7 @@ double distance(const Runner *reference, const Runner *actual) {
     MetricsList metrics = {0};
     Tensors expected = runner_named_results(reference, &arena), got = runner_named_results(actual, &arena);
     OK(metrics_add_all(&metrics, &expected, &got, &NO_LIMITS, &arena, &error));
-    return worst_error(&metrics);
+    return metrics_worst_error(&metrics);
 }
 
 char *steps_of(const Runner *runner) {

@@ -3,10 +3,10 @@
 
 #include "accuracy/metrics.h"
 #include "base/random.h"
-#include "driver/files.h"
-#include "driver/json.h"
-#include "driver/runner.h"
 #include "passes/amp.h"
+#include "session/document.h"
+#include "session/load.h"
+#include "session/runner.h"
 
 #include <check.h>
 

@@ -1,6 +1,6 @@
 /* NumPy's files, and inputs from them. */
-#include "driver/inputs.h"
 #include "formats/arrays.h"
+#include "session/samples.h"
 #include "support.h"
 
 START_TEST(numpy_files_read_rightly) {
@@ -39,7 +39,7 @@ START_TEST(damage_is_noticed) {
 
 START_TEST(an_input_must_fit_its_type) {
     Tensor given = {TYPE_I64, SHAPE(1), &(int64_t){1LL << 31}};
-    ck_assert(!conform_input(&(Value){.name = "x", .type = TYPE_I32}, &given, &arena, &(Tensor){0}, &(const char *){0},
+    ck_assert(!input_conform(&(Value){.name = "x", .type = TYPE_I32}, &given, &arena, &(Tensor){0}, &(const char *){0},
                              &error));
     CONTAINS(error.message, "holds 2147483648");
 }

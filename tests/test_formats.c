@@ -37,7 +37,7 @@ static const struct {
 
 START_TEST(bad_model) {
     Model *model;
-    ck_assert(!load_model(write_text("bad.xml", xml_of(22, bad_models[_i].model)), &model, &error));
+    ck_assert(!model_load(write_text("bad.xml", xml_of(22, bad_models[_i].model)), &model, &error));
     CONTAINS(error.message, bad_models[_i].message);
 }
 
@@ -87,7 +87,7 @@ START_TEST(numbers_ignore_a_decimal_comma) {
     succeed("localedef -i de_DE -f ISO-8859-1 $T/comma");
     setenv("LOCPATH", scratch(""), 1);
     ck_assert(setlocale(LC_NUMERIC, "comma") && !strcmp(TEXT("%.1f", 0.5), "0,5"));
-    OK(save_model(load_text(xml_of(22, "w:1=0.25; >w")), scratch("m.xml"), false, &error));
+    OK(model_save(load_text(xml_of(22, "w:1=0.25; >w")), scratch("m.xml"), false, &error));
     CONTAINS(read_text(scratch("m.xml")), ">0.25<");
 }
 
@@ -96,7 +96,7 @@ START_TEST(long_metadata_survives_xml) {
     Model *model = load_text(xml_of(22, "x:1; y=Relu(x)"));
     char *value = memset(arena_alloc(&arena, LENGTH + 1), 'a', LENGTH);
     PUSH(&arena, model->graph->first->metadata, (Property){"key", value});
-    OK(save_model(model, scratch("m.xml"), false, &error) && load_model(scratch("m.xml"), &model, &error));
+    OK(model_save(model, scratch("m.xml"), false, &error) && model_load(scratch("m.xml"), &model, &error));
     ck_assert_uint_eq(strlen(model->graph->first->metadata.items[0].value), LENGTH);
 }
 
@@ -111,9 +111,9 @@ START_TEST(onnx_models_survive_xml) {
     ck_assert(!glob("/usr/share/libonnx-testdata/data/*/test_[bfilst]*/model.onnx", 0, NULL, &models));
     for (size_t i = (size_t)_i; i < models.gl_pathc; i += 16) {
         Model *model, *again;
-        OK(load_model(models.gl_pathv[i], &model, &error) && save_model(model, scratch("a.onnx"), false, &error) &&
-           save_model(model, scratch("a.xml"), false, &error));
-        OK(load_model(scratch("a.xml"), &again, &error) && save_model(again, scratch("b.onnx"), false, &error));
+        OK(model_load(models.gl_pathv[i], &model, &error) && model_save(model, scratch("a.onnx"), false, &error) &&
+           model_save(model, scratch("a.xml"), false, &error));
+        OK(model_load(scratch("a.xml"), &again, &error) && model_save(again, scratch("b.onnx"), false, &error));
         succeed("cmp $T/a.onnx $T/b.onnx");
     }
 }
@@ -129,9 +129,9 @@ START_TEST(unknown_fields_and_old_inputs_survive) {
 
 START_TEST(side_files_are_written_and_never_clobbered) {
     Model *model;
-    OK(load_model("models/digits.xml", &model, &error));
+    OK(model_load("models/digits.xml", &model, &error));
     model->external_weights = true;
-    OK(save_model(model, scratch("m.onnx"), false, &error));
+    OK(model_save(model, scratch("m.onnx"), false, &error));
     succeed("$B $T/m.onnx -o $T/low.onnx && $B $T/m.onnx --fp32-ops Gemm -o $T/low.onnx && $B compare $T/m.onnx "
             "$T/low.onnx --max-error 0.03 && cksum $T/*.onnx* > $T/.sums");
     ck_assert_int_eq(shell("$B $T/m.onnx -o $T/./m.onnx").status, 2);
@@ -155,7 +155,7 @@ static void die_saving(const Model *model, const char *path, rlim_t bytes, int r
         setrlimit(RLIMIT_CORE, &(struct rlimit){0});
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, bytes});
         renames_to_live = renames;
-        _exit(!save_model(model, path, false, &error));
+        _exit(!model_save(model, path, false, &error));
     }
     ck_assert(wait(&status) > 0 && WIFSIGNALED(status));
 }
@@ -163,16 +163,16 @@ static void die_saving(const Model *model, const char *path, rlim_t bytes, int r
 START_TEST(a_kill_leaves_a_whole_model) {
     const char *path = scratch(_i ? "m.xml" : "m.onnx");
     Model *old, *found;
-    OK(load_model("models/digits.xml", &old, &error));
+    OK(model_load("models/digits.xml", &old, &error));
     old->external_weights = true;
     const Model *new = rewritten(old, "", NULL);
     /* At a byte of the weights, and before each of the three renames. */
     for (int renames = 0; renames <= 3; renames++) {
         succeed("rm -f $T/m.*");
-        OK(save_model(old, path, false, &error));
+        OK(model_save(old, path, false, &error));
         die_saving(new, path, renames ? RLIM_INFINITY : 20000, renames);
         if (!renames) ck_assert_str_eq(succeed("ls $T | wc -l"), "2\n");
-        OK(load_model(path, &found, &error));
+        OK(model_load(path, &found, &error));
         ck_assert_double_eq(
             distance(run_seeded(renames < 2 ? old : new, (RunOptions){0}), run_seeded(found, (RunOptions){0})), 0);
     }

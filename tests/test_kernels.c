@@ -50,10 +50,10 @@ START_TEST(kernels_match_plain_loops) {
 }
 
 static Tensors gradients_of(Model *model, const Tensors *weights) {
-    Samples samples;
     Tensors gradients = {0};
-    OK(samples_open(&samples, model, NEW(&arena, InputOptions), &error));
-    OK(compute_gradients(model, &samples, weights, (RunOptions){0}, NEW(&arena, Runner), &arena, &gradients, &error));
+    Job job = {.source = {.has_seed = true}, .report = NEW(&arena, Report), .error = &error};
+    OK(job_open(&job, model));
+    OK(gradients_compute(&job, model, weights, &arena, &gradients));
     return gradients;
 }
 

@@ -50,10 +50,10 @@ START_TEST(random_graphs) {
     static const char *const policies[] = {"", "preset=pure", "gray=follow", "no-protect=all"};
     const char *policy = policies[_i % COUNT_OF(policies)], *text = random_graph(&(Random){(uint64_t)_i});
     Model *model = load_text(xml_of(22, text)), *low = rewritten(model, policy, NULL), *loaded;
-    OK(model_verify(low, &error) && save_model(low, scratch("a.onnx"), true, &error) &&
-       save_model(low, scratch("a.xml"), true, &error));
-    OK(load_model(scratch("a.xml"), &loaded, &error) &&
-       save_model(rewritten(loaded, policy, NULL), scratch("b.onnx"), true, &error));
+    OK(model_verify(low, &error) && model_save(low, scratch("a.onnx"), true, &error) &&
+       model_save(low, scratch("a.xml"), true, &error));
+    OK(model_load(scratch("a.xml"), &loaded, &error) &&
+       model_save(rewritten(loaded, policy, NULL), scratch("b.onnx"), true, &error));
     succeed("cmp $T/a.onnx $T/b.onnx");
 
     const Runner *exact = run_seeded(model, (RunOptions){.reference = true}),

@@ -9,7 +9,7 @@ START_TEST(weights_are_whole) {
                                       21.69140625,  18.90625,    40.61328125, -5.125};
     static float ones[] = {1, 1, 1, 1, 1, 1, 1, 1, 1};
     Model *model;
-    OK(load_model(models[_i], &model, &error));
+    OK(model_load(models[_i], &model, &error));
     const Tensor *y = run_on(model, (RunOptions){0}, &(Tensor){TYPE_F32, SHAPE(1, 9), ones})->results.items;
     for (int i = 0; i < COUNT_OF(expected); i++) ck_assert_double_eq(tensor_get(y, i), expected[i]);
 }

@@ -210,7 +210,7 @@ static bool passes_onnx_test(const char *name) {
     Model *model;
     Runner runner = {0};
     Tensor inputs[16] = {0}, expected;
-    bool ok = load_model(TEXT("%s/model.onnx", folder), &model, &error) &&
+    bool ok = model_load(TEXT("%s/model.onnx", folder), &model, &error) &&
               runner_open(&runner, model, &(RunOptions){0}, &error);
     for (int i = 0; ok && i < model->graph->inputs.count; i++)
         if (!model->graph->inputs.items[i]->constant)

@@ -16,40 +16,41 @@ static double cost_of(const Decision *decision) {
 
 static void take(Candidate *candidate, const Decision *decision, Arena *arena) {
     if (!decision) return;
-    PUSH(arena, candidate->labels, decision->label);
+    PUSH(arena, candidate->labels, arena_strdup(arena, decision->label));
     candidate->cost += cost_of(decision);
 }
 
-static Candidate around_product(const Study *study, const Rewrite *rewrite, const NodeStudy *product, Arena *arena) {
-    double added = study_added_error(study, product);
+static Candidate around_product(const NodeErrors *errors, const Rewrite *rewrite, const NodeError *product,
+                                Arena *arena) {
+    double added = node_errors_added(errors, product);
     Candidate candidate = {.gain = added * added};
-    Nodes group = study_group(study, product, arena);
+    Nodes group = node_errors_group(errors, product, arena);
     for (int i = 0; i < group.count; i++) take(&candidate, decision_of(rewrite, group.items[i]), arena);
     candidate.reason = arena_printf(arena, "rounding at %s \"%s\" adds an error of %.2g to %s", product->node->type,
                                     product->label, added, product->has_gradient ? "the outputs" : "its result");
     return candidate;
 }
 
-static void visit(const Study *study, const Node *node, bool *seen, Arena *arena, Ranking *region) {
-    const NodeStudy *studied = node && node->graph == study->candidate->graph ? study->by_twin[node->id] : NULL;
-    if (!studied || !studied->lowered || op_has(node, OP_HEAVY) || seen[node->id]) return;
+static void visit(const NodeErrors *errors, const Node *node, bool *seen, Arena *arena, Ranking *region) {
+    const NodeError *entry = node && node->graph == errors->candidate->graph ? errors->by_rewritten[node->id] : NULL;
+    if (!entry || !entry->demoted || op_has(node, OP_MATMUL_OR_CONV) || seen[node->id]) return;
     seen[node->id] = true;
-    PUSH(arena, *region, studied);
+    PUSH(arena, *region, entry);
 }
 
 /* Pinning one node of a residual stream gains nothing, since the next rounds again; so such a region goes whole. */
-static Candidate light_region(const Study *study, const Rewrite *rewrite, const NodeStudy *first, bool *seen,
+static Candidate light_region(const NodeErrors *errors, const Rewrite *rewrite, const NodeError *first, bool *seen,
                               Arena *arena) {
     Candidate candidate = {0};
     Ranking region = {0};
-    visit(study, first->twin, seen, arena, &region);
+    visit(errors, first->rewritten, seen, arena, &region);
     for (int i = 0; i < region.count; i++) {
-        const Node *node = region.items[i]->twin;
+        const Node *node = region.items[i]->rewritten;
         take(&candidate, decision_of(rewrite, node), arena);
-        candidate.gain += pow(study_added_error(study, region.items[i]), 2);
+        candidate.gain += pow(node_errors_added(errors, region.items[i]), 2);
         for (int slot = 0; slot < node->input_count; slot++)
-            if (node->inputs[slot]) visit(study, node->inputs[slot]->producer, seen, arena, &region);
-        EACH_USE (use, node->outputs[0]) visit(study, use->node, seen, arena, &region);
+            if (node->inputs[slot]) visit(errors, node->inputs[slot]->producer, seen, arena, &region);
+        EACH_USE (use, node->outputs[0]) visit(errors, use->node, seen, arena, &region);
     }
     candidate.reason = arena_printf(arena, "rounding in the %d light nodes from \"%s\" on adds an error of %.2g",
                                     region.count, first->label, sqrt(candidate.gain));
@@ -59,22 +60,23 @@ static Candidate light_region(const Study *study, const Rewrite *rewrite, const 
 static int compare_candidates(const void *left, const void *right) {
     const Candidate *a = left, *b = right;
     double first = a->gain / a->cost, second = b->gain / b->cost;
-    return first != second ? (first < second) - (first > second) : strcmp(a->labels.items[0], b->labels.items[0]);
+    if (first != second) return first > second ? -1 : 1;
+    return strcmp(a->labels.items[0], b->labels.items[0]);
 }
 
-Candidates rank_candidates(const Study *study, const Rewrite *rewrite, Arena *arena) {
+Candidates candidates_rank(const NodeErrors *errors, const Rewrite *rewrite, Arena *arena) {
     Candidates candidates = {0};
-    bool *seen = NEW_ARRAY(arena, bool, study->candidate->node_count);
+    bool *seen = NEW_ARRAY(arena, bool, errors->candidate->node_count);
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
-        const NodeStudy *studied = study->by_twin[decision->node->id];
-        if (!decision_lowers(decision) || seen[decision->node->id]) continue;
+        const NodeError *entry = errors->by_rewritten[decision->node->id];
+        if (!decision_demotes(decision) || seen[decision->node->id]) continue;
         Candidate candidate = {.reason = "not measured by itself; pinned since the limits were not met without it"};
-        if (!studied || !studied->lowered)
+        if (!entry || !entry->demoted)
             take(&candidate, decision, arena);
         else
-            candidate = op_has(studied->twin, OP_HEAVY) ? around_product(study, rewrite, studied, arena)
-                                                        : light_region(study, rewrite, studied, seen, arena);
+            candidate = op_has(entry->rewritten, OP_MATMUL_OR_CONV) ? around_product(errors, rewrite, entry, arena)
+                                                                    : light_region(errors, rewrite, entry, seen, arena);
         PUSH(arena, candidates, candidate);
     }
     if (candidates.count) qsort(candidates.items, (size_t)candidates.count, sizeof(Candidate), compare_candidates);

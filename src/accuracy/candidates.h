@@ -1,7 +1,7 @@
 /* What the tuner may pin, in the order in which it should. */
 #pragma once
 
-#include "accuracy/study.h"
+#include "accuracy/node_errors.h"
 
 typedef struct {
     Strings labels; /* of its nodes */
@@ -12,5 +12,5 @@ typedef struct {
 typedef LIST(Candidate) Candidates;
 
 /* Each product with the light nodes around it, and each connected region of light nodes, by gain over cost. Together
- * they hold every lowered node. */
-Candidates rank_candidates(const Study *study, const Rewrite *rewrite, Arena *arena);
+ * they hold every demoted node. */
+Candidates candidates_rank(const NodeErrors *errors, const Rewrite *rewrite, Arena *arena);

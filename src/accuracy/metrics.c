@@ -8,49 +8,61 @@ static bool is_elementwise(const Limits *limits) {
     return !isnan(limits->rtol) || !isnan(limits->atol) || !isnan(limits->etol);
 }
 
+static void add_element(Metrics *metrics, double want, double got, double tolerance) {
+    double error = fabs(got - want);
+    if (isnan(got)) metrics->nans++;
+    if (isinf(got)) metrics->infinities++;
+    if (!isfinite(error)) {
+        if (got == want || (isnan(got) && isnan(want))) return;
+        metrics->lost++;
+        metrics->outside_tolerance++;
+        return;
+    }
+
+    metrics->error_squares += error * error;
+    metrics->reference_squares += want * want;
+    metrics->own_squares += got * got;
+    metrics->products += got * want;
+    metrics->largest_error = MAX(metrics->largest_error, error);
+    if (error > tolerance) metrics->outside_tolerance++;
+}
+
 static void add_elements(Metrics *metrics, const Tensor *reference, const Tensor *actual, const Limits *limits) {
     /* With only etol given, the tolerances are those of about two roundings to bf16. */
     bool stated = !isnan(limits->rtol) || !isnan(limits->atol);
     double rtol = stated ? fmax(limits->rtol, 0) : 1e-2, atol = stated ? fmax(limits->atol, 0) : 1e-3;
     for (int64_t i = 0, count = shape_count(&reference->shape); i < count; i++) {
-        double want = tensor_get(reference, i), got = tensor_get(actual, i), error = fabs(got - want);
-        metrics->nans += isnan(got) != 0;
-        metrics->infinities += isinf(got) != 0;
-        if (!isfinite(error)) {
-            bool alike = got == want || (isnan(got) && isnan(want));
-            metrics->lost += !alike;
-            metrics->outside_tolerance += !alike;
-            continue;
-        }
-        metrics->error_squares += error * error;
-        metrics->reference_squares += want * want;
-        metrics->own_squares += got * got;
-        metrics->products += got * want;
-        metrics->largest_error = MAX(metrics->largest_error, error);
-        metrics->outside_tolerance += error > atol + rtol * fabs(want);
+        double want = tensor_get(reference, i);
+        add_element(metrics, want, tensor_get(actual, i), atol + rtol * fabs(want));
     }
 }
 
 static int64_t best_in_row(const Tensor *tensor, int64_t start, int64_t length) {
     int64_t best = start;
     for (int64_t at = start + 1; at < start + length; at++)
-        best = tensor_get(tensor, at) > tensor_get(tensor, best) ? at : best;
+        if (tensor_get(tensor, at) > tensor_get(tensor, best)) best = at;
     return best;
 }
 
+static bool looks_like_class_scores(const char *name, int rank) {
+    if (strcasestr(name, "logit") || strcasestr(name, "prob")) return true;
+    return rank == 2 && !strcasestr(name, "embed") && !strcasestr(name, "pool");
+}
+
+/* Floats are scores along their last axis of more than one; integers are choices already. */
 static void add_rankings(Metrics *metrics, const Tensor *reference, const Tensor *actual) {
     int rank = reference->shape.rank;
     while (rank && reference->shape.dims[rank - 1] == 1) rank--;
     bool scores = dtype_is_float(reference->type);
     int64_t length = scores && rank ? reference->shape.dims[rank - 1] : 1;
     if (scores && length == 1) return;
-    metrics->is_ranking = !scores ||
-                          (rank == 2 && !strcasestr(metrics->name, "embed") && !strcasestr(metrics->name, "pool")) ||
-                          strcasestr(metrics->name, "logit") || strcasestr(metrics->name, "prob");
+
+    metrics->is_ranking = !scores || looks_like_class_scores(metrics->name, rank);
     for (int64_t start = 0; start < shape_count(&reference->shape); start += length) {
+        bool agrees = scores ? best_in_row(reference, start, length) == best_in_row(actual, start, length)
+                             : tensor_get_int(reference, start) == tensor_get_int(actual, start);
         metrics->rows++;
-        metrics->rows_agreeing += scores ? best_in_row(reference, start, length) == best_in_row(actual, start, length)
-                                         : tensor_get_int(reference, start) == tensor_get_int(actual, start);
+        if (agrees) metrics->rows_agreeing++;
     }
 }
 
@@ -86,24 +98,27 @@ bool metrics_add_all(MetricsList *list, const Tensors *reference, const Tensors 
 }
 
 double metrics_error(const Metrics *metrics) {
-    return metrics->lost ? INFINITY
-                         : sqrt(metrics->error_squares / (metrics->reference_squares ? metrics->reference_squares : 1));
+    if (metrics->lost) return INFINITY;
+    return sqrt(metrics->error_squares / (metrics->reference_squares ? metrics->reference_squares : 1));
 }
 
 double metrics_cosine(const Metrics *metrics) {
+    if (metrics->lost) return 0;
+    if (!metrics->error_squares) return 1;
     double norms = sqrt(metrics->reference_squares * metrics->own_squares);
-    return metrics->lost ? 0 : !metrics->error_squares ? 1 : norms ? metrics->products / norms : 0;
+    return norms ? metrics->products / norms : 0;
 }
 
 static double agreement(const Metrics *metrics) {
-    return metrics->rows ? (double)metrics->rows_agreeing / (double)metrics->rows : metrics->lost ? 0 : NAN;
+    if (metrics->rows) return (double)metrics->rows_agreeing / (double)metrics->rows;
+    return metrics->lost ? 0 : NAN;
 }
 
 double metrics_top1(const Metrics *metrics) {
     return metrics->is_ranking ? agreement(metrics) : NAN;
 }
 
-double worst_error(const MetricsList *list) {
+double metrics_worst_error(const MetricsList *list) {
     double worst = 0;
     for (int i = 0; i < list->count; i++) worst = fmax(worst, metrics_error(&list->items[i]));
     return worst;
@@ -114,28 +129,34 @@ bool limits_given(const Limits *limits) {
            is_elementwise(limits);
 }
 
+static const char *limit_missed_by(const Limits *limits, const Metrics *metrics, double top1, Arena *arena) {
+    double outside = (double)metrics->outside_tolerance / (double)MAX(metrics->elements, 1);
+    if (metrics->lost) return "differs in shape, or in what is finite";
+    if (metrics_error(metrics) > limits->max_error)
+        return arena_printf(arena, "has an error of %.3g, above --max-error %g", metrics_error(metrics),
+                            limits->max_error);
+    if (metrics_cosine(metrics) < limits->min_cosine)
+        return arena_printf(arena, "has a cosine of %.7f, below --min-cosine %g", metrics_cosine(metrics),
+                            limits->min_cosine);
+    if (top1 < limits->min_top1)
+        return arena_printf(arena, "has a top-1 agreement of %.4f, below --min-top1 %g", top1, limits->min_top1);
+    if (is_elementwise(limits) && outside > fmax(limits->etol, 0))
+        return arena_printf(arena, "has %.3g of its elements outside the tolerance, above --etol %g", outside,
+                            fmax(limits->etol, 0));
+    return NULL;
+}
+
 const char *limits_missed(const Limits *limits, const MetricsList *list, Arena *arena) {
+    if (!limits_given(limits)) return NULL;
     bool has_ranking = false;
     for (int i = 0; i < list->count; i++) has_ranking |= list->items[i].is_ranking;
-    for (int i = 0; i < list->count && limits_given(limits); i++) {
+
+    for (int i = 0; i < list->count; i++) {
         const Metrics *metrics = &list->items[i];
         /* If the user asks for top-1 agreement, some output is a ranking, whatever it looks like. */
-        double top1 = has_ranking ? metrics_top1(metrics) : agreement(metrics),
-               outside = (double)metrics->outside_tolerance / (double)MAX(metrics->elements, 1);
-        if (metrics->lost)
-            return arena_printf(arena, "output \"%s\" differs in shape, or in what is finite", metrics->name);
-        if (metrics_error(metrics) > limits->max_error)
-            return arena_printf(arena, "output \"%s\" has an error of %.3g, above --max-error %g", metrics->name,
-                                metrics_error(metrics), limits->max_error);
-        if (metrics_cosine(metrics) < limits->min_cosine)
-            return arena_printf(arena, "output \"%s\" has a cosine of %.7f, below --min-cosine %g", metrics->name,
-                                metrics_cosine(metrics), limits->min_cosine);
-        if (top1 < limits->min_top1)
-            return arena_printf(arena, "output \"%s\" has a top-1 agreement of %.4f, below --min-top1 %g",
-                                metrics->name, top1, limits->min_top1);
-        if (is_elementwise(limits) && outside > fmax(limits->etol, 0))
-            return arena_printf(arena, "output \"%s\" has %.3g of its elements outside the tolerance, above --etol %g",
-                                metrics->name, outside, fmax(limits->etol, 0));
+        double top1 = has_ranking ? metrics_top1(metrics) : agreement(metrics);
+        const char *miss = limit_missed_by(limits, metrics, top1, arena);
+        if (miss) return arena_printf(arena, "output \"%s\" %s", metrics->name, miss);
     }
     return NULL;
 }

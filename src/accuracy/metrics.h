@@ -6,11 +6,12 @@
 /* A limit that is not given is NAN. */
 typedef struct {
     double max_error, min_top1, min_cosine;
-    double rtol, atol,
-        etol; /* MXNet's: at most the share etol of the elements may have |error| > atol + rtol * |fp32| */
+    /* MXNet's: at most the share etol of the elements may have |error| > atol + rtol * |fp32|. */
+    double rtol, atol, etol;
 } Limits;
 
-#define NO_LIMITS ((Limits){NAN, NAN, NAN, NAN, NAN, NAN})
+#define NO_LIMITS                                                                                                      \
+    ((Limits){.max_error = NAN, .min_top1 = NAN, .min_cosine = NAN, .rtol = NAN, .atol = NAN, .etol = NAN})
 
 typedef struct {
     const char *name;
@@ -32,7 +33,7 @@ double metrics_error(const Metrics *metrics);
 double metrics_cosine(const Metrics *metrics);
 /* NAN unless the tensor is a ranking. */
 double metrics_top1(const Metrics *metrics);
-double worst_error(const MetricsList *list);
+double metrics_worst_error(const MetricsList *list);
 
 bool limits_given(const Limits *limits);
 /* Which limit which output misses, or NULL if all are met. */

@@ -3,7 +3,7 @@
 
 #include "accuracy/candidates.h"
 #include "base/clock.h"
-#include "driver/files.h"
+#include "session/load.h"
 
 #include <math.h>
 
@@ -14,22 +14,17 @@ typedef struct {
     SampleSet set;
     Tensors *references; /* the fp32 outputs of each sample */
     Limits limits;
-} Bench;
+} EvalSet;
 
 typedef struct {
+    Job *job;
     const Model *model;
     const TuneOptions *options;
-    Tuning *tuning;
-    Arena *arena;
+    Tuning tuning;
     Candidates candidates;
-    Bench tuning_set, held_out;
+    EvalSet tuning_set, held_out;
     double deadline;
-    Error *error;
 } Tuner;
-
-static void report(const Tuner *tuner, const char *what) {
-    if (tuner->options->progress) tuner->options->progress(tuner->options->argument, what);
-}
 
 static Policy policy_with(const Tuner *tuner, int pins) {
     Policy policy = {0};
@@ -38,201 +33,294 @@ static Policy policy_with(const Tuner *tuner, int pins) {
     for (int i = 0; i < pins; i++) {
         const Candidate *candidate = &tuner->candidates.items[i];
         for (int j = 0; j < candidate->labels.count; j++) {
-            void **seen = table_slot(&pinned, &policy.arena, candidate->labels.items[j]);
-            if (!*seen)
-                policy_add(&policy,
-                           (PolicyRule){POLICY_FP32_NODES, candidate->labels.items[j], .reason = candidate->reason},
-                           tuner->error);
+            PolicyRule rule = {
+                .option = POLICY_FP32_NODES, .value = candidate->labels.items[j], .reason = candidate->reason};
+            void **seen = table_slot(&pinned, &policy.arena, rule.value);
+            if (!*seen) policy_add(&policy, rule, tuner->job->error);
             *seen = &policy;
         }
     }
     return policy;
 }
 
-/* Runs a model on a set: to compare it with the references or, without `metrics`, to record them. */
-static bool run_on(Tuner *tuner, const Model *model, const Bench *bench, MetricsList *metrics) {
+/* One pass of one model over a set. */
+typedef struct {
+    Job *job;
+    const EvalSet *samples;
     Runner runner;
-    bool ok = runner_open(&runner, model, &tuner->options->run, tuner->error);
-    for (int sample = 0; ok && sample < bench->set.count; sample++) {
-        Arena arena = {0};
-        Tensors arrays;
-        ok = sample_set_read(&bench->set, sample, &arena, &arrays, tuner->error) &&
-             runner_feed(&runner, bench->set.samples, bench->set.first + sample, &arrays, &arena, tuner->error);
-        Tensors outputs = ok ? runner_named_results(&runner, metrics ? &arena : tuner->arena) : (Tensors){0};
-        if (ok && metrics)
-            ok = metrics_add_all(metrics, &bench->references[sample], &outputs, &bench->limits, tuner->arena,
-                                 tuner->error);
-        for (int i = 0; ok && !metrics && i < outputs.count; i++)
-            ok = tensor_clone(&outputs.items[i].tensor, &outputs.items[i].tensor, outputs.items[i].tensor.type,
-                              tuner->arena, tuner->error);
-        if (!metrics) bench->references[sample] = outputs;
-        arena_free(&arena);
+    MetricsList *metrics; /* NULL if the outputs are the references */
+} Evaluation;
+
+static bool take_outputs(void *argument, int sample, Arena *scratch) {
+    const Evaluation *evaluation = argument;
+    Job *job = evaluation->job;
+    Tensors *references = &evaluation->samples->references[sample];
+    if (!evaluation->metrics) {
+        *references = runner_named_results(&evaluation->runner, &job->arena);
+        return tensors_own(references, &job->arena, job->error);
     }
-    runner_close(&runner);
-    tuner->tuning->passes++;
+    Tensors outputs = runner_named_results(&evaluation->runner, scratch);
+    return metrics_add_all(evaluation->metrics, references, &outputs, &evaluation->samples->limits, &job->arena,
+                           job->error);
+}
+
+static bool evaluate(Tuner *tuner, const Model *model, const RunOptions *options, const EvalSet *samples,
+                     MetricsList *metrics) {
+    Job *job = tuner->job;
+    Evaluation evaluation = {.job = job, .samples = samples, .metrics = metrics};
+    Sweep sweep = {
+        .activity = arena_printf(&job->arena, "tuning, pass %d", ++tuner->tuning.passes),
+        .runners = &evaluation.runner,
+        .runner_count = 1,
+        .visit = take_outputs,
+        .argument = &evaluation,
+    };
+    bool ok = runner_open(&evaluation.runner, model, options, job->error) && job_sweep(job, samples->set, &sweep);
+    runner_close(&evaluation.runner);
     return ok;
 }
 
-static bool try_pins(Tuner *tuner, const Bench *bench, int pins, Trial *trial) {
-    Policy policy = policy_with(tuner, pins);
-    Model *model = NULL;
-    Rewrite rewrite = {0};
-    *trial = (Trial){.pins = pins, .all_fp32 = true};
-    bool ok = copy_model(tuner->model, &model, tuner->error) &&
-              amp_rewrite(model, &policy, (RewriteOptions){0}, &rewrite, tuner->error) &&
-              run_on(tuner, model, bench, &trial->metrics);
-    trial->missed = limits_missed(&bench->limits, &trial->metrics, tuner->arena);
-    trial->bf16_share = rewrite.work ? rewrite.bf16_work / rewrite.work : 0;
-    for (int i = 0; ok && i < rewrite.decisions.count; i++) {
-        const Decision *decision = &rewrite.decisions.items[i];
-        trial->all_fp32 &= !decision_lowers(decision);
-        trial->products += op_has(decision->node, OP_HEAVY);
-        trial->bf16_products += op_has(decision->node, OP_HEAVY) && decision->precision == PRECISION_BF16;
+static bool record_references(Tuner *tuner, const EvalSet *samples) {
+    return evaluate(tuner, tuner->model, &tuner->job->run, samples, NULL);
+}
+
+/* The model under one policy. */
+typedef struct {
+    Policy policy;
+    Model *model;
+    Rewrite rewrite;
+} Variant;
+
+/* It is to be freed either way. */
+static bool variant_make(Variant *variant, const Tuner *tuner, int pins) {
+    *variant = (Variant){.policy = policy_with(tuner, pins)};
+    return model_copy(tuner->model, &variant->model, tuner->job->error) &&
+           amp_rewrite(variant->model, &variant->policy, (RewriteOptions){0}, &variant->rewrite, tuner->job->error);
+}
+
+static void variant_free(Variant *variant) {
+    rewrite_free(&variant->rewrite);
+    model_free(variant->model);
+    policy_free(&variant->policy);
+}
+
+static void count_products(Trial *trial, const Rewrite *rewrite) {
+    trial->bf16_share = rewrite->work ? rewrite->bf16_work / rewrite->work : 0;
+    trial->all_fp32 = true;
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        const Decision *decision = &rewrite->decisions.items[i];
+        if (decision_demotes(decision)) trial->all_fp32 = false;
+        if (!op_has(decision->node, OP_MATMUL_OR_CONV)) continue;
+        trial->products++;
+        if (decision->precision == PRECISION_BF16) trial->bf16_products++;
     }
-    if (ok)
-        report(tuner, arena_printf(tuner->arena, "%d of %d candidates pinned, %.1f%% in bf16: error %.3g%s, limits %s",
-                                   pins, tuner->candidates.count, 100 * trial->bf16_share, worst_error(&trial->metrics),
-                                   bench == &tuner->held_out ? " on the held-out samples" : "",
-                                   trial->missed ? "missed" : "met"));
-    rewrite_free(&rewrite);
-    model_free(model);
-    policy_free(&policy);
+}
+
+/* `trial` has its pins, and is otherwise zero. */
+static bool run_trial(Tuner *tuner, const Variant *variant, const RunOptions *options, const EvalSet *samples,
+                      Trial *trial) {
+    Job *job = tuner->job;
+    if (!evaluate(tuner, variant->model, options, samples, &trial->metrics)) return false;
+    trial->missed = limits_missed(&samples->limits, &trial->metrics, &job->arena);
+    count_products(trial, &variant->rewrite);
+
+    const char *outcome =
+        arena_printf(&job->arena, "%d candidates pinned, %.1f%% in bf16: error %.3g%s, limits %s", trial->pins,
+                     100 * trial->bf16_share, metrics_worst_error(&trial->metrics),
+                     samples == &tuner->held_out ? " on the held-out samples" : "", trial->missed ? "missed" : "met");
+    return job_notify(job, EVENT_STATUS, outcome, UNKNOWN);
+}
+
+static bool try_pins(Tuner *tuner, const EvalSet *samples, int pins, Trial *trial) {
+    Variant variant;
+    *trial = (Trial){.pins = pins};
+    bool ok = variant_make(&variant, tuner, pins) && run_trial(tuner, &variant, &tuner->job->run, samples, trial);
+    variant_free(&variant);
     return ok;
 }
 
-static bool estimate(Tuner *tuner) {
-    Model *model = NULL;
-    Rewrite rewrite = {0};
-    Study study = {0};
-    report(tuner, "estimating every node's effect");
-    bool ok = copy_model(tuner->model, &model, tuner->error) &&
-              amp_rewrite(model, tuner->options->policy, (RewriteOptions){0}, &rewrite, tuner->error);
-    if (ok) study_open(&study, tuner->model, model, &rewrite);
-    ok = ok && study_estimate(&study, &tuner->tuning_set.set, tuner->options->run, tuner->error);
-    if (ok) tuner->candidates = rank_candidates(&study, &rewrite, tuner->arena);
-    for (int i = 0; i < tuner->candidates.count; i++) {
-        Strings *labels = &tuner->candidates.items[i].labels;
-        for (int j = 0; j < labels->count; j++) labels->items[j] = arena_strdup(tuner->arena, labels->items[j]);
-    }
-    tuner->tuning->passes += PROBE_PASSES;
-    study_close(&study);
-    rewrite_free(&rewrite);
-    model_free(model);
+static bool rank_candidates(Tuner *tuner, const Variant *start, const SkippedRoundings *skipped) {
+    Job *job = tuner->job;
+    NodeErrors errors;
+    node_errors_open(&errors, tuner->model, start->model, &start->rewrite);
+    bool ok = node_errors_estimate(&errors, job, tuner->tuning_set.set, skipped);
+    if (ok) tuner->candidates = candidates_rank(&errors, &start->rewrite, &job->arena);
+    tuner->tuning.passes += SENSITIVITY_PASSES;
+    node_errors_close(&errors);
     return ok;
 }
 
-static double sum_between(const Tuner *tuner, int from, int to, bool of_cost) {
-    double sum = 0;
-    for (int i = from; i < to; i++) sum += of_cost ? tuner->candidates.items[i].cost : tuner->candidates.items[i].gain;
-    return sum;
+/* Tries the given policy, which also shows the roundings that fusion skips, and ranks what might be pinned. */
+static bool start(Tuner *tuner) {
+    Job *job = tuner->job;
+    SkippedRoundings skipped = {.arena = &job->arena};
+    RunOptions observed = job->run;
+    observed.skipped = &skipped;
+
+    Variant variant;
+    bool ok = variant_make(&variant, tuner, 0) &&
+              run_trial(tuner, &variant, &observed, &tuner->tuning_set, &tuner->tuning.start) &&
+              rank_candidates(tuner, &variant, &skipped);
+    variant_free(&variant);
+    return ok;
+}
+
+static double cost_between(const Tuner *tuner, int from, int to) {
+    double cost = 0;
+    for (int i = from; i < to; i++) cost += tuner->candidates.items[i].cost;
+    return cost;
 }
 
 /* The pins that the estimate, scaled to the error that a trial really had, says will do. UNKNOWN if it cannot say. */
-static int predict(const Tuner *tuner, const Trial *trial, double target) {
-    double left = sum_between(tuner, trial->pins, tuner->candidates.count, false),
-           allowed = left * pow(target / worst_error(&trial->metrics), 2);
+static int predict(const Tuner *tuner, const Trial *trial) {
+    const Candidates *candidates = &tuner->candidates;
+    double left = 0;
+    for (int i = trial->pins; i < candidates->count; i++) left += candidates->items[i].gain;
+    double allowed = left * pow(tuner->tuning_set.limits.max_error / metrics_worst_error(&trial->metrics), 2);
     if (!(allowed > 0 && isfinite(allowed))) return UNKNOWN;
-    int pins = tuner->candidates.count;
-    for (double sum = 0; pins && (sum += tuner->candidates.items[pins - 1].gain) <= allowed;) pins--;
+
+    double unpinned = 0;
+    int pins = candidates->count;
+    for (; pins > 0; pins--) {
+        unpinned += candidates->items[pins - 1].gain;
+        if (!(unpinned <= allowed)) break;
+    }
     return pins;
 }
 
-static bool has_time(const Tuner *tuner) {
-    tuner->tuning->out_of_time |= clock_seconds() > tuner->deadline;
-    return !tuner->tuning->out_of_time;
+static bool has_time(Tuner *tuner) {
+    if (clock_seconds() > tuner->deadline) tuner->tuning.out_of_time = true;
+    return !tuner->tuning.out_of_time;
 }
 
-/* Bisects, with the estimate choosing where to cut for the first few trials. `best` stays a miss if none is met. */
+/* The most pins that are known to miss the limits, and the fewest that are known to meet them. */
+typedef struct {
+    int missing, meeting;
+    bool found; /* else `meeting` is one more than there are candidates */
+    int trials;
+} Bracket;
+
+static bool is_narrow_enough(const Tuner *tuner, const Bracket *bracket) {
+    /* Each trial is a pass over all samples; and nobody would notice half a percent of the time. */
+    enum { MOST_TRIALS = 6 };
+    const double negligible = 0.005 * cost_between(tuner, 0, tuner->candidates.count);
+    if (bracket->meeting - bracket->missing <= 1) return true;
+    return bracket->found &&
+           (bracket->trials >= MOST_TRIALS || cost_between(tuner, bracket->missing + 1, bracket->meeting) < negligible);
+}
+
+static int choose_pins(const Tuner *tuner, const Bracket *bracket, const Trial *last) {
+    /* An estimate that has been wrong three times is no better than halving. A sixteenth reaches all in five trials. */
+    enum { GUIDED_TRIALS = 3, FIRST_SHARE = 16 };
+    int pins = bracket->trials < GUIDED_TRIALS ? predict(tuner, last) : UNKNOWN;
+    if (pins == UNKNOWN && bracket->found) pins = (bracket->missing + bracket->meeting) / 2;
+    /* Few pins are far likelier than many, so without a guide the search gallops up from below. */
+    if (pins == UNKNOWN) pins = MAX(2 * bracket->missing, tuner->candidates.count / FIRST_SHARE);
+    return MAX(MIN(pins, bracket->meeting - 1), bracket->missing + 1);
+}
+
+/* Bisects. `best` stays a miss if no trial meets the limits. */
 static bool search(Tuner *tuner, Trial *best) {
-    enum { GUIDED_TRIALS = 3, MOST_TRIALS = 6 };
-    int count = tuner->candidates.count, missing = 0, meeting = count + 1;
+    Bracket bracket = {.meeting = tuner->candidates.count + 1};
     Trial last = *best;
-    for (int trials = 0; meeting - missing > 1 && has_time(tuner); trials++) {
-        bool found = meeting <= count;
-        if (found && (trials >= MOST_TRIALS ||
-                      sum_between(tuner, missing + 1, meeting, true) < 0.005 * sum_between(tuner, 0, count, true)))
-            break;
-        int pins = trials < GUIDED_TRIALS ? predict(tuner, &last, tuner->tuning_set.limits.max_error) : UNKNOWN;
-        /* Few pins are far likelier than many, so without a guide the search gallops up from below. */
-        if (pins == UNKNOWN) pins = found ? (missing + meeting) / 2 : MAX(2 * missing, MAX(count / 16, 1));
-        if (!try_pins(tuner, &tuner->tuning_set, MAX(MIN(pins, meeting - 1), missing + 1), &last)) return false;
-        *(last.missed ? &missing : &meeting) = last.pins;
-        if (!last.missed || !found) *best = last;
+    for (; !is_narrow_enough(tuner, &bracket) && has_time(tuner); bracket.trials++) {
+        if (!try_pins(tuner, &tuner->tuning_set, choose_pins(tuner, &bracket, &last), &last)) return false;
+        if (!last.missed || !bracket.found) *best = last;
+        if (last.missed) {
+            bracket.missing = last.pins;
+        } else {
+            bracket.meeting = last.pins;
+            bracket.found = true;
+        }
     }
     return true;
 }
 
 /* If the held-out samples miss the limits, more is pinned until they meet them; the result says how often they ran. */
 static bool confirm(Tuner *tuner, Trial *best) {
+    /* The result was near, so the steps start smaller than the search's. */
+    enum { FIRST_SHARE = 32 };
+    if (!record_references(tuner, &tuner->held_out)) return false;
+
     int count = tuner->candidates.count;
-    if (!run_on(tuner, tuner->model, &tuner->held_out, NULL)) return false;
-    for (int pins = best->pins, step = MAX(count / 32, 1);; step *= 2) {
+    int pins = best->pins;
+    for (int step = MAX(count / FIRST_SHARE, 1);; step *= 2) {
         if (!try_pins(tuner, &tuner->held_out, pins, best)) return false;
-        tuner->tuning->held_out_runs++;
+        tuner->tuning.held_out_runs++;
         if (!best->missed || pins == count || !has_time(tuner)) return true;
-        pins = MIN(MAX(pins + step, predict(tuner, best, tuner->tuning_set.limits.max_error)), count);
+
+        int predicted = predict(tuner, best);
+        pins = MIN(MAX(pins + step, predicted), count);
     }
 }
 
-/* The rows of a single batch are samples too, if every input's first axis is open and has the same size. */
-static bool count_rows(const Tuner *tuner, Samples *samples, int64_t *rows) {
-    Arena arena = {0};
-    Tensors arrays;
-    const Values *inputs = &tuner->model->graph->inputs;
-    bool ok = samples_read(samples, 0, &arena, &arrays, tuner->error);
-    Table by_name = tensors_index(&arrays, &arena);
-    for (int i = 0; ok && i < inputs->count; i++) {
+/* The rows of a single batch are samples too, if every input's first axis is open and has the same size. Else 0. */
+static int64_t count_rows(const Values *inputs, const Tensors *arrays, Arena *arena) {
+    Table by_name = tensors_index(arrays, arena);
+    int64_t rows = 0;
+    for (int i = 0; i < inputs->count; i++) {
         const Declaration *declared = inputs->items[i]->declared;
         const Tensor *given = table_get(&by_name, inputs->items[i]->name);
-        bool open = given && given->shape.rank > 1 && declared && declared->shape.rank > 1 &&
-                    declared->shape.dims[0] == UNKNOWN;
-        *rows = open && (!i || *rows == given->shape.dims[0]) ? given->shape.dims[0] : 0;
+        bool is_open = declared && declared->shape.rank > 1 && declared->shape.dims[0] == UNKNOWN;
+        if (!is_open || !given || given->shape.rank < 2 || (i && given->shape.dims[0] != rows)) return 0;
+        rows = given->shape.dims[0];
     }
-    arena_free(&arena);
-    return ok;
+    return rows;
+}
+
+/* `part` counts rows or samples. */
+static EvalSet make_set(const Tuner *tuner, Range part) {
+    SampleSet set = {.samples = part};
+    if (tuner->tuning.by_rows) set = (SampleSet){.samples = {0, 1}, .rows = part};
+    return (EvalSet){
+        .set = set,
+        .references = NEW_ARRAY(&tuner->job->arena, Tensors, set.samples.count),
+        .limits = tuner->options->limits,
+    };
 }
 
 /* A third is held out. */
-static bool divide_samples(Tuner *tuner, Samples *samples) {
-    Tuning *tuning = tuner->tuning;
-    int64_t rows = 0;
-    if (samples->count == 1 && !count_rows(tuner, samples, &rows)) return false;
-    tuning->by_rows = rows > 1;
-    int total = tuning->by_rows ? (int)rows : samples->count;
+static bool divide_samples(Tuner *tuner) {
+    Job *job = tuner->job;
+    Tuning *tuning = &tuner->tuning;
+    int total = job->samples.count;
+    if (total == 1) {
+        Tensors arrays;
+        if (!samples_read(&job->samples, 0, &job->sample_arena, &arrays, job->error)) return false;
+        total = (int)MAX(count_rows(&tuner->model->graph->inputs, &arrays, &job->sample_arena), 1);
+        tuning->by_rows = total > 1;
+    }
+
     tuning->held_out = (total + 1) / 3;
     tuning->tuned_on = total - tuning->held_out;
-    SampleSet first = {samples, 0, tuning->tuned_on}, second = {samples, tuning->tuned_on, tuning->held_out};
-    if (tuning->by_rows)
-        first = (SampleSet){samples, 0, 1, 0, tuning->tuned_on},
-        second = (SampleSet){samples, 0, 1, tuning->tuned_on, tuning->held_out};
-    tuner->tuning_set = (Bench){first, NEW_ARRAY(tuner->arena, Tensors, first.count), tuner->options->limits};
-    tuner->held_out = (Bench){second, NEW_ARRAY(tuner->arena, Tensors, second.count), tuner->options->limits};
+    tuner->tuning_set = make_set(tuner, (Range){0, tuning->tuned_on});
+    tuner->held_out = make_set(tuner, (Range){tuning->tuned_on, tuning->held_out});
     if (tuning->held_out) tuner->tuning_set.limits.max_error *= MARGIN;
     return true;
 }
 
-bool tune(const Model *model, Samples *samples, const TuneOptions *options, Tuning *tuning, Error *error) {
-    *tuning = (Tuning){0};
-    Tuner tuner = {model,
-                   options,
-                   tuning,
-                   &tuning->arena,
-                   .deadline = options->time_limit ? clock_seconds() + options->time_limit : INFINITY,
-                   .error = error};
-    if (!divide_samples(&tuner, samples) || !run_on(&tuner, model, &tuner.tuning_set, NULL) || !estimate(&tuner) ||
-        !try_pins(&tuner, &tuner.tuning_set, 0, &tuning->start))
+bool tune_policy(Job *job, const Model *model, const TuneOptions *options, Policy *tuned) {
+    Tuner tuner = {
+        .job = job,
+        .model = model,
+        .options = options,
+        .deadline = options->time_limit ? clock_seconds() + options->time_limit : INFINITY,
+    };
+    Tuning *tuning = &tuner.tuning;
+    if (!limits_given(&options->limits)) return FAIL_USAGE(job->error, "tune needs a limit, such as --max-error 0.01");
+    if (!samples_require_given(&job->samples, job->error) || !divide_samples(&tuner) ||
+        !record_references(&tuner, &tuner.tuning_set) || !start(&tuner))
         return false;
+
     /* A policy that meets the limits as it is needs no margin. */
-    tuning->start.missed = limits_missed(&options->limits, &tuning->start.metrics, tuner.arena);
+    tuning->start.missed = limits_missed(&options->limits, &tuning->start.metrics, &job->arena);
     tuning->best = tuning->start;
     if (tuning->start.missed && !search(&tuner, &tuning->best)) return false;
-    if (tuning->held_out && (!tuning->best.missed || tuning->best.all_fp32) && !confirm(&tuner, &tuning->best))
-        return false;
-    tuning->policy = policy_with(&tuner, tuning->best.pins);
-    return true;
-}
+    bool is_promising = !tuning->best.missed || tuning->best.all_fp32;
+    if (tuning->held_out && is_promising && !confirm(&tuner, &tuning->best)) return false;
 
-void tuning_free(Tuning *tuning) {
-    policy_free(&tuning->policy);
-    arena_free(&tuning->arena);
+    *tuned = policy_with(&tuner, tuning->best.pins);
+    tuning->pinned_nodes = tuned->rules.count - options->policy->rules.count;
+    tuning_write(tuning, job);
+    return true;
 }

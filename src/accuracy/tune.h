@@ -1,15 +1,12 @@
 /* Finding the policy that meets the limits and gives up the least speed. */
 #pragma once
 
-#include "accuracy/study.h"
+#include "accuracy/node_errors.h"
 
 typedef struct {
     const Policy *policy; /* to start from */
     Limits limits;
-    RunOptions run;
-    double time_limit;                                  /* seconds; 0 for none */
-    void (*progress)(void *argument, const char *what); /* may be NULL */
-    void *argument;
+    double time_limit; /* seconds; 0 for none */
 } TuneOptions;
 
 /* One policy, tried for real. */
@@ -23,16 +20,16 @@ typedef struct {
 } Trial;
 
 typedef struct {
-    Arena arena;
-    Policy policy; /* the given one and the pins */
-    Trial start;   /* the given policy, on the tuning samples */
-    Trial best;    /* the result, on the held-out samples if there are any; see `missed` */
-    int passes;    /* forward or backward, over the samples */
+    int pinned_nodes;
+    Trial start; /* the given policy, on the tuning samples */
+    Trial best;  /* the result, on the held-out samples if there are any; see `missed` */
+    int passes;  /* forward or backward, over the samples */
     int tuned_on, held_out, held_out_runs;
     bool by_rows; /* those count the rows of one batch, and not files */
     bool out_of_time;
 } Tuning;
 
-/* Fails only on errors; a limit that cannot be met shows in the result, which is to be freed either way. */
-bool tune(const Model *model, Samples *samples, const TuneOptions *options, Tuning *tuning, Error *error);
-void tuning_free(Tuning *tuning);
+/* Fails only on errors; a limit that cannot be met shows in the report. `tuned` gets the given policy and the pins. */
+bool tune_policy(Job *job, const Model *model, const TuneOptions *options, Policy *tuned);
+
+void tuning_write(const Tuning *tuning, Job *job);

@@ -1,7 +1,6 @@
 /* The public functions for running. */
 #include "api/handles.h"
-#include "driver/inputs.h"
-#include "kernels/cpu.h"
+#include "session/samples.h"
 
 #include <stdlib.h>
 
@@ -67,23 +66,26 @@ static bool find_output(const bf16r_context *context, const char *name, int *ind
     return place || FAIL_USAGE(error, "the model has no output \"%s\"", name);
 }
 
+/* The buffer is read in place, so nothing can be converted. */
+static bool check_input(const Value *input, const Tensor *given, Error *error) {
+    Arena scratch = {0};
+    Tensor conformed;
+    const char *note;
+    bool ok = given->type == input->type ? input_conform(input, given, &scratch, &conformed, &note, error)
+                                         : FAIL(error, "input \"%s\" is %s, and the model expects %s", input->name,
+                                                dtype_name(given->type), value_describe(input, &scratch));
+    arena_free(&scratch);
+    return ok;
+}
+
 bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
                              const void *data) {
     Error error;
-    Arena scratch = {0};
-    const Values *inputs = &context->graph->inputs;
-    Tensor given = {(DType)type, SCALAR_SHAPE, (void *)data};
+    Tensor given;
     int index;
-    bool ok = find_input(context, name, &index, &error);
-    for (int axis = 0; ok && axis < rank; axis++) ok = shape_append(&given.shape, dims[axis], &error);
-    /* The buffer is read in place, so nothing can be converted. */
-    if (ok && given.type != inputs->items[index]->type)
-        ok = FAIL(&error, "input \"%s\" is %s, and the model expects %s", name, dtype_name(given.type),
-                  describe_value(inputs->items[index], &scratch));
-    ok = ok && shape_check(&given.shape, &error) &&
-         conform_input(inputs->items[index], &given, &scratch, &(Tensor){0}, &(const char *){NULL}, &error);
+    bool ok = find_input(context, name, &index, &error) && api_take_tensor(type, rank, dims, data, &given, &error) &&
+              check_input(context->graph->inputs.items[index], &given, &error);
     if (ok) context->inputs[index] = given;
-    arena_free(&scratch);
     return api_outcome(ok, &error);
 }
 
@@ -151,10 +153,11 @@ static bool rescue_views(bf16r_context *context, Error *error) {
     const Results *results = &context->results;
     bool at_risk = context->rescued.copies.count;
     for (int i = 0; i < results->count; i++) at_risk |= context->buffers[i].data != NULL;
+    if (!at_risk) return true;
 
     Rescued rescued = {0};
     bool ok = true;
-    for (int i = 0; ok && at_risk && i < results->count; i++) {
+    for (int i = 0; ok && i < results->count; i++) {
         Tensor *result = (Tensor *)&results->items[i];
         if (!result->data || !(overlaps_any(result, context->buffers, results->count) ||
                                overlaps_any(result, context->rescued.copies.items, context->rescued.copies.count)))
@@ -177,28 +180,23 @@ bf16r_error *bf16r_run(bf16r_context *context) {
     return api_outcome(ok, &error);
 }
 
+static bool find_result(const bf16r_context *context, const char *name, int *index, Error *error) {
+    if (!find_output(context, name, index, error)) return false;
+    if (!context->results.count) return FAIL_USAGE(error, "there is no run to give \"%s\"", name);
+    return context->results.items[*index].type != TYPE_SEQUENCE ||
+           FAIL_UNSUPPORTED(error, "output \"%s\" is a sequence", name);
+}
+
 bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank,
                               const int64_t **dims, const void **data) {
     Error error;
     int index;
-    bool ok = find_output(context, name, &index, &error) &&
-              (context->results.count || FAIL_USAGE(&error, "there is no run to give \"%s\"", name));
-    const Tensor *result = ok ? &context->results.items[index] : NULL;
-    if (!result || result->type == TYPE_SEQUENCE)
-        return api_outcome(ok && FAIL_UNSUPPORTED(&error, "output \"%s\" is a sequence", name), &error);
-    if (data && !context_fetch(context->context, index, &error)) return api_outcome(false, &error);
-    if (type) *type = (bf16r_type)result->type;
-    if (rank) *rank = result->shape.rank;
-    if (dims) *dims = result->shape.dims;
-    if (data) *data = result->data;
-    return NULL;
+    bool ok = find_result(context, name, &index, &error) && (!data || context_fetch(context->context, index, &error));
+    if (ok) api_give_tensor(&context->results.items[index], type, rank, dims, data);
+    return api_outcome(ok, &error);
 }
 
 const char *bf16r_context_warning(const bf16r_context *context, size_t index) {
     const Strings *warnings = context_warnings(context->context);
     return index < (size_t)warnings->count ? warnings->items[index] : NULL;
-}
-
-int bf16r_has_native_bf16(void) {
-    return cpu_has_bf16();
 }

@@ -7,6 +7,7 @@ typedef enum {
     ERROR_INVALID,     /* a file or an input is wrong, or cannot be read or written */
     ERROR_UNSUPPORTED, /* valid, but beyond what is implemented */
     ERROR_USAGE,       /* an option or argument is wrong */
+    ERROR_CANCELLED,   /* by the caller */
 } ErrorKind;
 
 typedef struct {
@@ -25,5 +26,6 @@ static inline bool failed(void) {
 #define FAIL(error, ...) (error_set(error, ERROR_INVALID, __VA_ARGS__), failed())
 #define FAIL_UNSUPPORTED(error, ...) (error_set(error, ERROR_UNSUPPORTED, __VA_ARGS__), failed())
 #define FAIL_USAGE(error, ...) (error_set(error, ERROR_USAGE, __VA_ARGS__), failed())
+#define FAIL_CANCELLED(error) (error_set(error, ERROR_CANCELLED, "cancelled"), failed())
 /* Puts "context: " before the message that is there. */
 #define FAIL_IN(error, ...) (error_prefix(error, __VA_ARGS__), failed())

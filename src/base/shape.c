@@ -62,7 +62,7 @@ int64_t shape_offset(const Shape *shape, const int64_t *index, int rank) {
     return offset;
 }
 
-bool check_index(int64_t *index, int64_t size, Error *error) {
+bool index_check(int64_t *index, int64_t size, Error *error) {
     if (*index < -size || *index >= size)
         return FAIL(error, "index %" PRId64 " is out of range for an axis of size %" PRId64, *index, size);
     *index += *index < 0 ? size : 0;

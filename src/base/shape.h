@@ -38,7 +38,7 @@ bool shape_broadcast(Shape *shape, const Shape *other, Error *error);
 /* The row-major offset, in a tensor of `shape`, of an index of `rank` axes to which it broadcasts. */
 int64_t shape_offset(const Shape *shape, const int64_t *index, int rank);
 /* Counts a negative index from the end, and fails if it is out of range. */
-bool check_index(int64_t *index, int64_t size, Error *error);
+bool index_check(int64_t *index, int64_t size, Error *error);
 /* "[1,3,?]", for messages. */
 ShapeText shape_text(const Shape *shape);
 

@@ -140,6 +140,31 @@ void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t fr
         for (int64_t i = 0; i < count; i++) tensor_set_int(to, to_at + i, tensor_get_int(from, from_at + i));
 }
 
+bool tensors_own(const Tensors *tensors, Arena *arena, Error *error) {
+    for (int i = 0; i < tensors->count; i++) {
+        NamedTensor *item = &tensors->items[i];
+        item->name = arena_strdup(arena, item->name);
+        if (!tensor_clone(&item->tensor, &item->tensor, item->tensor.type, arena, error)) return false;
+    }
+    return true;
+}
+
+static void push_flat(Tensors *flat, NamedTensor named, Arena *arena) {
+    if (named.tensor.type != TYPE_SEQUENCE) {
+        PUSH(arena, *flat, named);
+        return;
+    }
+    const Tensor *items = named.tensor.data;
+    for (int i = 0; i < named.tensor.shape.dims[0]; i++)
+        push_flat(flat, (NamedTensor){arena_printf(arena, "%s.%d", named.name, i), items[i]}, arena);
+}
+
+Tensors tensors_flatten(const Tensors *tensors, Arena *arena) {
+    Tensors flat = {0};
+    for (int i = 0; i < tensors->count; i++) push_flat(&flat, tensors->items[i], arena);
+    return flat;
+}
+
 const Tensor *tensors_find(const Tensors *tensors, const char *name) {
     for (int i = 0; i < tensors->count; i++)
         if (!strcmp(tensors->items[i].name, name)) return &tensors->items[i].tensor;

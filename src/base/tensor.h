@@ -37,6 +37,10 @@ void tensor_set_int(const Tensor *tensor, int64_t at, int64_t value);
 /* Copies `count` consecutive elements, converting them if the types differ. */
 void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t from_at, int64_t count);
 
+/* Replaces each name and tensor by a copy. */
+bool tensors_own(const Tensors *tensors, Arena *arena, Error *error);
+/* Views of the same tensors, in which item i of a sequence is "NAME.i". */
+Tensors tensors_flatten(const Tensors *tensors, Arena *arena);
 const Tensor *tensors_find(const Tensors *tensors, const char *name);
 /* The same for many names: a table from each to its first Tensor. */
 Table tensors_index(const Tensors *tensors, Arena *arena);

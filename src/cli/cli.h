@@ -1,45 +1,44 @@
-/* What the commands share: the parsed command line, and printing. */
+/* What the commands share. They use the library through its public header alone. */
 #pragma once
 
-#include "accuracy/metrics.h"
-#include "driver/files.h"
-#include "driver/json.h"
-#include "driver/stepper.h"
-#include "passes/amp.h"
-#include "train/train.h"
+#include "bf16rewrite.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 typedef enum { EXIT_DONE, EXIT_LIMIT_MISSED, EXIT_USAGE, EXIT_BAD_FILE, EXIT_INTERRUPTED = 130 } ExitStatus;
 
+/* One option as it was typed. */
 typedef struct {
-    Strings paths; /* of models */
-    Strings policy_files, carried;
-    const char *output, *dump, *why, *report, *save_policy, *output_gradients, *validation, *loss, *optimizer,
-        *schedule;
-    Policy policy;
-    bool amp; /* --amp, or any policy option */
-    InputOptions inputs;
-    bool has_inputs;
-    Limits limits;
-    RunOptions run;
-    TrainOptions train;
-    bool simulate, ops, json, profile, per_node, help, version;
-    int runs, steps, opset;
-    double seed, time_limit, learning_rate, momentum, weight_decay, clip_norm, warmup;
-} Options;
+    const char *name;
+    const char *value; /* empty for a switch */
+} Argument;
 
 /* One invocation. What a command puts here is freed for it. */
 typedef struct {
-    Options options;
-    Arena arena;
-    Model *model;     /* as it came from the file */
-    Model *rewritten; /* a copy after the pass, or a second file */
-    Rewrite rewrite;
-    Samples samples;
-    Runner runners[2];
-    Stepper stepper;   /* of the first runner, with --carry */
-    ExitStatus status; /* if the command itself succeeds */
-    Error error;
-} Job;
+    const char **paths; /* of models */
+    int path_count;
+    Argument *arguments;
+    int argument_count;
+
+    bool has_policy; /* --amp, or any policy option */
+    bf16r_policy *policy;
+    bf16r_options *options;
+    bf16r_samples *samples;
+
+    bf16r_model *model;
+    bf16r_model *second; /* a rewrite, another file, or what training made */
+    bf16r_arrays *arrays;
+    bf16r_report *report;
+
+    int milestones;
+    double last_drawn; /* when the status was */
+    ExitStatus status;
+} Cli;
+
+enum { TAKES_POLICY = 1, TAKES_INPUTS = 2, TAKES_LIMITS = 4 };
 
 typedef struct {
     const char *name;
@@ -47,56 +46,47 @@ typedef struct {
     unsigned groups;     /* of options that it takes */
     const char *options; /* further ones, between spaces */
     const char *help;
-    bool (*run)(Job *job);
+    bool (*run)(Cli *cli);
 } Command;
-
-enum { TAKES_POLICY = 1, TAKES_INPUTS = 2, TAKES_LIMITS = 4 };
 
 extern const Command rewrite_command, run_command, bench_command, compare_command, tune_command, grad_command,
     train_command, convert_command, info_command;
 
-bool parse_options(int argc, char **argv, const Command *command, Job *job);
-void print_help(const Command *command);
+bool options_parse(Cli *cli, const Command *command, int argc, char **argv);
+/* The last value of an option, which is empty for a switch; NULL if it was not given. */
+const char *options_value(const Cli *cli, const char *name);
+void options_print_help(const Command *command);
 
-/* Each prints one line, in which nothing can drive the terminal: to standard output, or to standard error. */
-void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
-void remark(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
-/* A line of --dump-plan: to standard output, or to standard error where that is kept for JSON. */
-void say_plain(const char *line), say_aside(const char *line);
-/* A line on standard error that the next replaces, if that is a terminal. NULL clears it. */
-void show_progress(const char *text);
-/* Prints and releases. */
-void say_json(json_t *json);
-void say_metrics(const MetricsList *list);
+/* Each of these prints the error, sets the status, and is false. cli_check takes NULL too, and is then true. */
+bool cli_fail(Cli *cli, ExitStatus status, const char *format, ...) __attribute__((format(printf, 3, 4)));
+bool cli_check(Cli *cli, bf16r_error *error);
+#define FAIL_USAGE(cli, ...) cli_fail(cli, EXIT_USAGE, __VA_ARGS__)
 
-/* Rewrites job->model in place, and prints the pass's warnings. */
-bool rewrite_in_place(Job *job, RewriteOptions options);
-/* Makes job->rewritten from job->model. */
-bool rewrite_copy(Job *job, const Policy *policy);
-/* Opens job->samples. Unless `optional`, a model with inputs must be given some. */
-bool open_samples(Job *job, bool optional);
-/* Rewrites the model if asked, and runs it on the first sample in job->runners[0]. */
-bool run_first_sample(Job *job, bool inputs_optional);
-/* The same for --carry, but that it runs nothing yet. */
-bool open_stepper(Job *job, bool inputs_optional);
-/* --steps, or else one for each sample. */
-int steps_wanted(const Job *job);
-bool require_one_sample(Job *job);
-/* Runs job->model and job->rewritten on every sample, leaving the last in their runners. */
-bool compare_outputs(Job *job, MetricsList *metrics);
-/* The notes on inputs, and what ran slowly. `in_full` adds what the command's own output does not say. */
-void print_run_notes(Job *job, bool in_full);
-/* What bf16 gains on this CPU. */
-const char *describe_bf16(void);
-void note_emulation(void);
-/* Saves a rewritten model, and says who can run it. */
-bool save_rewritten(Job *job, const Model *model);
-/* Fails if `path` is one of the files that the job reads. */
-bool refuse_overwriting(Job *job, const char *path);
-const char *describe_samples(Job *job);
+typedef enum { REMARK_NOTE, REMARK_WARNING, REMARK_ERROR } RemarkKind;
 
-bool is_dump_format(const char *format);
-void print_dump(Job *job, const char *format);
-void print_dot(const Model *model, const Rewrite *rewrite, Arena *arena);
-void say_cast(const Cast *cast, Arena *arena);
-bool print_why(Job *job, const char *name);
+/* One line on standard error, in which nothing can drive the terminal. */
+void print_remark(RemarkKind kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Prints what a function of the library has handed over, if it has not failed, and frees it. */
+bool print_text(Cli *cli, bf16r_error *error, char **text);
+/* Prints the report in a format, unless that is NULL, and its remarks. */
+void print_report(const Cli *cli, const char *format);
+/* "json" or "text", as the user asks. */
+const char *print_format(const Cli *cli);
+/* For bf16r_options_set_progress, with the Cli. It never cancels. */
+bf16r_progress print_progress;
+
+/* Loads the first path into cli->model, as it is. */
+bool files_load(Cli *cli);
+/* The same, but rewritten if `policy` is not NULL. */
+bool files_load_converted(Cli *cli, const bf16r_policy *policy);
+/* Makes cli->second from cli->model. */
+bool files_rewrite(Cli *cli, const bf16r_policy *policy);
+/* Saves a rewritten model to -o, and says who can run it. */
+bool files_save_rewritten(Cli *cli, const bf16r_model *model);
+/* Fails if `path`, which may be NULL, is one of the files that the command reads. */
+bool files_refuse_overwriting(Cli *cli, const char *path);
+
+/* NULL unless the user has asked for a rewrite. */
+static inline const bf16r_policy *cli_policy(const Cli *cli) {
+    return cli->has_policy ? cli->policy : NULL;
+}

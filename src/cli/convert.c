@@ -1,31 +1,19 @@
 /* The convert command. */
 #include "cli/cli.h"
 
-static bool raise_opset(Job *job, int opset) {
-    enum { LOWEST = 13 };
-    if (opset < MAX(LOWEST, graph_opset(job->model->graph)) ||
-        opset > MAX(HIGHEST_RAISED_OPSET, graph_opset(job->model->graph)))
-        return FAIL_USAGE(&job->error, "--opset raises to between %d and %d, and never lowers; the model has %d",
-                          LOWEST, HIGHEST_RAISED_OPSET, graph_opset(job->model->graph));
-    return upgrade_model(job->model, opset, &job->error);
-}
-
-static bool convert(Job *job) {
-    const Options *options = &job->options;
-    if (!options->output) return FAIL_USAGE(&job->error, "convert needs -o OUT.onnx or -o OUT.xml");
-    return load_model(options->paths.items[0], &job->model, &job->error) &&
-           (!options->opset || raise_opset(job, options->opset)) &&
-           save_model(job->model, options->output, false, &job->error);
+static bool convert(Cli *cli) {
+    const char *output = options_value(cli, "output");
+    if (!output) return FAIL_USAGE(cli, "convert needs -o OUT.onnx or -o OUT.xml");
+    return files_load_converted(cli, NULL) && cli_check(cli, bf16r_model_save(cli->model, output));
 }
 
 const Command convert_command = {
-    "convert",
-    1,
-    1,
-    0,
-    "output opset",
-    "bf16rewrite convert MODEL -o OUT.onnx|OUT.xml [--opset N]\n\n"
-    "Changes the format and not the precision. --opset also raises the opset, to 13 to 22.\n\n"
-    "Example: bf16rewrite convert model.onnx -o model.xml\n",
-    convert,
+    .name = "convert",
+    .least_paths = 1,
+    .most_paths = 1,
+    .options = "output opset",
+    .help = "bf16rewrite convert MODEL -o OUT.onnx|OUT.xml [--opset N]\n\n"
+            "Changes the format and not the precision. --opset also raises the opset, to 13 to 22.\n\n"
+            "Example: bf16rewrite convert model.onnx -o model.xml\n",
+    .run = convert,
 };

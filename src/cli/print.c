@@ -1,73 +1,112 @@
-/* Printing. Names come from strangers' files, so every line is made printable first. */
+/* Printing results, remarks and progress. */
 #include "cli/cli.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
-__attribute__((format(printf, 2, 0))) static void put_line(FILE *stream, const char *format, va_list arguments) {
-    Arena arena = {0};
+/* A line on standard error that the next replaces, if that is a terminal. */
+static void show_status(const char *text) {
+    if (isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[K%s", text);
+}
+
+__attribute__((format(printf, 2, 0))) static void remark(RemarkKind kind, const char *format, va_list arguments) {
+    static const struct {
+        const char *word, *colour;
+    } kinds[] = {
+        [REMARK_NOTE] = {"note", "\033[1m"},
+        [REMARK_WARNING] = {"warning", "\033[1;33m"},
+        [REMARK_ERROR] = {"error", "\033[1;31m"},
+    };
     char *line;
     if (vasprintf(&line, format, arguments) < 0) abort();
-    fprintf(stream, "%s\n", text_printable(&arena, line));
-    free(line);
-    arena_free(&arena);
-}
+    char *printable = bf16r_printable(line);
 
-void say(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    put_line(stdout, format, arguments);
-    va_end(arguments);
-}
-
-void say_plain(const char *line) {
-    say("%s", line);
-}
-
-void say_aside(const char *line) {
-    Arena arena = {0};
-    fprintf(stderr, "%s\n", text_printable(&arena, line));
-    arena_free(&arena);
-}
-
-void remark(const char *kind, const char *format, ...) {
-    bool colour = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
     fflush(stdout);
-    show_progress(NULL);
-    fprintf(stderr, "bf16rewrite: %s%s:%s ",
-            !colour        ? ""
-            : *kind == 'e' ? "\033[1;31m"
-            : *kind == 'w' ? "\033[1;33m"
-                           : "\033[1m",
-            kind, colour ? "\033[0m" : "");
+    show_status("");
+    if (isatty(STDERR_FILENO) && !getenv("NO_COLOR"))
+        fprintf(stderr, "bf16rewrite: %s%s:\033[0m %s\n", kinds[kind].colour, kinds[kind].word, printable);
+    else
+        fprintf(stderr, "bf16rewrite: %s: %s\n", kinds[kind].word, printable);
+    bf16r_free(printable);
+    free(line);
+}
+
+void print_remark(RemarkKind kind, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    put_line(stderr, format, arguments);
+    remark(kind, format, arguments);
     va_end(arguments);
 }
 
-void show_progress(const char *text) {
-    if (isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[K%s", text ? text : "");
+bool cli_fail(Cli *cli, ExitStatus status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    remark(REMARK_ERROR, format, arguments);
+    va_end(arguments);
+    cli->status = status;
+    return false;
 }
 
-void say_json(json_t *json) {
-    json_dumpf(json, stdout, JSON_INDENT(1) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
-    putchar('\n');
-    json_decref(json);
+bool cli_check(Cli *cli, bf16r_error *error) {
+    if (!error) return true;
+    cli_fail(cli, bf16r_error_cause(error) == BF16R_USAGE ? EXIT_USAGE : EXIT_BAD_FILE, "%s",
+             bf16r_error_message(error));
+    bf16r_error_free(error);
+    return false;
 }
 
-void say_metrics(const MetricsList *list) {
-    int width = (int)strlen("output");
-    for (int i = 0; i < list->count; i++) width = MAX(width, (int)strlen(list->items[i].name));
-    say("%-*s  %11s  %13s  %9s  %6s  %5s  %5s", width, "output", "relative L2", "largest error", "cosine", "top-1",
-        "NaN", "inf");
-    for (int i = 0; i < list->count; i++) {
-        const Metrics *metrics = &list->items[i];
-        char top1[16] = "-";
-        if (!isnan(metrics_top1(metrics))) snprintf(top1, sizeof top1, "%.1f%%", 100 * metrics_top1(metrics));
-        say("%-*s  %11.2e  %13.2e  %9.7f  %6s  %5" PRId64 "  %5" PRId64, width, metrics->name, metrics_error(metrics),
-            metrics->largest_error, metrics_cosine(metrics), top1, metrics->nans, metrics->infinities);
+bool print_text(Cli *cli, bf16r_error *error, char **text) {
+    if (!cli_check(cli, error)) return false;
+    fputs(*text, stdout);
+    bf16r_free(*text);
+    return true;
+}
+
+void print_report(const Cli *cli, const char *format) {
+    show_status("");
+    if (format) fputs(bf16r_report_text(cli->report, format), stdout);
+
+    int is_warning;
+    for (size_t i = 0; bf16r_report_remark(cli->report, i, &is_warning); i++)
+        print_remark(is_warning ? REMARK_WARNING : REMARK_NOTE, "%s", bf16r_report_remark(cli->report, i, NULL));
+}
+
+const char *print_format(const Cli *cli) {
+    return options_value(cli, "json") ? "json" : "text";
+}
+
+/* Ten times a second is as much as anyone can read. */
+static void draw_status(Cli *cli, const char *text, double done) {
+    static const char bar[] = "####################";
+    enum { WIDTH = sizeof bar - 1 };
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
+    if (now - cli->last_drawn < 0.1 || !isatty(STDERR_FILENO)) return;
+
+    cli->last_drawn = now;
+    show_status(text);
+    if (done >= 0) fprintf(stderr, " [%-*.*s]", WIDTH, (int)(WIDTH * done), bar);
+}
+
+int print_progress(void *argument, bf16r_event event, const char *text, double done) {
+    Cli *cli = argument;
+    if (event == BF16R_STATUS) {
+        draw_status(cli, text, done);
+        return 0;
     }
+
+    /* With --json, standard output holds that alone. */
+    bool is_reserved = options_value(cli, "json");
+    show_status("");
+    if (event == BF16R_PLAN) {
+        fprintf(is_reserved ? stderr : stdout, "%s\n", text);
+        return 0;
+    }
+    cli->milestones++;
+    if (!is_reserved) puts(text);
+    fflush(stdout);
+    return 0;
 }

@@ -19,5 +19,5 @@ bool npz_read_file(const char *path, Arena *arena, Tensors *tensors, Error *erro
 bool npz_read_memory(Bytes bytes, Arena *arena, Tensors *tensors, Error *error);
 /* The .npz files of a folder, with numbered names in their order; any other path stands for itself. */
 bool npz_list(const char *path, Arena *arena, Strings *files, Error *error);
-/* Item i of a sequence is saved as "NAME.i". */
+/* None may be a sequence. */
 bool npz_write_file(const char *path, const Tensors *tensors, Error *error);

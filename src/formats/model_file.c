@@ -130,3 +130,9 @@ bool model_write_file(const Model *model, const char *path, AttributeTyper *type
     arena_free(&saver.arena);
     return ok;
 }
+
+bool model_write_stream(const Model *model, FILE *stream, Error *error) {
+    if (!onnx_fits_one_file(model))
+        return FAIL_UNSUPPORTED(error, "%s is past ONNX's limit of 2 GB in one piece; save it to a file", model->path);
+    return onnx_write(model, &(SideFile){0}, stream, error);
+}

@@ -3,6 +3,8 @@
 
 #include "ir/graph.h"
 
+#include <stdio.h>
+
 /* The XML form spells attributes without their kinds, which only the ops' schemas know. This gives the kind, or
  * ATTRIBUTE_NONE if the op is unknown; it fails if the op is known and has no such attribute. */
 typedef bool AttributeTyper(const char *op, int opset, const char *name, AttributeKind *kind, Error *error);
@@ -16,3 +18,5 @@ bool model_read_memory(Model *model, Bytes bytes, AttributeTyper *typer, Error *
 bool model_check_destination(const Model *model, const char *path, Error *error);
 /* Whenever it stops, the files at `path` are a whole model: the old one or the new. */
 bool model_write_file(const Model *model, const char *path, AttributeTyper *typer, Error *error);
+/* As ONNX, with its weights inside. */
+bool model_write_stream(const Model *model, FILE *stream, Error *error);

@@ -112,13 +112,6 @@ static const char *entry_name(const char *name, Arena *arena) {
 
 static bool add_array(zip_t *archive, const char *name, const Tensor *tensor, Arena *arena, Error *error) {
     enum { FIXED_TIME = 631152000 + 43200 }; /* noon on 1 January 1990: the same arrays give the same bytes */
-    if (tensor->type == TYPE_SEQUENCE) {
-        for (int i = 0; i < tensor->shape.dims[0]; i++)
-            if (!add_array(archive, arena_printf(arena, "%s.%d", name, i), (const Tensor *)tensor->data + i, arena,
-                           error))
-                return false;
-        return true;
-    }
     Bytes bytes;
     if (!npy_format(tensor, arena, &bytes, error)) return false;
     const char *entry = entry_name(name, arena);
@@ -145,14 +138,21 @@ static bool build_archive(zip_source_t *memory, const Tensors *tensors, Error *e
     return ok && (!zip_source_open(memory) || FAIL(error, "%s", zip_error_strerror(zip_source_error(memory))));
 }
 
-bool npz_write_file(const char *path, const Tensors *tensors, Error *error) {
+static bool write_archive(zip_source_t *archive, const char *path, Error *error) {
     Output output;
-    char piece[1 << 16];
-    zip_source_t *memory = zip_source_buffer_create(NULL, 0, 0, NULL);
-    bool ok = (build_archive(memory, tensors, error) || FAIL_IN(error, "cannot write %s", path)) &&
-              output_open(&output, path, error);
-    for (zip_int64_t size; ok && (size = zip_source_read(memory, piece, sizeof piece)) > 0;)
+    if (!output_open(&output, path, error)) return false;
+    for (;;) {
+        char piece[1 << 16];
+        zip_int64_t size = zip_source_read(archive, piece, sizeof piece);
+        if (size <= 0) return output_commit(&output, error);
         fwrite(piece, 1, (size_t)size, output.stream);
+    }
+}
+
+bool npz_write_file(const char *path, const Tensors *tensors, Error *error) {
+    zip_source_t *memory = zip_source_buffer_create(NULL, 0, 0, NULL);
+    bool ok = build_archive(memory, tensors, error) ? write_archive(memory, path, error)
+                                                    : FAIL_IN(error, "cannot write %s", path);
     zip_source_free(memory);
-    return ok && output_commit(&output, error);
+    return ok;
 }

@@ -85,4 +85,5 @@ void attribute_remove(Node *node, const char *name) {
 
 void attributes_copy(Node *node, const Node *source) {
     for (int i = 0; i < source->attributes.count; i++) attribute_set(node, source->attributes.items[i]);
+    node->annotations = source->annotations;
 }

@@ -29,5 +29,5 @@ void attribute_set_float(Node *node, const char *name, float value);
 void attribute_set_string(Node *node, const char *name, const char *value);
 void attribute_set_ints(Node *node, const char *name, Ints values);
 void attribute_remove(Node *node, const char *name);
-/* Gives `node` the attributes of `source`, which has no subgraphs. */
+/* Gives `node` the attributes and annotations of `source`, which has no subgraphs. */
 void attributes_copy(Node *node, const Node *source);

@@ -3,27 +3,27 @@
 
 #include "ir/attribute.h"
 
-void cloner_bind(Cloner *cloner, const Value *value, Value *twin) {
-    *table_slot_bytes(&cloner->twins, cloner->scratch, &value->id, sizeof value->id) = twin;
+void cloner_bind(Cloner *cloner, const Value *value, Value *clone) {
+    *table_slot_bytes(&cloner->clones, cloner->scratch, &value->id, sizeof value->id) = clone;
 }
 
-Value *cloner_twin(const Cloner *cloner, const Value *value) {
-    return value ? table_get_bytes(&cloner->twins, &value->id, sizeof value->id) : NULL;
+Value *cloner_find(const Cloner *cloner, const Value *value) {
+    return value ? table_get_bytes(&cloner->clones, &value->id, sizeof value->id) : NULL;
 }
 
 Value *clone_value(Cloner *cloner, const Value *value, Graph *graph) {
     Arena *arena = &graph->model->arena;
-    Value *twin = graph_add_value(graph, value->name);
-    twin->type = value->type;
-    twin->element = value->element;
-    twin->shape = value->shape;
-    twin->guessed = value->guessed;
-    twin->known = value->known;
-    twin->constant = value->constant;
-    if (value->declared) twin->declared = arena_copy(arena, value->declared, sizeof *value->declared);
-    if (value->constant && !value->producer) PUSH(arena, graph->initializers, twin);
-    cloner_bind(cloner, value, twin);
-    return twin;
+    Value *clone = graph_add_value(graph, value->name);
+    clone->type = value->type;
+    clone->element = value->element;
+    clone->shape = value->shape;
+    clone->guessed = value->guessed;
+    clone->known = value->known;
+    clone->constant = value->constant;
+    if (value->declared) clone->declared = arena_copy(arena, value->declared, sizeof *value->declared);
+    if (value->constant && !value->producer) PUSH(arena, graph->initializers, clone);
+    cloner_bind(cloner, value, clone);
+    return clone;
 }
 
 static void clone_attribute(Cloner *cloner, Attribute attribute, Node *node) {
@@ -44,26 +44,27 @@ static void clone_attribute(Cloner *cloner, Attribute attribute, Node *node) {
 }
 
 Node *clone_node(Cloner *cloner, const Node *node, Graph *graph, Node *before) {
-    Node *twin = graph_add_node(graph, before, node->type, node->input_count, node->output_count);
-    twin->domain = node->domain;
-    twin->name = node->name;
-    twin->overload = node->overload;
-    twin->op = node->op;
-    twin->callee = node->callee;
-    twin->line = node->line;
-    twin->scope = node->scope;
-    twin->guard_levels = node->guard_levels;
-    twin->metadata = node->metadata;
-    twin->metadata.capacity = 0;
-    twin->extra = node->extra;
+    Node *clone = graph_add_node(graph, before, node->type, node->input_count, node->output_count);
+    clone->domain = node->domain;
+    clone->name = node->name;
+    clone->overload = node->overload;
+    clone->op = node->op;
+    clone->callee = node->callee;
+    clone->line = node->line;
+    clone->scope = node->scope;
+    clone->guard_levels = node->guard_levels;
+    clone->metadata = node->metadata;
+    clone->metadata.capacity = 0;
+    clone->extra = node->extra;
+    clone->annotations = node->annotations;
     for (int slot = 0; slot < node->input_count; slot++)
-        node_set_input(twin, slot, cloner_twin(cloner, node->inputs[slot]));
-    twin->attributes.items = NEW_ARRAY(&graph->model->arena, Attribute, node->attributes.count);
-    twin->attributes.capacity = node->attributes.count;
-    for (int i = 0; i < node->attributes.count; i++) clone_attribute(cloner, node->attributes.items[i], twin);
+        node_set_input(clone, slot, cloner_find(cloner, node->inputs[slot]));
+    clone->attributes.items = NEW_ARRAY(&graph->model->arena, Attribute, node->attributes.count);
+    clone->attributes.capacity = node->attributes.count;
+    for (int i = 0; i < node->attributes.count; i++) clone_attribute(cloner, node->attributes.items[i], clone);
     for (int slot = 0; slot < node->output_count; slot++)
-        if (node->outputs[slot]) node_set_output(twin, slot, clone_value(cloner, node->outputs[slot], graph));
-    return twin;
+        if (node->outputs[slot]) node_set_output(clone, slot, clone_value(cloner, node->outputs[slot], graph));
+    return clone;
 }
 
 void clone_contents(Cloner *cloner, const Graph *source, Graph *graph, Node *before) {
@@ -79,7 +80,7 @@ void clone_graph(Cloner *cloner, const Graph *source, Graph *graph) {
         graph_add_input(graph, clone_value(cloner, source->inputs.items[i], graph));
     clone_contents(cloner, source, graph, NULL);
     for (int slot = 0; slot < source->sink->input_count; slot++)
-        graph_add_output(graph, cloner_twin(cloner, source->sink->inputs[slot]));
+        graph_add_output(graph, cloner_find(cloner, source->sink->inputs[slot]));
 }
 
 static Opsets clone_opsets(Arena *arena, const Opsets *opsets) {
@@ -87,34 +88,34 @@ static Opsets clone_opsets(Arena *arena, const Opsets *opsets) {
 }
 
 Model *model_create_like(const Model *model) {
-    Model *twin = model_create(model->path);
-    twin->ir_version = model->ir_version;
-    twin->opsets = clone_opsets(&twin->arena, &model->opsets);
-    twin->extra = model->extra;
-    twin->external_weights = model->external_weights;
+    Model *clone = model_create(model->path);
+    clone->ir_version = model->ir_version;
+    clone->opsets = clone_opsets(&clone->arena, &model->opsets);
+    clone->extra = model->extra;
+    clone->external_weights = model->external_weights;
     /* The source keeps the mappings; the copy only needs to know which files it must not overwrite. */
     for (int i = 0; i < model->files.count; i++)
-        PUSH(&twin->arena, twin->files, (SourceFile){.path = model->files.items[i].path});
-    return twin;
+        PUSH(&clone->arena, clone->files, (SourceFile){.path = model->files.items[i].path});
+    return clone;
 }
 
 Model *model_clone(const Model *model) {
-    Model *twin = model_create_like(model);
+    Model *clone = model_create_like(model);
     Arena scratch = {0};
     Cloner cloner = {.scratch = &scratch};
     Table functions = {0};
-    clone_graph(&cloner, model->graph, twin->graph);
+    clone_graph(&cloner, model->graph, clone->graph);
     for (int i = 0; i < model->functions.count; i++) {
-        Function *function = arena_copy(&twin->arena, model->functions.items[i], sizeof *function);
-        function->opsets = clone_opsets(&twin->arena, &function->opsets);
-        function->body = graph_create(twin, NULL, function);
+        Function *function = arena_copy(&clone->arena, model->functions.items[i], sizeof *function);
+        function->opsets = clone_opsets(&clone->arena, &function->opsets);
+        function->body = graph_create(clone, NULL, function);
         clone_graph(&cloner, model->functions.items[i]->body, function->body);
-        PUSH(&twin->arena, twin->functions, function);
+        PUSH(&clone->arena, clone->functions, function);
         *table_slot_bytes(&functions, &scratch, &model->functions.items[i], sizeof(Function *)) = function;
     }
-    Nodes nodes = model_nodes(twin, &scratch);
+    Nodes nodes = model_nodes(clone, &scratch);
     for (int i = 0; i < nodes.count; i++)
         nodes.items[i]->callee = table_get_bytes(&functions, &nodes.items[i]->callee, sizeof(Function *));
     arena_free(&scratch);
-    return twin;
+    return clone;
 }

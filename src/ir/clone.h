@@ -5,13 +5,13 @@
 
 typedef struct {
     Arena *scratch;
-    Table twins; /* source value id to its copy */
+    Table clones; /* source value id to its copy */
     /* When inlining a function: the call, which supplies the attributes that nodes refer to. */
     const Node *call;
 } Cloner;
 
-void cloner_bind(Cloner *cloner, const Value *value, Value *twin);
-Value *cloner_twin(const Cloner *cloner, const Value *value);
+void cloner_bind(Cloner *cloner, const Value *value, Value *clone);
+Value *cloner_find(const Cloner *cloner, const Value *value);
 /* A copy of the value in `graph`, bound as its twin; an initializer there if it is one here. */
 Value *clone_value(Cloner *cloner, const Value *value, Graph *graph);
 /* The node's operands must have twins. */

@@ -10,11 +10,11 @@ Constant *constant_of(Arena *arena, const Tensor *tensor) {
 }
 
 Constant *constant_rounded(Arena *arena, const Constant *constant, Rounding rounding) {
-    Constant *twin = arena_copy(arena, constant, sizeof *constant);
-    twin->type = TYPE_BF16;
-    twin->from_f32 = true;
-    twin->rounding = rounding;
-    return twin;
+    Constant *clone = arena_copy(arena, constant, sizeof *constant);
+    clone->type = TYPE_BF16;
+    clone->from_f32 = true;
+    clone->rounding = rounding;
+    return clone;
 }
 
 Tensor constant_stored(const Constant *constant) {

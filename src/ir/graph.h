@@ -107,6 +107,15 @@ typedef enum {
     JOINS_AS_CONSUMER,      /* its kernel runs the other, a piece at a time */
 } Joining;
 
+/* What the passes over the copy for execution record of a node, beside its attributes. */
+typedef struct {
+    const struct KernelSpec *spec; /* of a node that fusion made */
+    int64_t output;                /* of an Append: the graph's output that it grows into */
+    bool wide_result;              /* its first result is fp32, though its operands may be bf16 */
+    bool implied;      /* a cast that stands for an op's own rounding of its result, which fusion may skip */
+    bool sizes_pinned; /* a fusion has baked its operands' sizes into it */
+} Annotations;
+
 struct Node {
     const char *type, *domain, *name, *overload; /* never NULL */
     const OpDef *op;                             /* NULL for an op without a record */
@@ -117,6 +126,7 @@ struct Node {
     Value **inputs, **outputs; /* NULL where an optional one is left out */
     Use *uses;                 /* one for each input */
     Attributes attributes;
+    Annotations annotations;
     const char *scope;     /* a path such as "head/block1", if the file gave one outright; else NULL */
     uint64_t guard_levels; /* bit i: component i of `scope` is a guard */
     Properties metadata;
@@ -232,6 +242,8 @@ static inline Arena *node_arena(const Node *node) {
 
 void value_set_constant(Value *value, const Constant *constant);
 void value_replace_uses(Value *value, Value *replacement);
+/* Its place among the results of its producer. */
+int value_slot(const Value *value);
 bool value_is_output(const Value *value);
 /* The node that makes every use of the value, if there is one and it lies in the same graph. */
 Node *value_sole_reader(const Value *value);

@@ -68,3 +68,9 @@ Table graph_producers(const Graph *graph, Arena *arena) {
         if (node_output(node, 0)) *table_slot(&producers, arena, node->outputs[0]->name) = node;
     return producers;
 }
+
+int value_slot(const Value *value) {
+    int slot = 0;
+    while (value->producer->outputs[slot] != value) slot++;
+    return slot;
+}

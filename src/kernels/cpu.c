@@ -36,6 +36,12 @@ const char *cpu_isa_name(void) {
     return cpu_has_bf16() ? "AVX512-BF16" : cpu_has_avx512() ? "AVX-512" : cpu_has_avx2() ? "AVX2" : "SSE";
 }
 
+const char *cpu_describe_bf16(void) {
+    if (cpu_has_bf16()) return "native";
+    return "not native: it halves the weights' memory and speeds up products of few rows, as in generating text, but "
+           "not larger ones";
+}
+
 OnednnVersion onednn_version(void) {
     const dnnl_version_t *version = dnnl_version();
     return (OnednnVersion){version->major, version->minor, version->patch};

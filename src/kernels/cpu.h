@@ -11,6 +11,8 @@ bool cpu_has_avx512(void);
 bool cpu_has_avx2(void);
 bool cpu_is_intel(void);
 const char *cpu_isa_name(void);
+/* What bf16 gains on this CPU: the end of "bf16 is ...". */
+const char *cpu_describe_bf16(void);
 
 /* The data caches of one core, in bytes. */
 typedef struct {

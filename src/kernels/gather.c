@@ -40,7 +40,7 @@ static bool gather_run(Call *call, Error *error) {
     int64_t *indices = (int64_t *)call->scratch;
     for (int64_t i = 0; i < state->count; i++) {
         indices[i] = tensor_get_int(&given, i);
-        if (!check_index(&indices[i], state->length, error)) return false;
+        if (!index_check(&indices[i], state->length, error)) return false;
     }
     int threads = threads_for(kernel, shape_count(&kernel->results[0].shape));
     parallel_for(threads, state->outer * state->count, gather_rows, call);

@@ -15,7 +15,7 @@ enum { SMALLEST_PARALLEL = 1 << 14, CACHE_LINE = 64 };
 /* Completes `kernel`, a draft of the reply. If it declines, the draft is thrown away. */
 typedef bool Backend(const KernelRequest *request, Kernel *kernel);
 Backend map_create, concat_create, gather_create, pool_create, pool_grad_create, softmax_create, norm_create,
-    reduce_create;
+    reduce_create, moments_create;
 Backend tiled_matmul_create, tiled_conv_create, depthwise_create, tiled_attention_create, decoding_attention_create;
 Backend onednn_matmul_create, onednn_conv_create, onednn_conv_data_grad_create, onednn_conv_weight_grad_create,
     onednn_attention_create;
@@ -42,6 +42,6 @@ static inline void *own_scratch(const Call *call, int thread) {
 }
 
 /* Lets the first result take the operand's memory, if that lies the same way and is free. */
-void offer_in_place(const KernelRequest *request, Kernel *kernel, int operand);
+void kernel_offer_in_place(const KernelRequest *request, Kernel *kernel, int operand);
 /* "softmax:avx2" */
-void name_own_kernel(Kernel *kernel, const char *what);
+void kernel_set_name(Kernel *kernel, const char *what);

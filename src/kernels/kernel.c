@@ -32,6 +32,7 @@ static const struct {
     {KERNEL_SOFTMAX, softmax_create, 1},
     {KERNEL_NORM, norm_create, 1},
     {KERNEL_REDUCE, reduce_create, 1},
+    {KERNEL_MOMENTS, moments_create, 2},
 };
 
 KernelTarget kernel_target(int threads) {
@@ -43,21 +44,6 @@ KernelTarget kernel_target(int threads) {
         /* AMX is many times faster than vectors. Intel's vdpbf16ps is slower than AMD's, which the tiles suit. */
         .bf16_on_onednn = cpu_has_bf16() && cpu_is_intel(),
     };
-}
-
-Kernel kernel_draft(const KernelRequest *request, Arena *arena) {
-    Kernel kernel = {
-        .spec = request->spec,
-        .threads = request->target.threads,
-        .operand_count = request->operand_count,
-        .operands = NEW_ARRAY(arena, Layout, request->operand_count),
-        .results = {request->results[0], request->results[1]},
-        .packing = {.operand = NO_OPERAND},
-        .in_place = NO_OPERAND,
-        .arena = arena,
-    };
-    for (int i = 0; i < request->operand_count; i++) kernel.operands[i] = request->operands[i].layout;
-    return kernel;
 }
 
 static bool may_take(int backend, const KernelRequest *request) {
@@ -100,15 +86,4 @@ const Kernel *kernel_create_copy(const Layout *from, const Layout *to, KernelTar
     source.layout.offset = 0;
     request.results[0].offset = 0;
     return kernel_create(&request, arena);
-}
-
-void offer_in_place(const KernelRequest *request, Kernel *kernel, int operand) {
-    const Layout *wanted = &kernel->operands[operand];
-    if (request->operands[operand].expendable && wanted->type == kernel->results[0].type &&
-        layout_same_strides(wanted, &kernel->results[0]))
-        kernel->in_place = operand;
-}
-
-void name_own_kernel(Kernel *kernel, const char *what) {
-    kernel->name = arena_printf(kernel->arena, "%s:%s", what, routines_for_cpu()->name);
 }

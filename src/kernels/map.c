@@ -1,6 +1,7 @@
 /* Elementwise programs, copies and concatenation: operands of any strides, a block at a time through the cache. */
 #include "kernels/internal.h"
 
+/* A dozen blocks fit the first level of the cache. A row is short if it fills no vector. */
 enum { BLOCK = 512, SHORT_ROW = 8 };
 
 /* One program over one shape. Each layout is coalesced by itself, in the order in which the result lies. */
@@ -36,29 +37,48 @@ static Mapper mapper_create(const MapProgram *program, const Layout *operands, i
     return mapper;
 }
 
-/* Moves elements [start, start + count) of a walk between memory and a block. */
-static void transfer(const Routines *routines, bool storing, float *block, const Layout *walk, void *memory,
+typedef enum { LOAD, STORE } Direction;
+
+/* Evenly spaced elements in memory, and where they lie in a block. */
+typedef struct {
+    float *block;
+    char *memory;
+    int64_t block_stride, stride, count;
+} Line;
+
+static void move_line(const Routines *routines, Direction direction, DType type, const Line *line) {
+    if (direction == STORE)
+        routines->store(line->block, line->block_stride, line->memory, type, line->stride, line->count);
+    else
+        routines->load(line->block, line->block_stride, line->memory, type, line->stride, line->count);
+}
+
+/* Moves elements [start, start + count) of a walk between memory and a block, a tile of whole rows at a time. */
+static void transfer(const Routines *routines, Direction direction, float *block, const Layout *walk, void *memory,
                      int64_t start, int64_t count) {
-    int last = walk->shape.rank - 1;
-    int64_t length = walk->shape.dims[last], stride = walk->strides[last],
-            row_stride = last ? walk->strides[last - 1] : 0;
+    const int last = walk->shape.rank - 1;
+    const int64_t length = walk->shape.dims[last], stride = walk->strides[last];
+    const int64_t height = last ? walk->shape.dims[last - 1] : 1, row_stride = last ? walk->strides[last - 1] : 0;
     while (count) {
-        int64_t row = start / length, column = start % length, width = MIN(length - column, count), rows = 1;
-        if (last && width == length)
-            rows = MIN(count / length, walk->shape.dims[last - 1] - row % walk->shape.dims[last - 1]);
+        int64_t row = start / length, column = start % length, width = MIN(length - column, count);
+        int64_t rows = width == length ? MIN(count / length, height - row % height) : 1;
         char *corner = element_at(memory, walk->type, layout_locate(walk, last, row) + column * stride);
+
         /* A tile of short rows goes column by column, in fewer and longer calls. */
-        bool by_column = width < SHORT_ROW && rows > width;
-        for (int64_t i = 0; i < (by_column ? width : rows); i++) {
-            float *line = block + (by_column ? i : i * width);
-            char *place = element_at(corner, walk->type, i * (by_column ? stride : row_stride));
-            if (storing)
-                routines->store(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride,
-                                by_column ? rows : width);
-            else
-                routines->load(line, by_column ? width : 1, place, walk->type, by_column ? row_stride : stride,
-                               by_column ? rows : width);
+        Line line = {.block = block, .memory = corner, .block_stride = 1, .stride = stride, .count = width};
+        int64_t lines = rows, block_step = width, step = row_stride;
+        if (width < SHORT_ROW && rows > width) {
+            line = (Line){.block = block, .memory = corner, .block_stride = width, .stride = row_stride, .count = rows};
+            lines = width;
+            block_step = 1;
+            step = stride;
         }
+        for (int64_t i = 0; i < lines; i++) {
+            line.block = block + i * block_step;
+            line.memory = element_at(corner, walk->type, i * step);
+            move_line(routines, direction, walk->type, &line);
+        }
+
         block += rows * width;
         start += rows * width;
         count -= rows * width;
@@ -72,31 +92,42 @@ static float *direct(const Layout *walk, void *memory, int64_t start, int64_t co
     return usable ? (float *)memory + walk->offset + start : NULL;
 }
 
+/* Returns where the operand's part is: in `block`, or where it lay. */
+static float *load_operand(const Mapper *mapper, int index, void *memory, Range part, float *block) {
+    const Layout *walk = &mapper->operands[index];
+    if (!walk->type) return NULL;
+    float *in_memory = direct(walk, memory, part.first, part.count);
+    if (in_memory) return in_memory;
+
+    transfer(mapper->routines, LOAD, block, walk, memory, part.first, part.count);
+    memset(block + part.count, 0, (size_t)(padded(part.count) - part.count) * sizeof(float));
+    return block;
+}
+
 static void run_block(const Mapper *mapper, void *const *operands, void *result, int64_t start,
                       float (*blocks)[BLOCK]) {
     const MapProgram *program = mapper->program;
-    int64_t count = MIN(BLOCK, mapper->count - start);
-    float *registers[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0},
-                                        *in_memory = direct(&mapper->result, result, start, count), *last = NULL;
-    for (int i = 0; i < mapper->operand_count; i++) {
-        if (!mapper->operands[i].type || (registers[i] = direct(&mapper->operands[i], operands[i], start, count)))
-            continue;
-        registers[i] = blocks[i];
-        transfer(mapper->routines, false, blocks[i], &mapper->operands[i], operands[i], start, count);
-        memset(blocks[i] + count, 0, (size_t)(padded(count) - count) * sizeof(float));
-    }
+    const Range part = {start, MIN(BLOCK, mapper->count - start)};
+    float *registers[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0};
+    for (int i = 0; i < mapper->operand_count; i++)
+        registers[i] = load_operand(mapper, i, operands[i], part, blocks[i]);
+
+    float *in_memory = direct(&mapper->result, result, start, part.count);
+    float *last = NULL;
     for (int i = 0; i < program->count; i++) {
         const MapInstruction *instruction = &program->code[i];
-        bool final = i + 1 == program->count;
-        const float *arguments[] = {registers[instruction->in[0]], registers[instruction->in[1]],
-                                    registers[instruction->in[2]]};
-        last = registers[MAP_MAX_OPERANDS + i] = final && in_memory ? in_memory : blocks[MAP_MAX_OPERANDS + i];
-        if (instruction->op == MAP_COPY && final && !in_memory)
-            last = registers[instruction->in[0]];
-        else
-            mapper->routines->apply(instruction, last, arguments, count);
+        const int *in = instruction->in;
+        bool is_final = i + 1 == program->count;
+        if (is_final && !in_memory && instruction->op == MAP_COPY) {
+            last = registers[in[0]];
+            break;
+        }
+        last = is_final && in_memory ? in_memory : blocks[MAP_MAX_OPERANDS + i];
+        registers[MAP_MAX_OPERANDS + i] = last;
+        mapper->routines->apply(instruction, last,
+                                (const float *[]){registers[in[0]], registers[in[1]], registers[in[2]]}, part.count);
     }
-    if (!in_memory) transfer(mapper->routines, true, last, &mapper->result, result, start, count);
+    if (!in_memory) transfer(mapper->routines, STORE, last, &mapper->result, result, start, part.count);
 }
 
 static int64_t blocks_in(const Mapper *mapper) {
@@ -159,11 +190,11 @@ bool map_create(const KernelRequest *request, Kernel *kernel) {
         kernel->run = bytes_run;
         return map_is_copy(program) && kernel->operands[0].type == result->type;
     }
-    for (int i = kernel->operand_count - 1; i >= 0; i--) offer_in_place(request, kernel, i);
+    for (int i = kernel->operand_count - 1; i >= 0; i--) kernel_offer_in_place(request, kernel, i);
     Mapper *mapper = kernel->state = NEW(kernel->arena, Mapper);
     *mapper = mapper_create(program, kernel->operands, kernel->operand_count, result, kernel->arena);
     reserve_registers(kernel, program);
-    name_own_kernel(kernel, "map");
+    kernel_set_name(kernel, "map");
     kernel->run = map_run;
     return true;
 }
@@ -200,7 +231,7 @@ bool concat_create(const KernelRequest *request, Kernel *kernel) {
         part.offset += part.shape.dims[kernel->spec->axis] * part.strides[kernel->spec->axis];
     }
     reserve_registers(kernel, &copy);
-    name_own_kernel(kernel, "concat");
+    kernel_set_name(kernel, "concat");
     kernel->run = concat_run;
     return true;
 }

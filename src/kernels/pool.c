@@ -180,7 +180,7 @@ static bool describe(Kernel *kernel, const Shape *out) {
     for (int i = 0; i < kernel->operand_count; i++)
         kernel->operands[i] = layout_channels_last(kernel->operands[i].type, &kernel->operands[i].shape);
     kernel->results[0] = layout_channels_last(kernel->results[0].type, &kernel->results[0].shape);
-    name_own_kernel(kernel, "pool");
+    kernel_set_name(kernel, "pool");
     return given->rank <= DEPTH;
 }
 

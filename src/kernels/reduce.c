@@ -10,40 +10,48 @@ typedef struct {
 } Reducer;
 
 static double merge(Reduction reduction, double total, float part) {
-    if (reduction < REDUCE_MAX) return total + part;
+    if (reduction == REDUCE_SUM || reduction == REDUCE_MEAN) return total + part;
     return __builtin_isnan(part) || (reduction == REDUCE_MAX ? part > total : part < total) ? part : total;
+}
+
+/* Leaves in `parts` the reduction of some rows of `width` neighbouring columns. */
+static void reduce_run_of_rows(const Kernel *kernel, const void *from, Range run, int64_t width, float *parts) {
+    const Reducer *state = kernel->state;
+    Reduction reduction = kernel->spec->reduction;
+    DType type = kernel->operands[0].type;
+    if (state->inner == 1) {
+        state->routines->load(parts, 1, element_at(from, type, run.first), type, 1, run.count);
+        parts[0] = state->routines->fold(reduction, parts, run.count);
+        return;
+    }
+
+    for (int64_t i = 0; i < width; i++) parts[i] = reduction_start(reduction);
+    for (int64_t row = run.first; row < range_end(run); row += STREAMS) {
+        Strided rows = {
+            .data = element_at(from, type, row * state->inner),
+            .type = type,
+            .count = MIN(STREAMS, range_end(run) - row),
+            .width = width,
+            .stride = state->inner,
+        };
+        state->routines->accumulate(reduction, parts, &rows);
+    }
 }
 
 /* Reduces `width` neighbouring columns or, if there is only one, a contiguous line. */
 static void reduce_columns(const Kernel *kernel, const void *from, void *to, int64_t width) {
     const Reducer *state = kernel->state;
     Reduction reduction = kernel->spec->reduction;
-    DType type = kernel->operands[0].type;
     double totals[COLUMNS] = {0};
     float parts[MAX(RUN, COLUMNS)];
     for (int64_t i = 0; i < width; i++) totals[i] = reduction_start(reduction);
     for (int64_t start = 0; start < state->reduced; start += RUN) {
-        int64_t count = MIN(RUN, state->reduced - start);
-        if (state->inner == 1) {
-            state->routines->load(parts, 1, element_at(from, type, start), type, 1, count);
-            totals[0] = merge(reduction, totals[0], state->routines->fold(reduction, parts, count));
-            continue;
-        }
-        for (int64_t i = 0; i < width; i++) parts[i] = reduction_start(reduction);
-        for (int64_t row = start; row < start + count; row += STREAMS) {
-            Strided rows = {
-                .data = element_at(from, type, row * state->inner),
-                .type = type,
-                .count = MIN(STREAMS, start + count - row),
-                .width = width,
-                .stride = state->inner,
-            };
-            state->routines->accumulate(reduction, parts, &rows);
-        }
+        reduce_run_of_rows(kernel, from, (Range){start, MIN(RUN, state->reduced - start)}, width, parts);
         for (int64_t i = 0; i < width; i++) totals[i] = merge(reduction, totals[i], parts[i]);
     }
-    for (int64_t i = 0; i < width; i++)
-        parts[i] = (float)(reduction == REDUCE_MEAN ? totals[i] / (double)state->reduced : totals[i]);
+
+    double divisor = reduction == REDUCE_MEAN ? (double)state->reduced : 1;
+    for (int64_t i = 0; i < width; i++) parts[i] = (float)(totals[i] / divisor);
     state->routines->store(parts, 1, to, kernel->results[0].type, 1, width);
 }
 
@@ -79,10 +87,16 @@ static bool split_in_three(const Layout *x, const Layout *result, Reducer *state
     layouts_coalesce(both, 2);
     state->outer = state->reduced = state->inner = 1;
     for (int axis = 0; axis < both[0].shape.rank; axis++) {
-        if (!both[1].strides[axis] && state->inner > 1) return false;
-        *(!both[1].strides[axis] ? &state->reduced
-          : state->reduced > 1   ? &state->inner
-                                 : &state->outer) *= both[0].shape.dims[axis];
+        int64_t size = both[0].shape.dims[axis];
+        bool is_reduced = both[1].strides[axis] == 0;
+        if (is_reduced && state->inner > 1) return false;
+
+        if (is_reduced)
+            state->reduced *= size;
+        else if (state->reduced > 1)
+            state->inner *= size;
+        else
+            state->outer *= size;
     }
     return layout_is_compact(x);
 }
@@ -109,7 +123,7 @@ bool reduce_create(const KernelRequest *request, Kernel *kernel) {
     state->columns =
         MIN(COLUMNS, padded(state->outer < kernel->threads ? divide_up(state->inner, kernel->threads) : state->inner));
     kernel->operand_count = 1;
-    name_own_kernel(kernel, "reduce");
+    kernel_set_name(kernel, "reduce");
     kernel->run = reduce_run;
     return true;
 }

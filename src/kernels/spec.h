@@ -5,7 +5,7 @@
 
 enum { MAP_MAX_OPERANDS = 8, MAP_MAX_INSTRUCTIONS = 32 };
 
-/* Instructions of an elementwise program, on fp32 registers. Truth is 1 or 0. Keep them grouped by arity. */
+/* Instructions of an elementwise program, on fp32 registers. Truth is 1 or 0. */
 typedef enum {
     MAP_CONSTANT, /* alpha */
 
@@ -65,6 +65,7 @@ typedef struct {
     MapOp op;
     int in[3];
     float alpha, beta;
+    bool was_bf16; /* of a constant: it was stored so, and may stand for a number nearby */
 } MapInstruction;
 
 /* The last instruction gives the result. */
@@ -74,7 +75,25 @@ typedef struct {
 } MapProgram;
 
 static inline int map_arity(MapOp op) {
-    return op == MAP_CONSTANT ? 0 : op < MAP_ADD ? 1 : op < MAP_SELECT ? 2 : 3;
+    switch (op) {
+    case MAP_CONSTANT: return 0;
+    case MAP_ADD:
+    case MAP_SUB:
+    case MAP_MUL:
+    case MAP_DIV:
+    case MAP_POW:
+    case MAP_MIN:
+    case MAP_MAX:
+    case MAP_PRELU:
+    case MAP_EQUAL:
+    case MAP_LESS:
+    case MAP_LESS_OR_EQUAL:
+    case MAP_GREATER:
+    case MAP_GREATER_OR_EQUAL:
+    case MAP_XOR: return 2;
+    case MAP_SELECT: return 3;
+    default: return 1;
+    }
 }
 
 /* Whether a program only hands on its first operand. */
@@ -109,6 +128,7 @@ typedef enum {
     KERNEL_SOFTMAX,          /* x */
     KERNEL_NORM,             /* x, [scale], [bias], over the axes from `axis` on */
     KERNEL_REDUCE,           /* x */
+    KERNEL_MOMENTS,          /* a, b, of one shape; gives the sums of a b and of (a b)^2 */
     KERNEL_CONCAT,           /* the parts */
     KERNEL_GATHER,           /* data, indices */
     KERNEL_ATTENTION,        /* see AttentionOperand */
@@ -128,7 +148,7 @@ typedef enum {
     ATTENTION_OPERANDS,
 } AttentionOperand;
 
-typedef struct {
+typedef struct KernelSpec {
     KernelKind kind;
     MapProgram program;
     Window window;

@@ -8,7 +8,7 @@ static bool heads_shape(const Node *node, int slot, const char *attribute, Shape
     const Shape *in = input_shape(node, slot);
     int64_t heads = attribute_int(node, attribute, 0);
     *shape = *in;
-    if (!require_rank(node, slot, 3, 4, error)) return false;
+    if (!node_require_rank(node, slot, 3, 4, error)) return false;
     if (in->rank == 4) return true;
     if (heads < 1 || in->dims[2] % heads)
         return FAIL(error, "%s, %" PRId64 ", does not divide %s", attribute, heads, shape_text(in).text);
@@ -43,7 +43,7 @@ static bool attention_shapes(const Node *node, Shape *shapes, Error *error) {
     for (int slot = QUERY; slot <= VALUE; slot++) {
         if (!heads_shape(node, slot, slot ? "kv_num_heads" : "q_num_heads", &shapes[slot], error)) return false;
         if (slot == QUERY || !node_input(node, slot - KEY + PAST_KEY)) continue;
-        if (!require_rank(node, slot - KEY + PAST_KEY, 4, 4, error)) return false;
+        if (!node_require_rank(node, slot - KEY + PAST_KEY, 4, 4, error)) return false;
         shapes[slot].dims[2] += input_shape(node, slot - KEY + PAST_KEY)->dims[2];
     }
     const int64_t *q = shapes[QUERY].dims, *k = shapes[KEY].dims, *v = shapes[VALUE].dims;
@@ -54,7 +54,8 @@ static bool attention_shapes(const Node *node, Shape *shapes, Error *error) {
 
 static bool attention_infer(Node *node, Error *error) {
     Shape shapes[3];
-    if (!attention_shapes(node, shapes, error) || (node_input(node, MASK) && !require_rank(node, MASK, 1, 4, error)))
+    if (!attention_shapes(node, shapes, error) ||
+        (node_input(node, MASK) && !node_require_rank(node, MASK, 1, 4, error)))
         return false;
     const int64_t *q = shapes[QUERY].dims, size = shapes[VALUE].dims[3];
     if (!shape_check(&SHAPE(q[1], size), error)) return false;
@@ -189,7 +190,7 @@ static bool attention_expand(Emitter *emitter, Node *node) {
 const OpDef op_attention = {
     .name = "Attention",
     .amp = AMP_BF16,
-    .traits = OP_HEAVY | OP_EXPANDS_ALIKE,
+    .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .precise_operands = SLOT(MASK),
     .infer = attention_infer,
     .work = attention_work,
@@ -204,9 +205,10 @@ static int64_t rotated_size(const Node *node, const Shape *heads) {
 static bool rotary_infer(Node *node, Error *error) {
     Shape heads;
     int table_rank = node_input(node, 3) ? 2 : 3;
-    if (!heads_shape(node, 0, "num_heads", &heads, error) || !require_rank(node, 1, table_rank, table_rank, error) ||
-        !require_rank(node, 2, table_rank, table_rank, error) ||
-        (node_input(node, 3) && !require_rank(node, 3, 2, 2, error)))
+    if (!heads_shape(node, 0, "num_heads", &heads, error) ||
+        !node_require_rank(node, 1, table_rank, table_rank, error) ||
+        !node_require_rank(node, 2, table_rank, table_rank, error) ||
+        (node_input(node, 3) && !node_require_rank(node, 3, 2, 2, error)))
         return false;
     int64_t size = rotated_size(node, &heads);
     return (size >= 0 && size % 2 == 0 && size <= heads.dims[3] && infer_like_input(node, error)) ||

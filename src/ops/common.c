@@ -1,7 +1,7 @@
 /* Checks and hooks that many ops share. */
 #include "ops/common.h"
 
-bool operand_ints(const Node *node, int slot, IntList *list, Error *error) {
+bool node_operand_ints(const Node *node, int slot, IntList *list, Error *error) {
     const Value *value = node_input(node, slot);
     *list = (IntList){.present = value};
     if (!value) return true;
@@ -19,7 +19,7 @@ bool value_scalar(const Value *value, double *number) {
     return true;
 }
 
-bool require_scalars(const Node *node, unsigned slots, Error *error) {
+bool node_require_scalars(const Node *node, unsigned slots, Error *error) {
     for (int slot = 0; slot < node->input_count; slot++)
         if (slots_have(slots, slot) && node->inputs[slot] && shape_count(input_shape(node, slot)) != 1)
             return FAIL(error, "\"%s\" must be one number, and has shape %s", node->inputs[slot]->name,
@@ -27,7 +27,7 @@ bool require_scalars(const Node *node, unsigned slots, Error *error) {
     return true;
 }
 
-bool require_rank(const Node *node, int slot, int least, int most, Error *error) {
+bool node_require_rank(const Node *node, int slot, int least, int most, Error *error) {
     const Shape *shape = input_shape(node, slot);
     if (shape->rank >= least && shape->rank <= most) return true;
     return FAIL(error, "\"%s\" has shape %s, and must have %s %d dimensions", node->inputs[slot]->name,
@@ -38,7 +38,7 @@ bool require_rank(const Node *node, int slot, int least, int most, Error *error)
                 shape->rank < least ? least : most);
 }
 
-bool check_axis(int64_t axis, int rank, int *normal, Error *error) {
+bool axis_check(int64_t axis, int rank, int *normal, Error *error) {
     *normal = 0;
     if (axis < -rank || axis >= rank) return FAIL(error, "axis %" PRId64 " is out of range for rank %d", axis, rank);
     *normal = (int)(axis < 0 ? axis + rank : axis);
@@ -50,14 +50,14 @@ int node_axis(const Node *node, int fallback) {
     return (int)(axis < 0 ? axis + input_shape(node, 0)->rank : axis);
 }
 
-bool check_node_axis(const Node *node, int fallback, Error *error) {
-    return check_axis(attribute_int(node, "axis", fallback), input_shape(node, 0)->rank, &(int){0}, error);
+bool node_check_axis(const Node *node, int fallback, Error *error) {
+    return axis_check(attribute_int(node, "axis", fallback), input_shape(node, 0)->rank, &(int){0}, error);
 }
 
-bool check_axes(const IntList *axes, int rank, unsigned *mask, Error *error) {
+bool axes_check(const IntList *axes, int rank, unsigned *mask, Error *error) {
     *mask = 0;
     for (int i = 0, axis; i < axes->count; i++) {
-        if (!check_axis(axes->items[i], rank, &axis, error)) return false;
+        if (!axis_check(axes->items[i], rank, &axis, error)) return false;
         if (*mask >> axis & 1) return FAIL(error, "axis %d is given twice", axis);
         *mask |= 1U << axis;
     }

@@ -27,20 +27,20 @@ static inline void set_type(Node *node, int slot, DType type) {
 }
 
 /* The elements of a known operand, which may be left out. */
-bool operand_ints(const Node *node, int slot, IntList *list, Error *error);
+bool node_operand_ints(const Node *node, int slot, IntList *list, Error *error);
 /* Whether a value is known and has one element. */
 bool value_scalar(const Value *value, double *number);
 /* Fails unless each of these operands that is there has exactly one element. */
-bool require_scalars(const Node *node, unsigned slots, Error *error);
-bool require_rank(const Node *node, int slot, int least, int most, Error *error);
+bool node_require_scalars(const Node *node, unsigned slots, Error *error);
+bool node_require_rank(const Node *node, int slot, int least, int most, Error *error);
 
 /* Counts a negative axis from the end, and fails if it is out of range. */
-bool check_axis(int64_t axis, int rank, int *normal, Error *error);
+bool axis_check(int64_t axis, int rank, int *normal, Error *error);
 /* The "axis" attribute of a node that has passed `infer`, against its first operand. */
 int node_axis(const Node *node, int fallback);
-bool check_node_axis(const Node *node, int fallback, Error *error);
+bool node_check_axis(const Node *node, int fallback, Error *error);
 /* Bit i for axis i. Fails on an axis out of range or given twice. */
-bool check_axes(const IntList *axes, int rank, unsigned *mask, Error *error);
+bool axes_check(const IntList *axes, int rank, unsigned *mask, Error *error);
 
 /* A tensor seen as `count` lines along one axis. */
 typedef struct {

@@ -31,7 +31,7 @@ static bool transposed_geometry(const Node *node, Window *window, Shape *out, Er
 static bool conv_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     const Shape *in = input_shape(node, 0), *weights = input_shape(node, 1);
     bool transposed = node->op == &op_conv_transpose;
-    if (!require_rank(node, 0, 3, MAX_RANK, error) || !require_rank(node, 1, in->rank, in->rank, error) ||
+    if (!node_require_rank(node, 0, 3, MAX_RANK, error) || !node_require_rank(node, 1, in->rank, in->rank, error) ||
         !window_read(node, in->rank - 2, weights, window, error))
         return false;
     int64_t narrow = weights->dims[1] * window->groups, takes = transposed ? weights->dims[0] : narrow;
@@ -197,7 +197,7 @@ const OpDef op_conv = {
     .aliases = "conv2d conv3d depthwise_conv2d convolution",
     CONVOLUTION,
     .paddle = AMP_BF16,
-    .traits = OP_HEAVY,
+    .traits = OP_MATMUL_OR_CONV,
     .infer = conv_infer,
     .grad = conv_grad,
 };
@@ -206,7 +206,7 @@ const OpDef op_conv_transpose = {
     .name = "ConvTranspose",
     .aliases = "conv2d_transpose conv3d_transpose deconvolution",
     CONVOLUTION,
-    .traits = OP_HEAVY,
+    .traits = OP_MATMUL_OR_CONV,
     .infer = conv_infer,
     .expand = transposed_expand,
     .grad = transposed_grad,
@@ -215,7 +215,7 @@ const OpDef op_conv_transpose = {
 const OpDef op_conv_weight_grad = {
     .name = "ConvWeightGrad",
     CONVOLUTION,
-    .traits = OP_HEAVY | OP_INTERNAL,
+    .traits = OP_MATMUL_OR_CONV | OP_INTERNAL,
     .types = weight_grad_types,
     .infer = weight_grad_infer,
 };

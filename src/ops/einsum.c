@@ -212,7 +212,7 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
 
 const OpDef op_einsum = {.name = "Einsum",
                          .amp = AMP_BF16,
-                         .traits = OP_HEAVY,
+                         .traits = OP_MATMUL_OR_CONV,
                          .infer = einsum_infer,
                          .work = einsum_work,
                          .expand = einsum_expand};

@@ -47,7 +47,8 @@ Value *emit_end(Emitter *emitter, Node *node) {
 void emit_replace(Emitter *emitter, Value *old, Value *value) {
     if (!old) return;
     Value *typed = emit_cast(emitter, value, old->type);
-    if (typed != value) attribute_set_int(typed->producer, IMPLIED_CAST, 1);
+    if (typed != value) typed->producer->annotations.implied = true;
+    if (!emitter->for_file && typed->id > old->id && !typed->uses) typed->name = old->name;
     value_replace_uses(old, typed);
 }
 
@@ -183,8 +184,7 @@ Value *emit_along(Emitter *emitter, Value *vector, int axis, int rank) {
 }
 
 Value *emit_end_wide(Emitter *emitter, Node *node) {
-    if (node->inputs[0]->type == TYPE_BF16 || node->inputs[0]->type == TYPE_F16)
-        attribute_set_int(node, RESULT_TYPE, TYPE_F32);
+    if (node->inputs[0]->type == TYPE_BF16 || node->inputs[0]->type == TYPE_F16) node->annotations.wide_result = true;
     return emit_end(emitter, node);
 }
 

@@ -26,10 +26,7 @@ Value *emit_end(Emitter *emitter, Node *node);
     emit_begin(emitter, &op_##op, (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)), (Value *[]){__VA_ARGS__})
 #define EMIT(emitter, op, ...) emit_end(emitter, BEGIN(emitter, op, __VA_ARGS__))
 
-/* This attribute marks a cast that stands for an op's own rounding of its result, which fusion may skip. */
-#define IMPLIED_CAST "bf16rewrite.implied"
-
-/* Makes the readers of `old`, which may be NULL, read `value` in the type of `old`. */
+/* Makes the readers of `old`, which may be NULL, read `value` in the type of `old`. A new value takes over the name. */
 void emit_replace(Emitter *emitter, Value *old, Value *value);
 
 /* Zeroed, for the caller to fill before it emits a reader. Empty if the emitter has failed. */

@@ -1,9 +1,9 @@
 /* The ops that fusion makes. Their reference is the graph that they replaced, so they have no `eval`. */
 #include "ops/common.h"
 
-/* The fusion pass sets a fused node's type, and keeps its KernelSpec in the attribute "spec". */
+/* The fusion pass sets a fused node's type and its spec. */
 static bool fused_lower(const Node *node, KernelSpec *spec) {
-    memcpy(spec, attribute_get(node, "spec", ATTRIBUTE_STRING)->strings->data, sizeof *spec);
+    *spec = *node->annotations.spec;
     return true;
 }
 
@@ -37,7 +37,7 @@ const OpDef op_map = {.name = "Map", .traits = OP_INTERNAL | OP_ELEMENTWISE, .in
 
 const OpDef op_fused_attention = {
     .name = "FusedAttention",
-    .traits = OP_INTERNAL | OP_HEAVY,
+    .traits = OP_INTERNAL | OP_MATMUL_OR_CONV,
     .infer = attention_infer,
     .work = attention_work,
     .lower = fused_lower,

@@ -4,7 +4,7 @@
 static bool gather_infer(Node *node, Error *error) {
     const Shape *data = input_shape(node, 0), *indices = input_shape(node, 1);
     Shape shape = SCALAR_SHAPE;
-    bool ok = check_node_axis(node, 0, error);
+    bool ok = node_check_axis(node, 0, error);
     for (int axis = 0; ok && axis < data->rank; axis++) {
         if (axis != node_axis(node, 0))
             ok = shape_append(&shape, data->dims[axis], error);
@@ -20,7 +20,7 @@ static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, E
     int64_t count = shape_count(&in[1].shape);
     for (int64_t row = 0; row * lines.step < shape_count(&out->shape); row++) {
         int64_t index = tensor_get_int(&in[1], row % count);
-        if (!check_index(&index, lines.length, error)) return false;
+        if (!index_check(&index, lines.length, error)) return false;
         tensor_copy(out, row * lines.step, in, (row / count * lines.length + index) * lines.step, lines.step);
     }
     return true;
@@ -32,7 +32,7 @@ static bool gather_expand(Emitter *emitter, Node *node) {
     int axis = node_axis(node, 0);
     if (!value_scalar(indices, &(double){0}) || indices->measured) return false;
     int64_t index = tensor_get_int(indices->known, 0);
-    if (!check_index(&(int64_t){index}, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
+    if (!index_check(&(int64_t){index}, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
 
     Value *picked = emit_slice(emitter, node->inputs[0], axis, index, index == -1 ? INT64_MAX : index + 1, 1);
     picked = emit_squeeze(emitter, picked, 1U << axis);
@@ -100,7 +100,7 @@ static bool finish_infer(Node *node, const Shape *picked, Error *error) {
 
 static bool elements_infer(Node *node, Error *error) {
     const Shape *data = input_shape(node, 0), *indices = input_shape(node, 1);
-    if (!check_node_axis(node, 0, error) || !require_rank(node, 1, data->rank, data->rank, error)) return false;
+    if (!node_check_axis(node, 0, error) || !node_require_rank(node, 1, data->rank, data->rank, error)) return false;
     for (int axis = 0; axis < data->rank; axis++)
         if (axis != node_axis(node, 0) && indices->dims[axis] > data->dims[axis])
             return FAIL(error, "indices of shape %s reach outside data of shape %s", shape_text(indices).text,
@@ -114,7 +114,7 @@ static bool elements_move(const Node *node, const char *reduction, const Tensor 
     EACH_INDEX (index, &in[1].shape) {
         Index place = index;
         place.at[axis] = tensor_get_int(&in[1], index.flat);
-        if (!check_index(&place.at[axis], in->shape.dims[axis], error)) return false;
+        if (!index_check(&place.at[axis], in->shape.dims[axis], error)) return false;
         transfer(reduction, in, out, shape_offset(&in->shape, place.at, in->shape.rank), index.flat, 1);
     }
     return true;
@@ -122,7 +122,7 @@ static bool elements_move(const Node *node, const char *reduction, const Tensor 
 
 static bool tuples_infer(Node *node, Error *error) {
     const Shape *data = input_shape(node, 0), *indices = input_shape(node, 1);
-    if (!require_rank(node, 1, 1, MAX_RANK, error)) return false;
+    if (!node_require_rank(node, 1, 1, MAX_RANK, error)) return false;
     int64_t batch = attribute_int(node, "batch_dims", 0), depth = indices->dims[indices->rank - 1];
     bool ok = batch >= 0 && batch < indices->rank && batch + depth <= data->rank;
     for (int axis = 0; ok && axis < batch; axis++) ok = indices->dims[axis] == data->dims[axis];
@@ -146,7 +146,7 @@ static bool tuples_move(const Node *node, const char *reduction, const Tensor *i
         int64_t row = tuple / per_batch;
         for (int i = 0; i < depth; i++) {
             int64_t index = tensor_get_int(&in[1], tuple * depth + i);
-            if (!check_index(&index, in->shape.dims[batch + i], error)) return false;
+            if (!index_check(&index, in->shape.dims[batch + i], error)) return false;
             row = row * in->shape.dims[batch + i] + index;
         }
         transfer(reduction, in, out, row * length, tuple * length, length);

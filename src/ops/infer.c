@@ -56,8 +56,7 @@ bool node_infer_types(Node *node, int opset, Error *error) {
     const Schema *schema = *node->domain || node->callee ? NULL : schema_find(node->type, opset);
     if (schema && !types_from_schema(node, schema, error)) return false;
     if (node->op && node->op->types) node->op->types(node);
-    int64_t result = attribute_int(node, RESULT_TYPE, 0);
-    if (dtype_is_fast((DType)result) && node_output(node, 0)) node->outputs[0]->type = (DType)result;
+    if (node->annotations.wide_result && node_output(node, 0)) node->outputs[0]->type = TYPE_F32;
     return true;
 }
 
@@ -90,12 +89,14 @@ bool node_eval(const Node *node, const Tensor *in, const Tensor *out, Error *err
 
 static bool is_foldable(const Node *node) {
     const OpDef *op = node->op;
-    if (!(op->view || op->eval || op->compute) || op->traits & (OP_HEAVY | OP_SLIDES | OP_INTERNAL)) return false;
+    if (!(op->view || op->eval || op->eval_dynamic_shape) ||
+        op->traits & (OP_MATMUL_OR_CONV | OP_WINDOWED | OP_INTERNAL))
+        return false;
     for (int slot = 0; slot < node->input_count && !(op->traits & OP_READS_SHAPE); slot++)
         if (node->inputs[slot] && !node->inputs[slot]->known) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *value = node->outputs[slot];
-        if (value && (!dtype_size(value->type) || (!op->compute && shape_count(&value->shape) > FOLD_LIMIT)))
+        if (value && (!dtype_size(value->type) || (!op->eval_dynamic_shape && shape_count(&value->shape) > FOLD_LIMIT)))
             return false;
     }
     return true;
@@ -118,9 +119,10 @@ static void fold(Node *node, Arena *arena) {
     for (int slot = 0; ok && slot < node->output_count; slot++) {
         if (!node->outputs[slot]) continue;
         out[slot] = (Tensor){node->outputs[slot]->type, node->outputs[slot]->shape, NULL};
-        ok = node->op->compute || tensor_allocate(&out[slot], arena, &error);
+        ok = node->op->eval_dynamic_shape || tensor_allocate(&out[slot], arena, &error);
     }
-    ok = ok && (node->op->compute ? node->op->compute(node, in, out, arena, &error) : node_eval(node, in, out, &error));
+    ok = ok && (node->op->eval_dynamic_shape ? node->op->eval_dynamic_shape(node, in, out, arena, &error)
+                                             : node_eval(node, in, out, &error));
     for (int slot = 0; ok && slot < node->output_count; slot++) {
         if (!node->outputs[slot]) continue;
         node->outputs[slot]->known = arena_copy(arena, &out[slot], sizeof *out);
@@ -157,7 +159,7 @@ bool node_infer_shapes(Node *node, Arena *arena, Error *error) {
     }
     if (!ok)
         forget_shapes(node);
-    else if ((shaped || node->op->compute) && is_foldable(node))
+    else if ((shaped || node->op->eval_dynamic_shape) && is_foldable(node))
         fold(node, arena);
     return ok;
 }
@@ -167,6 +169,6 @@ bool node_infer(Node *node, Error *error) {
         if (node->inputs[slot]) value_learn(node->inputs[slot]);
     forget_shapes(node);
     if (!node_infer_types(node, NEWEST_OPSET, error)) return false;
-    if (!node_can_infer(node) || !(node->op->infer || node->op->compute)) return true;
+    if (!node_can_infer(node) || !(node->op->infer || node->op->eval_dynamic_shape)) return true;
     return node_infer_shapes(node, node_arena(node), error);
 }

@@ -6,9 +6,6 @@
 /* Results of at most this many elements are computed as soon as their operands are known. */
 enum { FOLD_LIMIT = 1024 };
 
-/* In the copy for execution, this attribute overrides the type of a node's first result. */
-#define RESULT_TYPE "bf16rewrite.result"
-
 /* Makes the contents of a small constant known. */
 void value_learn(Value *value);
 /* Whether a node of its own graph needs its contents to know its shapes. */

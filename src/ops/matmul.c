@@ -8,7 +8,8 @@ static Shape as_matrix(const Node *node, int slot) {
 }
 
 static bool matmul_infer(Node *node, Error *error) {
-    if (!require_rank(node, 0, 1, MAX_RANK, error) || !require_rank(node, 1, 1, MAX_RANK, error)) return false;
+    if (!node_require_rank(node, 0, 1, MAX_RANK, error) || !node_require_rank(node, 1, 1, MAX_RANK, error))
+        return false;
     Shape a = as_matrix(node, 0), b = as_matrix(node, 1);
     int64_t rows = a.dims[a.rank - 2], columns = b.dims[b.rank - 1];
     bool fits = a.dims[a.rank - 1] == b.dims[b.rank - 2];
@@ -90,7 +91,7 @@ const OpDef op_matmul = {
     .aliases = "matmul_v2 bmm dot batch_dot",
     .amp = AMP_BF16,
     .paddle = AMP_BF16,
-    .traits = OP_HEAVY | OP_EXPANDS_ALIKE,
+    .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .infer = matmul_infer,
     .work = matmul_work,
     .eval = matmul_eval,
@@ -100,7 +101,7 @@ const OpDef op_matmul = {
 };
 
 static bool gemm_infer(Node *node, Error *error) {
-    if (!require_rank(node, 0, 1, MAX_RANK, error) || !require_rank(node, 1, 2, 2, error)) return false;
+    if (!node_require_rank(node, 0, 1, MAX_RANK, error) || !node_require_rank(node, 1, 2, 2, error)) return false;
     const Shape *a = input_shape(node, 0), *b = input_shape(node, 1);
     bool turn_a = transposes_a(node), turn_b = attribute_int(node, "transB", 0);
     if (a->dims[a->rank - (turn_a ? 2 : 1)] != b->dims[turn_b])
@@ -134,7 +135,7 @@ const OpDef op_gemm = {
     .aliases = "fc linear fully_connected",
     .amp = AMP_BF16,
     .paddle = AMP_BF16,
-    .traits = OP_HEAVY | OP_EXPANDS_ALIKE,
+    .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .infer = gemm_infer,
     .work = matmul_work,
     .expand = gemm_expand,

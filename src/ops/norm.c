@@ -17,7 +17,7 @@ static void layer_types(Node *node) {
 }
 
 static bool layer_infer(Node *node, Error *error) {
-    if (!check_node_axis(node, -1, error)) return false;
+    if (!node_check_axis(node, -1, error)) return false;
     Shape shape = *input_shape(node, 0);
     for (int slot = 1; slot < node->input_count; slot++)
         if (node->inputs[slot] && !shape_broadcast(&shape, input_shape(node, slot), error)) return false;
@@ -135,7 +135,7 @@ static bool per_channel_infer(Node *node, Error *error) {
         if (shape_count(input_shape(node, slot)) != channels_of(node))
             return FAIL(error, "\"%s\" has shape %s, and the input has %" PRId64 " channels", node->inputs[slot]->name,
                         shape_text(input_shape(node, slot)).text, channels_of(node));
-    return require_rank(node, 0, node->op == &op_batch_normalization ? 1 : 2, MAX_RANK, error) &&
+    return node_require_rank(node, 0, node->op == &op_batch_normalization ? 1 : 2, MAX_RANK, error) &&
            infer_like_input(node, error);
 }
 
@@ -237,7 +237,7 @@ const OpDef op_batch_normalization = {
 
 static bool lrn_infer(Node *node, Error *error) {
     if (attribute_int(node, "size", 0) < 1) return FAIL(error, "size must be at least 1");
-    return require_rank(node, 0, 2, MAX_RANK, error) && infer_like_input(node, error);
+    return node_require_rank(node, 0, 2, MAX_RANK, error) && infer_like_input(node, error);
 }
 
 /* The mean of the squares around each channel is an average pool along the channels. */

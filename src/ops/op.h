@@ -11,24 +11,24 @@ typedef enum { AMP_FP32, AMP_GRAY, AMP_BF16 } AmpList;
 
 /* What passes need to know of an op without knowing which it is. */
 enum {
-    OP_HEAVY = 1 << 0,       /* convolves, or multiplies matrices */
-    OP_ELEMENTWISE = 1 << 1, /* each result depends on the operands at its own index */
-    OP_MOVES = 1 << 2,       /* only rearranges its operands' elements */
-    OP_REDUCES = 1 << 3,     /* folds whole axes into a statistic */
-    OP_SQUARES = 1 << 4,     /* raises its operand to a power */
+    OP_MATMUL_OR_CONV = 1 << 0, /* convolves, or multiplies matrices */
+    OP_ELEMENTWISE = 1 << 1,    /* each result depends on the operands at its own index */
+    OP_MOVES = 1 << 2,          /* only rearranges its operands' elements */
+    OP_REDUCES = 1 << 3,        /* folds whole axes into a statistic */
+    OP_SQUARES = 1 << 4,        /* raises its operand to a power */
     OP_MULTIPLIES = 1 << 5,
-    OP_BOUNDED = 1 << 6,        /* its result is small however large the operand */
-    OP_PERIODIC = 1 << 7,       /* takes an angle */
-    OP_COUNTS = 1 << 8,         /* makes positions or running sums */
-    OP_RANKS = 1 << 9,          /* chooses by comparing scores */
-    OP_COMPARES = 1 << 10,      /* tests values, giving a mask */
-    OP_CONVERTS = 1 << 11,      /* takes its first operand in any type */
-    OP_READS_SHAPE = 1 << 12,   /* ignores the elements of its operand */
-    OP_PASSES = 1 << 13,        /* its result is its operand */
-    OP_SLIDES = 1 << 14,        /* its cost is set by attributes, so small operands do not make it cheap */
-    OP_CLAMPS = 1 << 15,        /* its later operands are only bounds */
-    OP_INTERNAL = 1 << 16,      /* ours, and only in the copy for execution */
-    OP_EXPANDS_ALIKE = 1 << 17, /* what `expand` does holds for other sizes too; see passes/trace.h */
+    OP_BOUNDED = 1 << 6,         /* its result is small however large the operand */
+    OP_PERIODIC = 1 << 7,        /* takes an angle */
+    OP_MAKES_POSITIONS = 1 << 8, /* makes positions or running sums */
+    OP_RANKS = 1 << 9,           /* chooses by comparing scores */
+    OP_COMPARES = 1 << 10,       /* tests values, giving a mask */
+    OP_CONVERTS = 1 << 11,       /* takes its first operand in any type */
+    OP_READS_SHAPE = 1 << 12,    /* ignores the elements of its operand */
+    OP_IDENTITY = 1 << 13,       /* its result is its operand */
+    OP_WINDOWED = 1 << 14,       /* its cost is set by attributes, so small operands do not make it cheap */
+    OP_CLAMPS = 1 << 15,         /* its later operands are only bounds */
+    OP_INTERNAL = 1 << 16,       /* ours, and only in the copy for execution */
+    OP_EXPANDS_ALIKE = 1 << 17,  /* what `expand` does holds for other sizes too; see passes/trace.h */
 };
 
 #define SLOT(slot) (1U << (slot))
@@ -45,6 +45,30 @@ typedef struct {
     void (*apply)(Emitter *emitter, Node *node);
     bool (*possible)(const Node *node); /* if false, the node has no newer form */
 } Upgrade;
+
+/* How the runtime lets an op run its body. */
+typedef struct BodyRunner {
+    /* Takes a tensor for each of the body's inputs, and gives one for each output. They last until the next run, or
+     * until `arena` is freed. */
+    bool (*run)(const struct BodyRunner *runner, const Tensor *inputs, Arena *arena, const Tensor **outputs,
+                Error *error);
+} BodyRunner;
+
+/* What an op does with its subgraphs, whose inputs and outputs line up with its own from the end. Each hook may be
+ * NULL.
+ */
+typedef struct {
+    /* The shape that the body sees of an operand. Without this hook it is unknown. */
+    Shape (*input_shape)(const Node *node, int slot);
+    /* The results are those of a body, as they are. */
+    bool passes_results_on;
+    /* Where no sizes can be inferred for a result: its rank, or UNKNOWN. */
+    int (*result_rank)(const Node *node, int slot);
+    /* The body's output that becomes this input in the next iteration, or UNKNOWN. */
+    int (*feedback)(const Node *node, int body_input);
+    /* Executes the node, whose only subgraph is "body", and allocates its results. */
+    bool (*run)(const Node *node, const BodyRunner *body, const Tensor *in, Tensor *out, Arena *arena, Error *error);
+} ControlFlow;
 
 /* Arrays of tensors have an entry for every slot of the schema; one left out has TYPE_UNKNOWN. */
 struct OpDef {
@@ -72,7 +96,7 @@ struct OpDef {
     /* Plain loops: folding, and the oracle for kernels. The results are allocated and zeroed. */
     bool (*eval)(const Node *node, const Tensor *in, const Tensor *out, Error *error);
     /* The same for an op that allocates its results, since their shapes depend on the data. */
-    bool (*compute)(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error);
+    bool (*eval_dynamic_shape)(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error);
     /* Replaces the node's results by simpler ops. False if the node is to stay. */
     bool (*expand)(Emitter *emitter, Node *node);
     /* Fills in a kernel spec. False if no kernel fits. */
@@ -80,12 +104,18 @@ struct OpDef {
     /* Emits dx for each operand from dy for each result. NULL is zero; dy[0] of a sole result is never NULL. */
     void (*grad)(Emitter *emitter, const Node *node, Value *const *dy, Value **dx);
 
+    ControlFlow control;
     Upgrade upgrades[3];
     const void *family; /* what the hooks that several ops share need to know of this one */
 };
 
 static inline bool op_has(const Node *node, unsigned traits) {
     return node->op && node->op->traits & traits;
+}
+
+/* Whether the shapes of its results are known only once it has run. */
+static inline bool op_is_dynamic(const OpDef *op) {
+    return op->eval_dynamic_shape || op->control.run;
 }
 
 /* A standard op by its exact name, or NULL. */

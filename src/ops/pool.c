@@ -3,7 +3,7 @@
 
 static bool pool_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     const Shape *in = input_shape(node, 0);
-    return require_rank(node, 0, 3, MAX_RANK, error) && window_read(node, in->rank - 2, NULL, window, error) &&
+    return node_require_rank(node, 0, 3, MAX_RANK, error) && window_read(node, in->rank - 2, NULL, window, error) &&
            window_slide(node, in, window, out, error);
 }
 
@@ -110,7 +110,7 @@ static bool pool_grad_eval(const Node *node, const Tensor *in, const Tensor *out
 }
 
 #define POOL(title)                                                                                                    \
-    .name = (title), .aliases = "pool2d pool3d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_SLIDES,     \
+    .name = (title), .aliases = "pool2d pool3d pooling", .amp = AMP_GRAY, .paddle = AMP_GRAY, .traits = OP_WINDOWED,   \
     .infer = pool_infer, .eval = pool_eval, .lower = pool_lower, .grad = pool_grad
 
 const OpDef op_max_pool = {POOL("MaxPool")};
@@ -118,7 +118,7 @@ const OpDef op_average_pool = {POOL("AveragePool")};
 
 const OpDef op_pool_grad = {
     .name = "PoolGrad",
-    .traits = OP_SLIDES | OP_INTERNAL,
+    .traits = OP_WINDOWED | OP_INTERNAL,
     .types = pool_grad_types,
     .infer = infer_like_input,
     .eval = pool_grad_eval,

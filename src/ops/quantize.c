@@ -8,7 +8,7 @@ static bool quantization_infer(Node *node, Error *error) {
     if (node_input(node, 2) && shape_count(input_shape(node, 2)) != shape_count(scale))
         return FAIL(error, "scale and zero point differ in size");
     if (shape_count(scale) != 1) {
-        if (!check_node_axis(node, 1, error)) return false;
+        if (!node_check_axis(node, 1, error)) return false;
         int axis = node_axis(node, 1);
         Shape expected = block > 0 ? *data : SHAPE(data->dims[axis]);
         if (block > 0) expected.dims[axis] = (data->dims[axis] - 1) / block + 1;

@@ -52,7 +52,8 @@ static bool check_activations(const Node *node, Sizes sizes, Error *error) {
 }
 
 static bool recurrent_infer(Node *node, Error *error) {
-    if (!require_rank(node, DATA, 3, 3, error) || !require_rank(node, STATE_WEIGHTS, 3, 3, error)) return false;
+    if (!node_require_rank(node, DATA, 3, 3, error) || !node_require_rank(node, STATE_WEIGHTS, 3, 3, error))
+        return false;
     Sizes s = sizes_of(node);
     Shape state = s.batch_first ? SHAPE(s.batch, s.directions, s.hidden) : SHAPE(s.directions, s.batch, s.hidden);
     const Shape expected[] = {*input_shape(node, DATA),
@@ -225,8 +226,8 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
 
 /* On no list, so fp32: an error in the state compounds at every step. */
 #define RECURRENT(title)                                                                                               \
-    .name = (title), .traits = OP_HEAVY, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand, \
-    .upgrades = {{7, .dropped = {"output_sequence"}}}
+    .name = (title), .traits = OP_MATMUL_OR_CONV, .infer = recurrent_infer, .work = recurrent_work,                    \
+    .expand = recurrent_expand, .upgrades = {{7, .dropped = {"output_sequence"}}}
 
 const OpDef op_rnn = {RECURRENT("RNN")};
 const OpDef op_gru = {RECURRENT("GRU")};

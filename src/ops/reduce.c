@@ -14,7 +14,7 @@ typedef struct {
 static bool reduced_axes(const Node *node, unsigned *mask, Error *error) {
     IntList axes;
     int rank = input_shape(node, 0)->rank;
-    if (!operand_ints(node, 1, &axes, error) || !check_axes(&axes, rank, mask, error)) return false;
+    if (!node_operand_ints(node, 1, &axes, error) || !axes_check(&axes, rank, mask, error)) return false;
     if (!axes.count && !attribute_int(node, "noop_with_empty_axes", 0)) *mask = (1U << rank) - 1;
     return true;
 }
@@ -168,7 +168,7 @@ static unsigned spatial_axes(const Node *node) {
 
 static bool global_pool_infer(Node *node, Error *error) {
     set_shape(node, 0, reduced_shape(input_shape(node, 0), spatial_axes(node), true));
-    return require_rank(node, 0, 2, MAX_RANK, error);
+    return node_require_rank(node, 0, 2, MAX_RANK, error);
 }
 
 static bool global_pool_expand(Emitter *emitter, Node *node) {
@@ -186,8 +186,8 @@ const OpDef op_global_average_pool = {GLOBAL_POOL("GlobalAveragePool", &op_reduc
 const OpDef op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", &op_reduce_max)};
 
 static bool running_axis(const Node *node, int *axis, Error *error) {
-    return require_scalars(node, SLOT(1), error) &&
-           check_axis(tensor_get_int(node->inputs[1]->known, 0), input_shape(node, 0)->rank, axis, error);
+    return node_require_scalars(node, SLOT(1), error) &&
+           axis_check(tensor_get_int(node->inputs[1]->known, 0), input_shape(node, 0)->rank, axis, error);
 }
 
 static bool cum_sum_infer(Node *node, Error *error) {
@@ -220,7 +220,7 @@ static void cum_sum_grad(Emitter *emitter, const Node *node, Value *const *dy, V
 
 const OpDef op_cum_sum = {
     .name = "CumSum",
-    .traits = OP_COUNTS,
+    .traits = OP_MAKES_POSITIONS,
     .shape_operands = SLOT(1),
     .infer = cum_sum_infer,
     .eval = cum_sum_eval,

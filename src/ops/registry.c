@@ -18,6 +18,6 @@ const OpDef *op_find(const char *name) {
 }
 
 bool op_is_executable(const OpDef *op) {
-    /* The runtime itself runs a Loop's body, and a Constant has nothing to do. */
-    return op && (op->view || op->eval || op->compute || op->expand || op == &op_loop || op == &op_constant);
+    /* A Constant has nothing to do. */
+    return op && (op->view || op->eval || op->expand || op_is_dynamic(op) || op == &op_constant);
 }

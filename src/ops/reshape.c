@@ -14,7 +14,7 @@ static bool reshape_infer(Node *node, Error *error) {
     IntList dims;
     Shape shape = SCALAR_SHAPE;
     int open = UNKNOWN;
-    if (!operand_ints(node, 1, &dims, error)) return false;
+    if (!node_operand_ints(node, 1, &dims, error)) return false;
     for (int axis = 0; axis < dims.count; axis++) {
         int64_t dim = dims.items[axis];
         if (!dim && !attribute_int(node, "allowzero", 0) && axis < in->rank) dim = in->dims[axis];
@@ -31,7 +31,7 @@ static bool reshape_infer(Node *node, Error *error) {
 
 static bool flatten_infer(Node *node, Error *error) {
     const Shape *in = input_shape(node, 0);
-    if (attribute_int(node, "axis", 1) != in->rank && !check_node_axis(node, 1, error)) return false;
+    if (attribute_int(node, "axis", 1) != in->rank && !node_check_axis(node, 1, error)) return false;
     set_shape(node, 0, SHAPE(shape_span(in, 0, node_axis(node, 1)), shape_span(in, node_axis(node, 1), in->rank)));
     return true;
 }
@@ -41,7 +41,7 @@ static bool squeeze_infer(Node *node, Error *error) {
     IntList axes;
     unsigned mask;
     Shape shape = SCALAR_SHAPE;
-    if (!operand_ints(node, 1, &axes, error) || !check_axes(&axes, in->rank, &mask, error)) return false;
+    if (!node_operand_ints(node, 1, &axes, error) || !axes_check(&axes, in->rank, &mask, error)) return false;
     /* Which axes go depends on the real sizes, and others rely on a guessed shape having the right rank. */
     if (!axes.count && node->inputs[0]->guessed) return true;
     for (int axis = 0; axis < in->rank; axis++) {
@@ -59,10 +59,10 @@ static bool unsqueeze_infer(Node *node, Error *error) {
     IntList axes;
     unsigned mask;
     Shape shape = SCALAR_SHAPE;
-    if (!operand_ints(node, 1, &axes, error)) return false;
+    if (!node_operand_ints(node, 1, &axes, error)) return false;
     int rank = in->rank + axes.count;
     if (rank > MAX_RANK) return FAIL_UNSUPPORTED(error, "the rank is above the limit of %d", MAX_RANK);
-    if (!check_axes(&axes, rank, &mask, error)) return false;
+    if (!axes_check(&axes, rank, &mask, error)) return false;
     for (int next = 0; shape.rank < rank; shape.rank++)
         shape.dims[shape.rank] = mask >> shape.rank & 1 ? 1 : in->dims[next++];
     set_shape(node, 0, shape);
@@ -88,7 +88,7 @@ const OpDef op_identity = {
     .name = "Identity",
     .aliases = "assign",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES | OP_PASSES | OP_EXPANDS_ALIKE,
+    .traits = OP_MOVES | OP_IDENTITY | OP_EXPANDS_ALIKE,
     .infer = infer_like_input,
     .view = reshape_view,
     .expand = identity_expand,
@@ -102,9 +102,9 @@ static bool transpose_order(const Node *node, int *order, Error *error) {
         return FAIL(error, "perm has %d entries, and the input has rank %d", given.count, rank);
     for (int i = 0; i < rank; i++) {
         axes.items[i] = given.items ? given.items[i] : rank - 1 - i;
-        if (!check_axis(axes.items[i], rank, &order[i], error)) return false;
+        if (!axis_check(axes.items[i], rank, &order[i], error)) return false;
     }
-    return check_axes(&axes, rank, &(unsigned){0}, error);
+    return axes_check(&axes, rank, &(unsigned){0}, error);
 }
 
 static bool transpose_infer(Node *node, Error *error) {
@@ -144,7 +144,7 @@ const OpDef op_transpose = {
 static bool expand_infer(Node *node, Error *error) {
     IntList dims;
     Shape shape = SCALAR_SHAPE;
-    bool ok = operand_ints(node, 1, &dims, error);
+    bool ok = node_operand_ints(node, 1, &dims, error);
     for (int i = 0; ok && i < dims.count; i++) ok = shape_append(&shape, dims.items[i], error);
     ok = ok && shape_broadcast(&shape, input_shape(node, 0), error);
     set_shape(node, 0, shape);
@@ -174,7 +174,7 @@ const OpDef op_expand = {
 static bool tile_infer(Node *node, Error *error) {
     IntList repeats;
     Shape shape = *input_shape(node, 0);
-    if (!operand_ints(node, 1, &repeats, error)) return false;
+    if (!node_operand_ints(node, 1, &repeats, error)) return false;
     if (repeats.count != shape.rank) return FAIL(error, "there are %d repeats for rank %d", repeats.count, shape.rank);
     for (int axis = 0; axis < shape.rank; axis++)
         if (repeats.items[axis] < 0 || __builtin_mul_overflow(shape.dims[axis], repeats.items[axis], &shape.dims[axis]))
@@ -208,7 +208,7 @@ const OpDef op_tile = {.name = "Tile",
                        .expand = tile_expand};
 
 static bool blocks_infer(Node *node, Error *error) {
-    if (!require_rank(node, 0, 4, 4, error)) return false;
+    if (!node_require_rank(node, 0, 4, 4, error)) return false;
     const int64_t *in = input_shape(node, 0)->dims, block = attribute_int(node, "blocksize", 0);
     bool to_space = node->op == &op_depth_to_space;
     if (block < 1 || block > 1 << 8 || (to_space ? in[1] % (block * block) : in[2] % block || in[3] % block))

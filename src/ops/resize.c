@@ -40,7 +40,7 @@ static bool resize_axes(const Node *node, Axis *axes, Error *error) {
         return FAIL(error, "it needs scales or sizes, with an entry for each of %d axes", count);
     for (int axis = 0; axis < shape->rank; axis++) axes[axis] = (Axis){shape->dims[axis], shape->dims[axis], 1, 0, 1};
     for (int i = 0; i < count; i++) {
-        if (!check_axis(chosen.count ? chosen.items[i] : i, shape->rank, &listed[i], error)) return false;
+        if (!axis_check(chosen.count ? chosen.items[i] : i, shape->rank, &listed[i], error)) return false;
         Axis *axis = &axes[listed[i]];
         axis->scale = tensor_get(given, i) / (sizes ? (double)axis->in : 1);
         if (roi) axis->start = tensor_get(roi, i), axis->end = tensor_get(roi, count + i);

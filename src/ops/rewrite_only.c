@@ -27,7 +27,7 @@ static void state_default_axes(Emitter *emitter, Node *node) {
     if (!attribute_ints(node, "axes").items) attribute_set_ints(node, "axes", INTS(0, 2, 3));
 }
 
-const OpDef op_deform_conv = {.name = "DeformConv", .traits = OP_HEAVY, .coordinate_operands = SLOT(2)};
+const OpDef op_deform_conv = {.name = "DeformConv", .traits = OP_MATMUL_OR_CONV, .coordinate_operands = SLOT(2)};
 const OpDef op_dft = {.name = "DFT", .upgrades = {{20, .dropped = {"axis"}, pass_axis_as_operand}}};
 const OpDef op_grid_sample = {.name = "GridSample",
                               .aliases = "grid_sampler",

@@ -27,7 +27,7 @@ static Candidate *allocate_candidates(int64_t count, Arena *arena, Error *error)
 }
 
 static bool arg_infer(Node *node, Error *error) {
-    if (!check_node_axis(node, 0, error)) return false;
+    if (!node_check_axis(node, 0, error)) return false;
     const Shape *in = input_shape(node, 0);
     Shape shape = SCALAR_SHAPE;
     for (int axis = 0; axis < in->rank; axis++)
@@ -59,7 +59,7 @@ const OpDef op_arg_max = {.name = "ArgMax", .traits = OP_RANKS, .infer = arg_inf
 const OpDef op_arg_min = {.name = "ArgMin", .traits = OP_RANKS, .infer = arg_infer, .eval = arg_eval};
 
 static bool top_k_infer(Node *node, Error *error) {
-    if (!check_node_axis(node, -1, error) || !require_scalars(node, SLOT(1), error)) return false;
+    if (!node_check_axis(node, -1, error) || !node_require_scalars(node, SLOT(1), error)) return false;
     Shape shape = *input_shape(node, 0);
     int64_t k = tensor_get_int(node->inputs[1]->known, 0), *size = &shape.dims[node_axis(node, -1)];
     if (k < 0 || k > *size) return FAIL(error, "cannot take %" PRId64 " of %" PRId64 " elements", k, *size);
@@ -121,7 +121,7 @@ static bool non_zero_compute(const Node *node, const Tensor *in, Tensor *out, Ar
 }
 
 const OpDef op_non_zero = {
-    .name = "NonZero", .aliases = "where_index", .traits = OP_COMPARES, .compute = non_zero_compute};
+    .name = "NonZero", .aliases = "where_index", .traits = OP_COMPARES, .eval_dynamic_shape = non_zero_compute};
 
 typedef struct {
     float low[2], high[2];
@@ -191,5 +191,7 @@ static bool suppression_compute(const Node *node, const Tensor *in, Tensor *out,
     return true;
 }
 
-const OpDef op_non_max_suppression = {
-    .name = "NonMaxSuppression", .aliases = "nms box_nms", .traits = OP_RANKS, .compute = suppression_compute};
+const OpDef op_non_max_suppression = {.name = "NonMaxSuppression",
+                                      .aliases = "nms box_nms",
+                                      .traits = OP_RANKS,
+                                      .eval_dynamic_shape = suppression_compute};

@@ -34,7 +34,7 @@ const OpDef op_where = {
 };
 
 static bool clip_infer(Node *node, Error *error) {
-    return require_scalars(node, SLOT(1) | SLOT(2), error) && infer_like_input(node, error);
+    return node_require_scalars(node, SLOT(1) | SLOT(2), error) && infer_like_input(node, error);
 }
 
 static bool clip_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
@@ -99,7 +99,7 @@ const OpDef op_clip = {
 };
 
 static bool trilu_infer(Node *node, Error *error) {
-    return require_rank(node, 0, 2, MAX_RANK, error) && require_scalars(node, SLOT(1), error) &&
+    return node_require_rank(node, 0, 2, MAX_RANK, error) && node_require_scalars(node, SLOT(1), error) &&
            infer_like_input(node, error);
 }
 

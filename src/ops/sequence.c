@@ -31,7 +31,7 @@ static bool check_kinds(const Node *node, const Tensor *in, bool expected, Error
 static bool position_in(const Tensor *position, int64_t size, int64_t *at, Error *error) {
     if (shape_count(&position->shape) != 1) return FAIL(error, "a position must be one number");
     *at = tensor_get_int(position, 0);
-    return check_index(at, size, error);
+    return index_check(at, size, error);
 }
 
 static bool construct_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
@@ -66,7 +66,7 @@ static bool length_compute(const Node *node, const Tensor *in, Tensor *out, Aren
 static bool split_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     int axis;
     if (!check_kinds(node, in, false, error) ||
-        !check_axis(attribute_int(node, "axis", 0), in->shape.rank, &axis, error))
+        !axis_check(attribute_int(node, "axis", 0), in->shape.rank, &axis, error))
         return false;
     bool listed = in[1].type && in[1].shape.rank, squeezed = !in[1].type && !attribute_int(node, "keepdims", 1);
     int64_t whole = in->shape.dims[axis], each = in[1].type && !listed ? tensor_get_int(&in[1], 0) : 1, done = 0;
@@ -100,7 +100,7 @@ static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena 
     if (!count) return FAIL(error, "the sequence is empty");
     *out = *items;
     if ((stacked && !shape_append(&out->shape, 1, error)) ||
-        !check_axis(attribute_int(node, "axis", 0), out->shape.rank, &axis, error))
+        !axis_check(attribute_int(node, "axis", 0), out->shape.rank, &axis, error))
         return false;
     for (int64_t i = 0; i < count; i++) {
         Shape others = items[i].shape;
@@ -118,14 +118,16 @@ static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena 
     return true;
 }
 
-const OpDef op_sequence_empty = {.name = "SequenceEmpty", .types = sequence_types, .compute = construct_compute};
+const OpDef op_sequence_empty = {
+    .name = "SequenceEmpty", .types = sequence_types, .eval_dynamic_shape = construct_compute};
 const OpDef op_sequence_construct = {
-    .name = "SequenceConstruct", .traits = OP_MOVES, .types = sequence_types, .compute = construct_compute};
+    .name = "SequenceConstruct", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = construct_compute};
 const OpDef op_sequence_insert = {
-    .name = "SequenceInsert", .traits = OP_MOVES, .types = sequence_types, .compute = insert_compute};
-const OpDef op_sequence_at = {.name = "SequenceAt", .traits = OP_MOVES, .types = item_types, .compute = at_compute};
-const OpDef op_sequence_length = {.name = "SequenceLength", .compute = length_compute};
+    .name = "SequenceInsert", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = insert_compute};
+const OpDef op_sequence_at = {
+    .name = "SequenceAt", .traits = OP_MOVES, .types = item_types, .eval_dynamic_shape = at_compute};
+const OpDef op_sequence_length = {.name = "SequenceLength", .eval_dynamic_shape = length_compute};
 const OpDef op_split_to_sequence = {
-    .name = "SplitToSequence", .traits = OP_MOVES, .types = sequence_types, .compute = split_compute};
+    .name = "SplitToSequence", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = split_compute};
 const OpDef op_concat_from_sequence = {
-    .name = "ConcatFromSequence", .traits = OP_MOVES, .types = item_types, .compute = join_compute};
+    .name = "ConcatFromSequence", .traits = OP_MOVES, .types = item_types, .eval_dynamic_shape = join_compute};

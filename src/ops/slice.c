@@ -18,15 +18,15 @@ static Span clamp_span(int64_t start, int64_t end, int64_t step, int64_t size) {
 static bool slice_spans(const Node *node, Span *spans, Error *error) {
     const Shape *shape = input_shape(node, 0);
     IntList starts, ends, axes, steps;
-    if (!operand_ints(node, 1, &starts, error) || !operand_ints(node, 2, &ends, error) ||
-        !operand_ints(node, 3, &axes, error) || !operand_ints(node, 4, &steps, error))
+    if (!node_operand_ints(node, 1, &starts, error) || !node_operand_ints(node, 2, &ends, error) ||
+        !node_operand_ints(node, 3, &axes, error) || !node_operand_ints(node, 4, &steps, error))
         return false;
     if (ends.count != starts.count || (axes.present && axes.count != starts.count) ||
         (steps.present && steps.count != starts.count))
         return FAIL(error, "starts, ends, axes and steps differ in length");
     for (int axis = 0; axis < shape->rank; axis++) spans[axis] = (Span){0, shape->dims[axis], 1};
     for (int i = 0, axis; i < starts.count; i++) {
-        if (!check_axis(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
+        if (!axis_check(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
         if (steps.present && !steps.items[i]) return FAIL(error, "a step is 0");
         spans[axis] = clamp_span(starts.items[i], ends.items[i], steps.present ? steps.items[i] : 1, shape->dims[axis]);
     }
@@ -105,7 +105,7 @@ const OpDef op_slice = {
 };
 
 static bool split_infer(Node *node, Error *error) {
-    if (!check_node_axis(node, 0, error)) return false;
+    if (!node_check_axis(node, 0, error)) return false;
     const Value *sizes = node_input(node, 1);
     Shape shape = *input_shape(node, 0);
     int axis = node_axis(node, 0), parts = node->output_count;
@@ -154,7 +154,7 @@ const OpDef op_split = {
 };
 
 static bool concat_infer(Node *node, Error *error) {
-    if (!check_node_axis(node, 1, error)) return false;
+    if (!node_check_axis(node, 1, error)) return false;
     int axis = node_axis(node, 1);
     Shape shape = *input_shape(node, 0);
     for (int slot = 1; slot < node->input_count; slot++) {
@@ -217,11 +217,11 @@ static Margin spill_over(Margin margin, int64_t size) {
 static bool pad_margins(const Node *node, Margin *margins, Error *error) {
     const Shape *shape = input_shape(node, 0);
     IntList pads, axes;
-    if (!operand_ints(node, 1, &pads, error) || !operand_ints(node, 3, &axes, error)) return false;
+    if (!node_operand_ints(node, 1, &pads, error) || !node_operand_ints(node, 3, &axes, error)) return false;
     int count = axes.present ? axes.count : shape->rank;
     if (pads.count != 2 * count) return FAIL(error, "there are %d pads for %d axes", pads.count, count);
     for (int i = 0, axis; i < count; i++) {
-        if (!check_axis(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
+        if (!axis_check(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
         Margin margin = {pads.items[i], pads.items[count + i]};
         int64_t size = shape->dims[axis];
         bool bounded =
@@ -241,7 +241,7 @@ static bool pad_infer(Node *node, Error *error) {
     if (strcmp(mode, "constant") != 0 && strcmp(mode, "reflect") != 0 && strcmp(mode, "edge") != 0 &&
         strcmp(mode, "wrap") != 0)
         return FAIL(error, "there is no mode \"%s\"", mode);
-    if (!require_scalars(node, SLOT(2), error) || !pad_margins(node, margins, error)) return false;
+    if (!node_require_scalars(node, SLOT(2), error) || !pad_margins(node, margins, error)) return false;
     for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += margins[axis].before + margins[axis].after;
     set_shape(node, 0, shape);
     return true;

@@ -2,7 +2,7 @@
 #include "ops/common.h"
 
 static bool softmax_infer(Node *node, Error *error) {
-    return check_node_axis(node, -1, error) && infer_like_input(node, error);
+    return node_check_axis(node, -1, error) && infer_like_input(node, error);
 }
 
 static bool softmax_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {

@@ -44,7 +44,7 @@ static bool fill_infer(Node *node, Error *error) {
     IntList dims;
     Shape shape = SCALAR_SHAPE;
     if (shape_count(&fill_value(node)->shape) != 1) return FAIL(error, "its value must have one element");
-    bool ok = operand_ints(node, 0, &dims, error);
+    bool ok = node_operand_ints(node, 0, &dims, error);
     for (int i = 0; ok && i < dims.count; i++) ok = shape_append(&shape, dims.items[i], error);
     set_shape(node, 0, shape);
     return ok;
@@ -71,7 +71,7 @@ const OpDef op_constant_of_shape = {
 };
 
 static bool range_infer(Node *node, Error *error) {
-    if (!require_scalars(node, ~0U, error)) return false;
+    if (!node_require_scalars(node, ~0U, error)) return false;
     DType type = node->inputs[0]->type;
     Exact start = exact_get(node->inputs[0]->known, 0), limit = exact_get(node->inputs[1]->known, 0),
           step = exact_get(node->inputs[2]->known, 0);
@@ -95,7 +95,7 @@ static bool range_eval(const Node *node, const Tensor *in, const Tensor *out, Er
 const OpDef op_range = {
     .name = "Range",
     .aliases = "arange",
-    .traits = OP_COUNTS,
+    .traits = OP_MAKES_POSITIONS,
     .shape_operands = ~0U,
     .coordinate_operands = ~0U,
     .infer = range_infer,

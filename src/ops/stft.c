@@ -16,9 +16,9 @@ static Shape signal_shape(const Node *node) {
 static bool stft_frames(const Node *node, Frames *frames, Error *error) {
     IntList step, length;
     const Value *window = node_input(node, WINDOW);
-    if (!require_rank(node, SIGNAL, 2, 3, error) || (window && !require_rank(node, WINDOW, 1, 1, error)) ||
-        !require_scalars(node, SLOT(STEP) | SLOT(LENGTH), error) || !operand_ints(node, STEP, &step, error) ||
-        !operand_ints(node, LENGTH, &length, error))
+    if (!node_require_rank(node, SIGNAL, 2, 3, error) || (window && !node_require_rank(node, WINDOW, 1, 1, error)) ||
+        !node_require_scalars(node, SLOT(STEP) | SLOT(LENGTH), error) || !node_operand_ints(node, STEP, &step, error) ||
+        !node_operand_ints(node, LENGTH, &length, error))
         return false;
     int64_t samples = signal_shape(node).dims[1], parts = signal_shape(node).dims[2];
     if (parts != 1 && parts != 2) return FAIL(error, "its signal's last axis must be 1 (real) or 2 (complex)");

@@ -11,6 +11,7 @@ typedef enum {
     PRECISION_FP32,
     PRECISION_BF16,
     PRECISION_GRAY, /* only while deciding */
+    PRECISION_COUNT
 } Precision;
 
 /* In order of precedence. */
@@ -34,7 +35,7 @@ typedef struct Decision {
     double work;                    /* multiply-adds, over all calls of its function */
 
     /* What the node would look like in bf16. */
-    const Schema *schema; /* NULL if it cannot be lowered */
+    const Schema *schema; /* NULL if it cannot be demoted */
     unsigned variables;   /* bit i: type variable i becomes bf16 */
     int opset;            /* that it needs, or would need */
 } Decision;
@@ -86,7 +87,7 @@ static inline Decision *decision_of(const Rewrite *rewrite, const Node *node) {
     return node && node->id < rewrite->node_ids ? rewrite->by_node[node->id] : NULL;
 }
 /* Whether the pass made the node bf16, as opposed to finding it so. */
-static inline bool decision_lowers(const Decision *decision) {
+static inline bool decision_demotes(const Decision *decision) {
     return decision && decision->precision == PRECISION_BF16 && decision->schema;
 }
 /* Whether that input or output becomes bf16 when the node does. */

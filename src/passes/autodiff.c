@@ -56,7 +56,7 @@ static bool differentiate_node(Node *node, const bool *depends, Gradients *gradi
     return !emitter.failed;
 }
 
-bool differentiate(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error) {
+bool autodiff_append(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error) {
     Arena scratch = {0};
     const bool *depends = find_dependents(graph, last, targets, &scratch);
     bool ok = true;

@@ -7,7 +7,7 @@ static bool is_cast(const Node *node, DType from, DType to) {
     return node && node->op == &op_cast && node->inputs[0]->type == from && node->outputs[0]->type == to;
 }
 
-const Node *grow_in_place(Graph *graph, int input, int output) {
+const Node *graph_grow_in_place(Graph *graph, int input, int output) {
     Value *past = graph->inputs.items[input], *present = graph->sink->inputs[output];
     Node *narrowing = value_sole_reader(past);
     bool in_bf16 = is_cast(present->producer, TYPE_BF16, TYPE_F32) && is_cast(narrowing, TYPE_F32, TYPE_BF16);
@@ -25,10 +25,10 @@ const Node *grow_in_place(Graph *graph, int input, int output) {
     }
     node_become(concat, &op_append);
     concat->domain = "bf16rewrite";
-    attribute_set_int(concat, "output", output);
+    concat->annotations.output = output;
     return concat;
 }
 
-bool grows_into_output(const Node *node, int output) {
-    return node && node->op == &op_append && attribute_int(node, "output", UNKNOWN) == output;
+bool node_grows_into_output(const Node *node, int output) {
+    return node && node->op == &op_append && node->annotations.output == output;
 }

@@ -57,23 +57,36 @@ static void assume_like(Value *value, const Value *source, bool with_shape) {
 }
 
 /* A body's inputs and outputs line up with its owner's from the end. */
+static void enter_body(const Node *node, const Graph *body) {
+    int shift = node->input_count - body->inputs.count;
+    for (int i = 0; i < body->inputs.count; i++) {
+        Value *input = body->inputs.items[i];
+        bool stated = input->declared && input->declared->type;
+        const Value *operand = i + shift >= 0 && !stated ? node->inputs[i + shift] : NULL;
+        assume_like(input, operand, false);
+        if (operand && node->op && node->op->control.input_shape)
+            input->shape = node->op->control.input_shape(node, i + shift);
+    }
+}
+
+/* The first body gives the results their types, and the others must agree with it on their ranks. */
+static void leave_body(const Node *node, const Graph *body) {
+    int shift = body->sink->input_count - node->output_count;
+    bool is_first = body == node_next_body(node, NULL);
+    for (int slot = MAX(-shift, 0); slot < node->output_count; slot++) {
+        Value *result = node->outputs[slot];
+        const Value *given = body->sink->inputs[slot + shift];
+        if (!result || result->type == TYPE_OPAQUE) continue;
+        if (is_first) assume_like(result, given, node->op && node->op->control.passes_results_on);
+        if (result->shape.rank != given->shape.rank) result->shape = UNKNOWN_SHAPE;
+    }
+}
+
 static bool infer_bodies(Inference *inference, Node *node) {
-    bool first = true;
     EACH_BODY (body, node) {
-        for (int i = 0; i < body->inputs.count; i++) {
-            Value *input = body->inputs.items[i];
-            int slot = node->input_count - body->inputs.count + i;
-            bool stated = input->declared && input->declared->type;
-            assume_like(input, slot >= 0 && !stated ? node->inputs[slot] : NULL, node->op == &op_loop);
-        }
+        enter_body(node, body);
         if (!infer_graph(inference, body)) return false;
-        for (int slot = 0, at = body->sink->input_count - node->output_count; slot < node->output_count; slot++, at++) {
-            Value *output = node->outputs[slot];
-            if (!output || at < 0 || output->type == TYPE_OPAQUE) continue;
-            if (first) assume_like(output, body->sink->inputs[at], node->op == &op_if);
-            if (output->shape.rank != body->sink->inputs[at]->shape.rank) output->shape = UNKNOWN_SHAPE;
-        }
-        first = false;
+        leave_body(node, body);
     }
     return true;
 }
@@ -170,7 +183,7 @@ static bool infer_graph(Inference *inference, Graph *graph) {
 }
 
 /* A body must hold for all its callers. Callers come first, since inferring one infers what it calls. */
-static bool settle_functions(Inference *inference, const Model *model) {
+static bool infer_function_bodies(Inference *inference, const Model *model) {
     for (int height = MAX_NESTING + 1; height > 0; height--)
         for (int f = 0; f < model->functions.count; f++) {
             const Function *function = model->functions.items[f];
@@ -195,14 +208,14 @@ static bool check_outputs(const Model *model, Error *error) {
     return true;
 }
 
-bool infer_model(Model *model, Error *error) {
+bool model_infer(Model *model, Error *error) {
     Inference inference = {.error = error};
     for (int i = 0; i < model->graph->inputs.count; i++) {
         Value *input = model->graph->inputs.items[i];
         if (!input->constant) assume_like(input, NULL, false);
     }
-    bool ok =
-        infer_graph(&inference, model->graph) && settle_functions(&inference, model) && check_outputs(model, error);
+    bool ok = infer_graph(&inference, model->graph) && infer_function_bodies(&inference, model) &&
+              check_outputs(model, error);
     arena_free(&inference.arena);
     return ok;
 }

@@ -12,7 +12,7 @@ static void inline_call(Node *call) {
         /* Through an Identity, so that the result keeps its name and its declaration. */
         Node *identity = graph_add_node(call->graph, call, op_identity.name, 1, 1);
         identity->op = &op_identity;
-        node_set_input(identity, 0, cloner_twin(&cloner, body->sink->inputs[slot]));
+        node_set_input(identity, 0, cloner_find(&cloner, body->sink->inputs[slot]));
         node_set_output(identity, 0, call->outputs[slot]);
         if (!call->outputs[slot]) node_remove(identity);
     }
@@ -20,8 +20,12 @@ static void inline_call(Node *call) {
     arena_free(&scratch);
 }
 
-static void inline_in(Graph *graph) {
-    for (Node *node = graph->first; node;) {
+static void inline_in(Graph *graph);
+
+void node_inline_calls(Node *node) {
+    Graph *graph = node->graph;
+    const Node *end = node->next;
+    while (node != end) {
         Node *previous = node->previous;
         if (node->callee) {
             inline_call(node);
@@ -33,7 +37,11 @@ static void inline_in(Graph *graph) {
     }
 }
 
-void inline_calls(Model *model) {
+static void inline_in(Graph *graph) {
+    EACH_NODE (node, graph) node_inline_calls(node);
+}
+
+void model_inline_calls(Model *model) {
     inline_in(model->graph);
     /* ONNX requires a function's ops to mean the same at the model's opset, if the model has one. */
     for (int i = 0; i < model->functions.count && !opsets_standard(&model->opsets); i++)

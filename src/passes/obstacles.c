@@ -28,12 +28,27 @@ static const char *obstacle_in(Node *node, Arena *arena) {
     const char *type = unsupported_type(node->inputs, node->input_count, arena);
     if (!type) type = unsupported_type(node->outputs, node->output_count, arena);
     if (type) return type;
-    bool current = !node_needs_upgrade(node, opset, NEWEST_OPSET);
-    return current && !node_infer(node, &error) && error.kind == ERROR_UNSUPPORTED ? arena_strdup(arena, error.message)
-                                                                                   : NULL;
+    if (node_needs_upgrade(node, opset, NEWEST_OPSET) || node_infer(node, &error)) return NULL;
+    return error.kind == ERROR_UNSUPPORTED ? arena_strdup(arena, error.message) : NULL;
 }
 
-Strings find_obstacles(Model *model, Arena *arena) {
+/* "com.microsoft.Gelu", or "Relu: type string"; NULL if the node can run. */
+static const char *describe_obstacle(Node *node, Arena *arena) {
+    const char *cause = obstacle_in(node, arena);
+    if (!cause) return NULL;
+    const char *op = *node->domain ? arena_printf(arena, "%s.%s", node->domain, node->type) : node->type;
+    return *cause ? arena_printf(arena, "%s: %s", op, cause) : arena_strdup(arena, op);
+}
+
+const char *obstacles_first(Node *node, Arena *arena) {
+    const char *obstacle = describe_obstacle(node, arena);
+    EACH_BODY (body, node)
+        EACH_NODE (inner, body)
+            if (!obstacle) obstacle = obstacles_first(inner, arena);
+    return obstacle;
+}
+
+Strings obstacles_find(Model *model, Arena *arena) {
     typedef struct {
         const char *what, *first;
         int count;
@@ -43,14 +58,13 @@ Strings find_obstacles(Model *model, Arena *arena) {
     Nodes nodes = model_nodes(model, arena);
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];
-        const char *cause = obstacle_in(node, arena);
-        if (!cause) continue;
-        const char *what = arena_printf(arena, "%s%s%s%s%s", node->domain, *node->domain ? "." : "", node->type,
-                                        *cause ? ": " : "", cause);
+        const char *what = describe_obstacle(node, arena);
+        if (!what) continue;
         Obstacle **entry = (Obstacle **)table_slot(&by_text, arena, what);
-        if (!*entry)
-            PUSH(arena, obstacles,
-                 *entry = arena_copy(arena, &(Obstacle){what, node_label(node), 0}, sizeof(Obstacle)));
+        if (!*entry) {
+            *entry = arena_copy(arena, &(Obstacle){.what = what, .first = node_label(node)}, sizeof(Obstacle));
+            PUSH(arena, obstacles, *entry);
+        }
         (*entry)->count++;
     }
     Strings texts = {0};

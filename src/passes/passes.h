@@ -5,25 +5,27 @@
 
 /* Raising stops here: it is the first opset at which convolutions may be bf16. */
 enum { HIGHEST_RAISED_OPSET = 22 };
+/* From here on, Cast and MatMul may be bf16. */
+enum { FIRST_BF16_OPSET = 13 };
 
 /* Binds each node to its op record or local function, and checks it against its schema. */
-bool resolve_model(Model *model, Error *error);
+bool model_resolve(Model *model, Error *error);
 
 /* Finds types and shapes. Symbolic dimensions get typical sizes, and what follows from them is marked as guessed. */
-bool infer_model(Model *model, Error *error);
+bool model_infer(Model *model, Error *error);
 
 /* The newest opset, at most `wanted`, that every node can be raised to, and the first node that stands in the way. */
-int upgrade_limit(const Model *model, int wanted, const Node **obstacle);
+int model_upgrade_limit(const Model *model, int wanted, const Node **obstacle);
 /* Raises an inferred model to an opset of 13 or more, and infers it again. Fails beyond its limit. */
-bool upgrade_model(Model *model, int opset, Error *error);
+bool model_upgrade(Model *model, int opset, Error *error);
 
 /* Makes each bf16 node an fp32 one between casts that round as it did. */
-void simulate_model(Model *model);
+void model_simulate(Model *model);
 
 /* Completes what ONNX requires to be stated of the outputs, from what inference found. */
-void declare_outputs(Model *model);
+void model_declare_outputs(Model *model);
 /* Fails if the schemas do not allow some node's bf16 operands. */
-bool verify_bf16(const Model *model, Error *error);
+bool model_verify_bf16(const Model *model, Error *error);
 
 /* The node's scope as a path: stated, or left in its metadata or its name by one of PyTorch's exporters. */
 const char *node_scope(const Node *node, Arena *arena);

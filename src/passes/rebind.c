@@ -98,7 +98,7 @@ static bool find_what_varies(Rebinder *rebinder, const Tensor *other_inputs) {
     EACH_NODE (node, rebinder->graph) {
         if (!holds || !reads_what_varies(rebinder, node)) continue;
         rebinder->reached[node->id] = true;
-        holds = !attribute_int(node, SIZES_PINNED, 0) && infer_again(rebinder, node, true);
+        holds = !node->annotations.sizes_pinned && infer_again(rebinder, node, true);
     }
     return holds;
 }

@@ -6,9 +6,6 @@
 
 #include "passes/trace.h"
 
-/* A fusion that has baked its operands' sizes into a node gives it this attribute. */
-#define SIZES_PINNED "bf16rewrite.pinned"
-
 typedef struct {
     Graph *graph;
     Trace *trace;

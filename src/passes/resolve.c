@@ -33,8 +33,6 @@ static bool check_attributes(const Node *node, int opset, Error *error) {
 
 static bool resolve_node(Resolver *resolver, Node *node) {
     Error *error = resolver->error;
-    if (attributes_find(&node->attributes, RESULT_TYPE))
-        return FAIL(error, "the attribute " RESULT_TYPE " is reserved");
     if (resolver->functions.count)
         node->callee =
             table_get(&resolver->functions, function_key(resolver, node->domain, node->type, node->overload));
@@ -87,7 +85,7 @@ static bool measure(Resolver *resolver, const Graph *graph, int depth, double *s
     return true;
 }
 
-bool resolve_model(Model *model, Error *error) {
+bool model_resolve(Model *model, Error *error) {
     Resolver resolver = {.error = error};
     for (int i = 0; i < model->functions.count; i++) {
         Function *function = model->functions.items[i];

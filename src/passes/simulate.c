@@ -27,7 +27,7 @@ static void round_result(Node *node, int slot, Error *error) {
     if (node->op && node->op->retype) node->op->retype(node, TYPE_F32);
 }
 
-void simulate_model(Model *model) {
+void model_simulate(Model *model) {
     Arena scratch = {0};
     Error unused;
     Nodes nodes = model_nodes(model, &scratch);

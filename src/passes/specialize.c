@@ -3,7 +3,7 @@
 #include "passes/execution.h"
 
 /* Makes initializers of the results, if they are all constant or known. */
-static bool settle(Node *node) {
+static bool fold_to_initializers(Node *node) {
     for (int slot = 0; slot < node->output_count; slot++)
         if (node->outputs[slot] && !node->outputs[slot]->known && !node->outputs[slot]->constant) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
@@ -25,14 +25,13 @@ static void drop_unread_results(Node *node) {
 static bool check_operand_types(const Node *node, Error *error) {
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *value = node->inputs[slot];
-        if (value && value->type == TYPE_SEQUENCE && !node->op->compute && node->op != &op_loop &&
-            node->op != &op_identity)
+        if (value && value->type == TYPE_SEQUENCE && !op_is_dynamic(node->op) && !op_has(node, OP_IDENTITY))
             return FAIL(error, "\"%s\" is a sequence, and must be a tensor", value->name);
     }
     return true;
 }
 
-bool specialize_graph(Graph *graph, Trace *trace, Error *error) {
+bool graph_specialize(Graph *graph, Trace *trace, Error *error) {
     graph_prune(graph);
     for (Node *node = graph->first; node;) {
         Node *previous = node->previous;
@@ -40,7 +39,7 @@ bool specialize_graph(Graph *graph, Trace *trace, Error *error) {
         drop_unread_results(node);
         if (!check_operand_types(node, error) || !node_infer(node, error)) return node_blame(node, error);
         if (trace) trace_node(trace, node);
-        if (!settle(node)) {
+        if (!fold_to_initializers(node)) {
             bool ready = node->op == &op_identity || node_can_infer(node);
             if (!ready || !node->op->expand || !node->op->expand(&emitter, node)) {
                 node = node->next;

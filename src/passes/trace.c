@@ -44,7 +44,7 @@ struct Trace {
     Key key;
     int unshaped; /* nodes whose results are of unknown shape */
     int replay;
-    bool settled;
+    bool knows_what_varies;
     Arena folded; /* in the last replay */
 };
 
@@ -151,6 +151,7 @@ static void key_append_attribute(Trace *trace, const Attribute *attribute) {
 static bool is_new_fact(Trace *trace, const Node *node, const Fact *fact) {
     key_append(trace, &node->op, sizeof node->op);
     key_append(trace, &node->input_count, sizeof node->input_count);
+    key_append(trace, &node->annotations.wide_result, sizeof(bool));
     key_append(trace, fact->operands, (size_t)node->input_count * sizeof *fact->operands);
     key_append(trace, fact->results, (size_t)node->output_count * sizeof *fact->results);
     for (int i = 0; i < node->attributes.count; i++) key_append_attribute(trace, &node->attributes.items[i]);
@@ -240,7 +241,7 @@ void trace_expansion(Trace *trace, const Node *node) {
 }
 
 static bool bind_size(const Trace *trace, Size *size, int64_t dim) {
-    if (size->recorded <= 1 || (trace->settled && !size->varies)) return dim == size->recorded;
+    if (size->recorded <= 1 || (trace->knows_what_varies && !size->varies)) return dim == size->recorded;
     if (size->replay == trace->replay) return dim == size->now;
     size->now = dim;
     size->replay = trace->replay;
@@ -254,7 +255,7 @@ static bool is_same(const Tensor *term, const Tensor *tensor) {
 
 /* Defines the term for this replay, or checks it. */
 static bool bind_term(const Trace *trace, Term *term, const Tensor *tensor) {
-    if (trace->settled && !term->varies) return is_same(&term->recorded, tensor);
+    if (trace->knows_what_varies && !term->varies) return is_same(&term->recorded, tensor);
     if (term->replay == trace->replay) return is_same(&term->now, tensor);
     if (tensor->shape.rank != term->recorded.shape.rank) return false;
     for (int axis = 0; axis < tensor->shape.rank; axis++)
@@ -289,7 +290,7 @@ static bool replay_fact(Trace *trace, const Fact *fact) {
 }
 
 /* Only the facts about what varies need to be replayed again. */
-static void settle(Trace *trace) {
+static void keep_what_varies(Trace *trace) {
     for (int i = 0; i < trace->all_terms.count; i++) {
         Term *term = trace->all_terms.items[i];
         term->varies = !is_same(&term->recorded, &term->now);
@@ -307,7 +308,7 @@ static void settle(Trace *trace) {
         if (varies) trace->facts.items[kept++] = *fact;
     }
     trace->facts.count = kept;
-    trace->settled = true;
+    trace->knows_what_varies = true;
 }
 
 bool trace_replay(Trace *trace, const Tensor *inputs) {
@@ -315,7 +316,7 @@ bool trace_replay(Trace *trace, const Tensor *inputs) {
     trace->replay++;
     arena_free(&trace->folded);
 
-    for (int i = 0; !trace->settled && i < trace->all_terms.count; i++) {
+    for (int i = 0; !trace->knows_what_varies && i < trace->all_terms.count; i++) {
         Term *term = trace->all_terms.items[i];
         if (term->pinned) bind_term(trace, term, &term->recorded);
     }
@@ -324,7 +325,7 @@ bool trace_replay(Trace *trace, const Tensor *inputs) {
     for (int i = 0; i < trace->facts.count; i++)
         if (!replay_fact(trace, &trace->facts.items[i])) return false;
 
-    if (!trace->settled) settle(trace);
+    if (!trace->knows_what_varies) keep_what_varies(trace);
     return true;
 }
 

@@ -4,7 +4,7 @@
 #include "ops/emit.h"
 #include "passes/passes.h"
 
-int upgrade_limit(const Model *model, int wanted, const Node **obstacle) {
+int model_upgrade_limit(const Model *model, int wanted, const Node **obstacle) {
     Arena scratch = {0};
     Nodes nodes = model_nodes(model, &scratch);
     *obstacle = NULL;
@@ -55,9 +55,9 @@ static void correct_sizes_after_pools(Model *model) {
     arena_free(&scratch);
 }
 
-bool upgrade_model(Model *model, int opset, Error *error) {
+bool model_upgrade(Model *model, int opset, Error *error) {
     const Node *obstacle;
-    int limit = upgrade_limit(model, opset, &obstacle);
+    int limit = model_upgrade_limit(model, opset, &obstacle);
     if (obstacle) return FAIL_UNSUPPORTED(error, "it has no form past opset %d", limit) || node_blame(obstacle, error);
     Arena scratch = {0};
     Nodes nodes = model_nodes(model, &scratch);
@@ -72,7 +72,7 @@ bool upgrade_model(Model *model, int opset, Error *error) {
     raise_import(&model->opsets, opset);
     for (int i = 0; i < model->functions.count; i++) raise_import(&model->functions.items[i]->opsets, opset);
     model_require_ir_for(model, opset);
-    if (!infer_model(model, error)) return false;
+    if (!model_infer(model, error)) return false;
     if (resizes_pools) correct_sizes_after_pools(model);
     return true;
 }

@@ -2,7 +2,7 @@
 #include "base/cores.h"
 #include "runtime/internal.h"
 
-/* Plans nest, so their number needs a bound beyond that of each program. */
+/* Plans nest, so their number needs a bound beyond that of each plan cache. */
 enum { MOST_PLANS_ALIVE = 1024 };
 
 bool executable_create(const Model *model, Executable **executable, Error *error) {
@@ -33,7 +33,7 @@ Context *context_create(Executable *executable, const RunOptions *options) {
 
 void context_free(Context *context) {
     if (!context) return;
-    program_free(context->program);
+    plan_cache_free(context->cache);
     states_free(&context->states);
     arena_free(&context->run_arena);
     Arena arena = context->arena;
@@ -86,15 +86,15 @@ static bool is_last_result(const Context *context, const Tensor *input) {
     return false;
 }
 
-/* A program keeps the results that come back as its inputs out of its own way. It cannot do so for those of its later
- * stages, which are therefore copied. */
+/* A plan cache keeps the results that come back as its inputs out of its own way. It cannot do so for those of its
+ * later stages, which are therefore copied. */
 static bool take_inputs(Context *context, const Tensor *given, Error *error) {
-    const Plan *last = program_last_plan(context->program);
+    const Plan *last = plan_cache_last(context->cache);
     Arena arena = {0};
     bool ok = true;
     for (int i = 0; i < context->executable->model->graph->inputs.count; i++) {
         context->inputs[i] = given[i];
-        if (ok && last && last->rest && is_last_result(context, &given[i]))
+        if (ok && last && last->next_stage && is_last_result(context, &given[i]))
             ok = tensor_clone(&context->inputs[i], &given[i], given[i].type, &arena, error);
     }
     arena_free(&context->run_arena);
@@ -110,18 +110,18 @@ static bool run(Context *context, const Tensor *given, Error *error) {
         !states_describe(states, context->executable->source->graph, context->inputs, error))
         return false;
 
-    const Plan *plan = program_last_plan(context->program);
-    if (context->plans_alive > MOST_PLANS_ALIVE && plan && plan->rest) {
-        program_free(context->program);
-        context->program = NULL;
+    const Plan *plan = plan_cache_last(context->cache);
+    if (context->plans_alive > MOST_PLANS_ALIVE && plan && plan->next_stage) {
+        plan_cache_free(context->cache);
+        context->cache = NULL;
     }
-    if (!context->program) context->program = program_create(context, graph, true);
-    if (!program_plan(context->program, context->inputs, error)) return false;
+    if (!context->cache) context->cache = plan_cache_create(context, graph, true);
+    if (!plan_cache_prepare(context->cache, context->inputs, error)) return false;
 
-    plan = program_last_plan(context->program);
+    plan = plan_cache_last(context->cache);
     Results results;
     if (!states_prepare(states, plan->appends, context->inputs, context->target, error) ||
-        !program_run(context->program, context->inputs, &context->run_arena, &results, error))
+        !plan_cache_run(context->cache, context->inputs, &context->run_arena, &results, error))
         return false;
     for (int i = 0; i < results.count; i++) PUSH(&context->arena, context->results, results.items[i]);
     return states_commit(states, plan->appends, context->inputs, context->results.items, error);

@@ -5,7 +5,7 @@
 
 static const Value *missing_operand(const Cloner *cloner, const Node *node) {
     for (int slot = 0; node && slot < node->input_count; slot++)
-        if (node->inputs[slot] && !cloner_twin(cloner, node->inputs[slot])) return node->inputs[slot];
+        if (node->inputs[slot] && !cloner_find(cloner, node->inputs[slot])) return node->inputs[slot];
     return NULL;
 }
 
@@ -28,7 +28,7 @@ static Model *extract(const Value *value) {
         else
             clone_value(&cloner, top, model->graph);
     }
-    graph_add_output(model->graph, cloner_twin(&cloner, value));
+    graph_add_output(model->graph, cloner_find(&cloner, value));
     arena_free(&scratch);
     return model;
 }

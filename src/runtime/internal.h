@@ -1,14 +1,14 @@
 /* The runtime's parts. pipeline.c shows how they follow one another.
  *
- * A Program is a graph with a cache of Plans. A Plan runs the nodes whose shapes follow from those of the inputs. If
- * other nodes remain, it then runs the few that discover shapes, such as NonZero and Loop, and hands over to a Program
- * for the rest, which plans for what they found. */
+ * A PlanCache is a graph with a cache of Plans. A Plan runs the nodes whose shapes follow from those of the inputs. If
+ * other nodes remain, it then runs the dynamic ops, whose shapes depend on data, such as NonZero and Loop, and hands
+ * over to a PlanCache for the rest, which plans for what they found. */
 #pragma once
 
 #include "runtime/lower.h"
 #include "runtime/state.h"
 
-typedef struct Program Program;
+typedef struct PlanCache PlanCache;
 
 struct Executable {
     Model *model;        /* without calls, at opset 22 or later */
@@ -21,7 +21,7 @@ struct Context {
     RunOptions options;
     KernelTarget target; /* of the present run */
     int generation;      /* of the options and the carried pairs; plans of an earlier one are not used */
-    Program *program;
+    PlanCache *cache;
     States states;
 
     Tensor *inputs; /* of the last run */
@@ -37,14 +37,14 @@ struct Context {
 
 typedef struct {
     const Node *node;
-    Program *body; /* of a Loop */
+    PlanCache *body; /* of a Loop */
     Values captures;
-} Discovery;
+} DynamicOp;
 
-/* The first half of a long chain of discoveries. Its operands and results are values of the frontier. */
+/* The first half of a long chain of dynamic ops. Its operands and results are values of the dynamic graph. */
 typedef struct {
     Model *model;
-    Program *program; /* NULL if there is none */
+    PlanCache *cache; /* NULL if there is none */
     Values operands, results;
 } Span;
 
@@ -64,18 +64,18 @@ typedef struct {
     Tensor *outputs;
 
     /* For a graph with data-dependent shapes: the nodes that find them, and all that comes after. */
-    Model *frontier, *remainder;
-    LIST(Discovery) discoveries;
+    Model *dynamic_graph, *next_graph;
+    LIST(DynamicOp) dynamic_ops;
     Span span;
-    Program *rest;
+    PlanCache *next_stage;
 } Plan;
 
 enum { MOST_PLANS = 16 };
 
-struct Program {
+struct PlanCache {
     Context *context;
     const Graph *graph;
-    Model *owned; /* that holds the graph, if the program made it */
+    Model *owned; /* that holds the graph, if the plan cache made it */
     bool outermost;
     bool *by_value;                    /* for each input: its contents decide shapes */
     Plan *plans[MOST_PLANS];           /* the most recently used first */
@@ -88,39 +88,38 @@ struct Program {
 /* Of what a new schedule runs slowly, or emulates. */
 void context_take_note(Context *context, const Schedule *schedule);
 
-/* `graph` must outlive the program. */
-Program *program_create(Context *context, const Graph *graph, bool outermost);
+/* `graph` must outlive the plan cache. */
+PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermost);
 /* For a subgraph whose owner has these operands. Its inputs are the body's own, then `captures`, which are those of
  * the operands that are not constants. */
-Program *program_for_body(Context *context, const Graph *body, const Values *operands, const Values *captures);
-void program_free(Program *program);
+PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values *operands, const Values *captures);
+void plan_cache_free(PlanCache *cache);
 /* Finds, rebinds or makes the plan for the inputs. Of their data it reads only what decides shapes. */
-bool program_plan(Program *program, const Tensor *inputs, Error *error);
+bool plan_cache_prepare(PlanCache *cache, const Tensor *inputs, Error *error);
 /* Runs that plan, and the stages after it. What cannot live in a plan's buffer comes from `arena`. */
-bool program_run(Program *program, const Tensor *inputs, Arena *arena, Results *results, Error *error);
+bool plan_cache_run(PlanCache *cache, const Tensor *inputs, Arena *arena, Results *results, Error *error);
 /* NULL before the first. */
-const Plan *program_last_plan(const Program *program);
+const Plan *plan_cache_last(const PlanCache *cache);
 
 /* The copy for execution, which the caller frees even after a failure. */
 bool pipeline_prepare(const Model *model, Model **copy, Error *error);
-/* Takes the program's graph through the stages. If it is `traced`, the plan may come to hold for other sizes too. */
-bool pipeline_make_plan(const Program *program, const Tensor *inputs, bool traced, Plan **plan, Error *error);
+/* Takes the cache's graph through the stages. If it is `traced`, the plan may come to hold for other sizes too. */
+bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool traced, Plan **plan, Error *error);
 /* Lowers the plan's gaps anew, once its rebinder has bound its graph to other inputs. */
 bool pipeline_rebind_plan(Plan *plan, Error *error);
 
 /* With an empty graph. */
-Plan *plan_open(const Program *program);
+Plan *plan_open(const PlanCache *cache);
 void plan_free(Plan *plan);
-void plan_sign(Plan *plan, const Program *program, const Tensor *inputs);
+void plan_set_signature(Plan *plan, const PlanCache *cache, const Tensor *inputs);
 /* Whether the inputs differ from its signature at most in sizes and contents, and the context is as it was. */
-bool plan_is_akin(const Plan *plan, const Tensor *inputs);
+bool plan_is_compatible(const Plan *plan, const Tensor *inputs);
 bool plan_fits(const Plan *plan, const Tensor *inputs);
 void plan_dump(const Plan *plan, const char *stage);
 /* Runs the steps, leaving their results in plan->outputs. */
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error);
 
-/* Moves the nodes without known shapes out of the plan's graph, into its frontier and its rest. */
+/* Moves the nodes without known shapes out of the plan's graph, into its dynamic graph and its next stage. */
 bool plan_split(Plan *plan, Error *error);
-/* Runs the frontier on the plan's inputs and outputs, giving the inputs of the rest. */
-bool plan_discover(Plan *plan, const Tensor *inputs, Arena *arena, const Tensor **next_inputs, Error *error);
-bool loop_run(const Discovery *loop, const Tensor *in, const Tensor *captures, Tensor *out, Arena *arena, Error *error);
+/* Runs the dynamic graph on the plan's inputs and outputs, giving the inputs of the next stage. */
+bool plan_run_dynamic_ops(Plan *plan, const Tensor *inputs, Arena *arena, const Tensor **next_inputs, Error *error);

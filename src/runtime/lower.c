@@ -31,14 +31,14 @@ static void leave_room(Lowering *lowering, const Node *node) {
     }
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *result = node->outputs[slot];
-        bool is_alias = node->op->view || only_widens(lowering, node);
+        bool is_alias = node->op->view || lower_is_widening(lowering, node);
         if (leaves_gaps(lowered, result))
             view_allocate_for(lowering, result);
         else if (result && is_alias) /* so that its readers keep the memory beneath it */
             view_bind(lowering, result, *view_slot(lowered, node->inputs[0]));
         else if (node->op == &op_append)
             view_bind(lowering, result,
-                      (View){view_of(lowering, node->inputs[0]).storage, growing_layout(node, &result->shape)});
+                      (View){view_of(lowering, node->inputs[0]).storage, append_layout(node, &result->shape)});
     }
     views_release(lowering, node);
 }
@@ -66,7 +66,7 @@ static bool lower_output(Lowering *lowering, int slot) {
     const Value *value = sink->inputs[slot];
     View *view = &lowered->outputs[slot];
     *view = view_of(lowering, value);
-    if (value->type == TYPE_SEQUENCE || grows_into_output(value->producer, slot)) return true;
+    if (value->type == TYPE_SEQUENCE || node_grows_into_output(value->producer, slot)) return true;
 
     const Node *reader = value->producer ? value->producer : sink;
     bool ok = view_dense(lowering, reader, value, view);
@@ -99,7 +99,7 @@ static void bind_input(Lowering *lowering, int index) {
     const Lowered *lowered = lowering->lowered;
     const Value *input = lowered->graph->inputs.items[index];
     const Node *append = lowered->appends ? lowered->appends[index] : NULL;
-    Layout layout = append ? growing_layout(append, &input->shape) : layout_dense(input->type, &input->shape);
+    Layout layout = append ? append_layout(append, &input->shape) : layout_dense(input->type, &input->shape);
     view_bind(lowering, input, (View){&lowered->inputs[index], layout});
 }
 
@@ -107,7 +107,7 @@ bool lower_graph(Lowered *lowered, Error *error) {
     const Graph *graph = lowered->graph;
     Arena *arena = &graph->model->arena;
     Lowering lowering = {.lowered = lowered, .schedule = &lowered->steady, .error = error};
-    lowered->fixed = find_fixed_values(graph, arena);
+    lowered->fixed = graph_find_fixed_values(graph, arena);
     lowered->views = NEW_ARRAY(arena, View *, graph->model->value_count);
     lowered->inputs = NEW_ARRAY(arena, Storage, graph->inputs.count);
     lowered->outputs = NEW_ARRAY(arena, View, graph->sink->input_count);

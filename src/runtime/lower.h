@@ -14,7 +14,7 @@ typedef struct {
     KernelTarget target;
     bool reference;   /* on plain loops */
     bool defer_fixed; /* what depends on constants alone makes no steps, and is asked for as weights */
-    /* NULL, or by input: the Append by which it grows. Such an input, and that result, lie as growing_layout says. */
+    /* NULL, or by input: the Append by which it grows. Such an input, and that result, lie as append_layout says. */
     const Node *const *appends;
 
     Schedule steady, sized;
@@ -36,5 +36,5 @@ size_t lowered_buffer_size(const Lowered *lowered);
 bool lowered_run(Lowered *lowered, char *buffer, bool profiling, Error *error);
 
 /* The shape of the memory in which an Append grows, and how a part of that shape lies in it. */
-Shape growing_capacity(const Node *append);
-Layout growing_layout(const Node *append, const Shape *shape);
+Shape append_capacity(const Node *append);
+Layout append_layout(const Node *append, const Shape *shape);

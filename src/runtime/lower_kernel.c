@@ -17,13 +17,15 @@ typedef struct {
 static const KernelSpec *spec_of(const Lowering *lowering, const Node *node) {
     KernelSpec spec = {0};
     if (lowering->lowered->reference || !node->op->lower || !node->op->lower(node, &spec)) return NULL;
+
     /* Kernels are spared empty tensors; a concatenation only skips them. */
     for (int slot = 0; slot < node->input_count && spec.kind != KERNEL_CONCAT; slot++)
         if (node->inputs[slot] && !shape_count(&node->inputs[slot]->shape)) return NULL;
+    if (node->annotations.spec) return node->annotations.spec;
     return arena_copy(&lowering->schedule->arena, &spec, sizeof spec);
 }
 
-bool only_widens(const Lowering *lowering, const Node *node) {
+bool lower_is_widening(const Lowering *lowering, const Node *node) {
     const Value *operand = node_input(node, 0), *result = node_output(node, 0);
     if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || !result || result->type != TYPE_F32 ||
         !dtype_is_fast(operand->type) || !shape_equal(&operand->shape, &result->shape))
@@ -44,7 +46,7 @@ static void describe_operand(Lowering *lowering, Launch *launch, int index, cons
     };
     operand->layout.offset = 0;
     /* A widened value may lie in bf16, but a product must not then take it for a bf16 operand. */
-    if (op_has(launch->node, OP_HEAVY) && index < PRODUCT_OPERANDS && value->type != view->layout.type)
+    if (op_has(launch->node, OP_MATMUL_OR_CONV) && index < PRODUCT_OPERANDS && value->type != view->layout.type)
         operand->layout = layout_following(value->type, &value->shape, &view->layout);
 }
 
@@ -71,13 +73,13 @@ static bool ask(Lowering *lowering, const Node *node, const Node *end, const Ker
 
     /* An epilogue that only casts is no more than the type of the result. */
     bool has_program = map && !map_is_copy(&after->program);
-    int own = op_has(node, OP_HEAVY) ? MAX(node->input_count, PRODUCT_OPERANDS) : node->input_count;
+    int own = op_has(node, OP_MATMUL_OR_CONV) ? MAX(node->input_count, PRODUCT_OPERANDS) : node->input_count;
     int count = has_program ? own + map->input_count : own;
     *launch = (Launch){
         .node = node,
         .request = {.spec = spec, .operand_count = count, .feeder = feeder, .target = lowering->lowered->target},
-        .operands = NEW_ARRAY(arena, Operand, count),
-        .views = NEW_ARRAY(arena, View, count),
+        .operands = NEW_ARRAY(&lowering->requests, Operand, count),
+        .views = NEW_ARRAY(&lowering->requests, View, count),
         .results = {map ? map->outputs[0] : node->outputs[0], cast ? cast->outputs[0] : node_output(node, 1)},
     };
     launch->request.operands = launch->operands;
@@ -162,11 +164,17 @@ static bool add_step(Lowering *lowering, const Launch *launch, const Launch *fee
     return true;
 }
 
-Outcome lower_to_kernel(Lowering *lowering, const Node *first, const Node *end) {
+static Outcome launch_nodes(Lowering *lowering, const Node *first, const Node *end) {
     const Node *consumer = member(first, end, JOINS_AS_CONSUMER);
     Launch launch, fed;
     if (!ask(lowering, first, consumer ? consumer : end, NULL, &launch)) return DECLINED;
     if (consumer && !ask(lowering, consumer, end, launch.kernel, &fed)) return DECLINED;
     bool ok = consumer ? add_step(lowering, &fed, &launch) : add_step(lowering, &launch, NULL);
     return ok ? LOWERED : BROKEN;
+}
+
+Outcome lower_to_kernel(Lowering *lowering, const Node *first, const Node *end) {
+    Outcome outcome = launch_nodes(lowering, first, end);
+    arena_free(&lowering->requests);
+    return outcome;
 }

@@ -24,15 +24,15 @@ static int64_t capacity_for(int64_t length) {
     return divide_up(length, step) * step;
 }
 
-Shape growing_capacity(const Node *append) {
+Shape append_capacity(const Node *append) {
     Shape capacity = append->outputs[0]->shape;
     int axis = node_axis(append, 0);
     capacity.dims[axis] = capacity_for(capacity.dims[axis]);
     return capacity;
 }
 
-Layout growing_layout(const Node *append, const Shape *shape) {
-    Shape capacity = growing_capacity(append);
+Layout append_layout(const Node *append, const Shape *shape) {
+    Shape capacity = append_capacity(append);
     Layout layout = layout_dense(append->outputs[0]->type, &capacity);
     layout.shape = *shape;
     return layout;
@@ -42,7 +42,7 @@ Layout growing_layout(const Node *append, const Shape *shape) {
 static bool lower_append(Lowering *lowering, const Node *node) {
     const Value *result = node->outputs[0];
     int axis = node_axis(node, 0);
-    View whole = {view_of(lowering, node->inputs[0]).storage, growing_layout(node, &result->shape)}, part = whole;
+    View whole = {view_of(lowering, node->inputs[0]).storage, append_layout(node, &result->shape)}, part = whole;
     part.layout.shape = *input_shape(node, 0);
     for (int slot = 1; slot < node->input_count; slot++) {
         part.layout.offset += part.layout.shape.dims[axis] * part.layout.strides[axis];
@@ -102,7 +102,7 @@ static bool lower_alone(Lowering *lowering, const Node *node) {
         return true;
     }
     if (node->op->view) return lower_view(lowering, node);
-    if (only_widens(lowering, node)) {
+    if (lower_is_widening(lowering, node)) {
         view_bind(lowering, node->outputs[0], view_of(lowering, node->inputs[0]));
         return true;
     }

@@ -9,6 +9,7 @@ typedef struct {
     Schedule *schedule;
     Table copies; /* made so far, so that readers who want the same form share one */
     Error *error;
+    Arena requests; /* of the nodes at hand */
 } Lowering;
 
 /* Without a storage until the value has a place. Most ids are of values that were folded away, and never get one. */
@@ -45,4 +46,4 @@ Outcome lower_to_kernel(Lowering *lowering, const Node *first, const Node *end);
 /* The nodes from `first` up to `end`, each with those that join it. */
 bool lower_nodes(Lowering *lowering, const Node *first, const Node *end);
 /* Whether the node only widens bf16 to fp32. */
-bool only_widens(const Lowering *lowering, const Node *node);
+bool lower_is_widening(const Lowering *lowering, const Node *node);

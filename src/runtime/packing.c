@@ -55,11 +55,11 @@ static bool make_from(Maker *maker, const char *whole, void *data, Error *error)
     const WeightRequest *request = maker->request;
     const Layout *layout = &request->source.layout, *wanted = &request->wanted;
     const char *source = whole + (size_t)layout->offset * dtype_size(layout->type);
-    if (!request->packer) return copy_now(data, wanted, source, layout, maker->target, error);
+    if (!request->packer) return schedule_copy_now(data, wanted, source, layout, maker->target, error);
 
     if (!layout_lies_as(layout, wanted)) {
         if (!pages_reserve(&maker->converted, layout_bytes(wanted), error) ||
-            !copy_now(maker->converted.data, wanted, source, layout, maker->target, error))
+            !schedule_copy_now(maker->converted.data, wanted, source, layout, maker->target, error))
             return false;
         source = maker->converted.data;
     }

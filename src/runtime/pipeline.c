@@ -1,4 +1,4 @@
-/* The whole way from a model to steps. driver/files.c has read it, and passes/amp/rewrite.c may have put it in bf16.
+/* The whole way from a model to steps. session/load.c has read it, and passes/amp/rewrite.c may have put it in bf16.
  *
  * A model is prepared once. It goes through the stages for each set of input shapes that no plan fits or can be rebound
  * to. A rebinding repeats only the last stage, and only for the nodes that the sizes reach. */
@@ -9,21 +9,45 @@
 
 static bool copy_without_calls(const Model *model, Model **copy, Error *error) {
     *copy = model_clone(model);
-    inline_calls(*copy);
-    return resolve_model(*copy, error) && infer_model(*copy, error);
+    model_inline_calls(*copy);
+    return model_resolve(*copy, error) && model_infer(*copy, error);
 }
 
 bool model_obstacles(const Model *model, Arena *arena, Strings *obstacles, Error *error) {
     Model *copy;
     bool ok = copy_without_calls(model, &copy, error);
-    if (ok) *obstacles = find_obstacles(copy, arena);
+    if (ok) *obstacles = obstacles_find(copy, arena);
     model_free(copy);
     return ok;
 }
 
+const char **model_node_obstacles(const Model *model, Arena *arena) {
+    Model *copy = model_clone(model);
+    Nodes lasts = {0}; /* for each node, the last of those that it becomes, or of those before it */
+    EACH_NODE (node, copy->graph) {
+        const Node *next = node->next;
+        node_inline_calls(node);
+        PUSH(arena, lasts, next ? next->previous : copy->graph->last);
+    }
+    model_inline_calls(copy);
+
+    Error error;
+    bool inferred = model_resolve(copy, &error) && model_infer(copy, &error);
+    const char **obstacles = NEW_ARRAY(arena, const char *, lasts.count);
+    Node *node = copy->graph->first;
+    for (int i = 0; i < lasts.count; i++) {
+        const Node *end = lasts.items[i] ? lasts.items[i]->next : copy->graph->first;
+        for (; node != end; node = node->next)
+            if (!obstacles[i])
+                obstacles[i] = inferred ? obstacles_first(node, arena) : arena_strdup(arena, error.message);
+    }
+    model_free(copy);
+    return obstacles;
+}
+
 static bool refuse_obstacles(Model *model, Error *error) {
     Arena scratch = {0};
-    Strings obstacles = find_obstacles(model, &scratch);
+    Strings obstacles = obstacles_find(model, &scratch);
     bool ok = !obstacles.count ||
               FAIL_UNSUPPORTED(error, "%s: cannot execute %s", model->path, text_join(&scratch, &obstacles, ", "));
     arena_free(&scratch);
@@ -32,12 +56,12 @@ static bool refuse_obstacles(Model *model, Error *error) {
 
 bool pipeline_prepare(const Model *model, Model **copy, Error *error) {
     return copy_without_calls(model, copy, error) && refuse_obstacles(*copy, error) &&
-           (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || upgrade_model(*copy, HIGHEST_RAISED_OPSET, error));
+           (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || model_upgrade(*copy, HIGHEST_RAISED_OPSET, error));
 }
 
 /* One plan on its way. */
 typedef struct {
-    const Program *program;
+    const PlanCache *cache;
     const RunOptions *options;
     const Tensor *inputs;
     const Tensor *other_inputs; /* NULL, or an earlier plan's, for which this one can be made to hold too */
@@ -48,20 +72,20 @@ typedef struct {
 
 /* A copy of the prepared graph, with the inputs' shapes. */
 static bool bind(Planning *planning) {
-    const Program *program = planning->program;
-    return graph_bind(program->graph, planning->inputs, program->by_value, planning->plan->trace, planning->graph,
+    const PlanCache *cache = planning->cache;
+    return graph_bind(cache->graph, planning->inputs, cache->by_value, planning->plan->trace, planning->graph,
                       planning->error);
 }
 
 /* Folds what is known, takes decided branches, and expands composite ops. */
 static bool specialize(Planning *planning) {
-    return specialize_graph(planning->graph, planning->plan->trace, planning->error);
+    return graph_specialize(planning->graph, planning->plan->trace, planning->error);
 }
 
 /* Adds the backward pass, for training and for the study of errors. */
 static bool differentiate_graph(Planning *planning) {
     const RunOptions *options = planning->options;
-    if (!planning->program->outermost || !options->transform) return true;
+    if (!planning->cache->outermost || !options->transform) return true;
     return options->transform(options->argument, planning->graph, planning->error) && specialize(planning);
 }
 
@@ -69,8 +93,9 @@ static bool differentiate_graph(Planning *planning) {
 static bool generalize(Planning *planning) {
     Plan *plan = planning->plan;
     for (int i = 0; plan->trace && !plan->rebinder && i < MOST_PLANS; i++) {
-        const Plan *earlier = planning->program->plans[i];
-        if (!earlier || !plan_is_akin(earlier, planning->inputs) || !trace_replay(plan->trace, earlier->signature))
+        const Plan *earlier = planning->cache->plans[i];
+        if (!earlier || !plan_is_compatible(earlier, planning->inputs) ||
+            !trace_replay(plan->trace, earlier->signature))
             continue;
         planning->other_inputs = earlier->signature;
         plan->rebinder = rebinder_create(planning->graph, plan->trace);
@@ -90,12 +115,12 @@ static bool split(Planning *planning) {
 static bool grow(Planning *planning) {
     Plan *plan = planning->plan;
     const States *states = &plan->context->states;
-    if (!planning->program->outermost || plan->rest || planning->options->reference) return true;
+    if (!planning->cache->outermost || plan->next_stage || planning->options->reference) return true;
     plan->appends = NEW_ARRAY(&plan->model->arena, const Node *, planning->graph->inputs.count);
     for (int i = 0; i < states->count; i++) {
         const State *state = &states->items[i];
         if (!states_share_output(states, state))
-            plan->appends[state->input] = grow_in_place(planning->graph, state->input, state->output);
+            plan->appends[state->input] = graph_grow_in_place(planning->graph, state->input, state->output);
     }
     return true;
 }
@@ -103,7 +128,7 @@ static bool grow(Planning *planning) {
 /* Finds norms, attention and elementwise programs, and the nodes that can share a kernel. */
 static bool fuse(Planning *planning) {
     const RunOptions *options = planning->options;
-    return options->no_fuse || options->reference || fuse_graph(planning->graph, planning->error);
+    return options->no_fuse || options->reference || fuse_graph(planning->graph, options->skipped, planning->error);
 }
 
 static bool complete(Plan *plan, Schedule *schedule, Error *error) {
@@ -148,11 +173,11 @@ const char *pipeline_stage_name(int index) {
     return index < COUNT_OF(stages) ? stages[index].name : NULL;
 }
 
-bool pipeline_make_plan(const Program *program, const Tensor *inputs, bool traced, Plan **made, Error *error) {
-    Plan *plan = plan_open(program);
-    const RunOptions *options = &program->context->options;
+bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool traced, Plan **made, Error *error) {
+    Plan *plan = plan_open(cache);
+    const RunOptions *options = &cache->context->options;
     Planning planning = {
-        .program = program,
+        .cache = cache,
         .options = options,
         .inputs = inputs,
         .plan = plan,
@@ -160,7 +185,7 @@ bool pipeline_make_plan(const Program *program, const Tensor *inputs, bool trace
         .error = error,
     };
     /* A transform bakes sizes into what it adds. */
-    if (traced && !(program->outermost && options->transform)) plan->trace = trace_create(plan->model);
+    if (traced && !(cache->outermost && options->transform)) plan->trace = trace_create(plan->model);
 
     for (int i = 0; i < COUNT_OF(stages); i++) {
         if (!stages[i].run(&planning)) {

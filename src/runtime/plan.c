@@ -2,34 +2,34 @@
 #include "ir/clone.h"
 #include "runtime/internal.h"
 
-Plan *plan_open(const Program *program) {
-    Context *context = program->context;
-    Model *model = model_create_like(program->graph->model);
+Plan *plan_open(const PlanCache *cache) {
+    Context *context = cache->context;
+    Model *model = model_create_like(cache->graph->model);
     Plan *plan = NEW(&model->arena, Plan);
     *plan = (Plan){
         .context = context,
         .model = model,
         .threads = context->target.threads,
         .generation = context->generation,
-        .input_count = program->graph->inputs.count,
-        .signature = NEW_ARRAY(&model->arena, Tensor, program->graph->inputs.count),
+        .input_count = cache->graph->inputs.count,
+        .signature = NEW_ARRAY(&model->arena, Tensor, cache->graph->inputs.count),
     };
     context->plans_alive++;
     return plan;
 }
 
 void plan_free(Plan *plan) {
-    for (int i = 0; i < plan->discoveries.count; i++) program_free(plan->discoveries.items[i].body);
-    program_free(plan->span.program);
-    program_free(plan->rest);
+    for (int i = 0; i < plan->dynamic_ops.count; i++) plan_cache_free(plan->dynamic_ops.items[i].body);
+    plan_cache_free(plan->span.cache);
+    plan_cache_free(plan->next_stage);
     schedule_free(&plan->lowered.sized);
     schedule_free(&plan->lowered.steady);
     trace_free(plan->trace);
     arena_free(&plan->signature_arena);
     plan->context->plans_alive--;
-    model_free(plan->frontier);
+    model_free(plan->dynamic_graph);
     model_free(plan->span.model);
-    model_free(plan->remainder);
+    model_free(plan->next_graph);
     model_free(plan->model);
 }
 
@@ -38,19 +38,19 @@ static bool is_tensor(const Tensor *input) {
     return input->type && input->type != TYPE_SEQUENCE;
 }
 
-void plan_sign(Plan *plan, const Program *program, const Tensor *inputs) {
+void plan_set_signature(Plan *plan, const PlanCache *cache, const Tensor *inputs) {
     arena_free(&plan->signature_arena);
     for (int i = 0; i < plan->input_count; i++) {
         const Tensor *input = &inputs[i];
         Tensor *own = &plan->signature[i];
         *own = (Tensor){input->type, is_tensor(input) ? input->shape : SCALAR_SHAPE, NULL};
-        if (is_tensor(input) && program->by_value[i])
+        if (is_tensor(input) && cache->by_value[i])
             own->data = arena_copy(&plan->signature_arena, input->data, tensor_bytes(input));
     }
     plan->is_bound = true;
 }
 
-bool plan_is_akin(const Plan *plan, const Tensor *inputs) {
+bool plan_is_compatible(const Plan *plan, const Tensor *inputs) {
     if (plan->threads != plan->context->target.threads || plan->generation != plan->context->generation) return false;
     for (int i = 0; i < plan->input_count; i++) {
         const Tensor *own = &plan->signature[i];
@@ -60,7 +60,7 @@ bool plan_is_akin(const Plan *plan, const Tensor *inputs) {
 }
 
 bool plan_fits(const Plan *plan, const Tensor *inputs) {
-    if (!plan->is_bound || !plan_is_akin(plan, inputs)) return false;
+    if (!plan->is_bound || !plan_is_compatible(plan, inputs)) return false;
     for (int i = 0; i < plan->input_count; i++) {
         const Tensor *own = &plan->signature[i];
         if (is_tensor(own) && !shape_equal(&own->shape, &inputs[i].shape)) return false;

@@ -5,6 +5,7 @@
 
 typedef struct Executable Executable;
 typedef struct Context Context;
+typedef struct SkippedRoundings SkippedRoundings;
 
 typedef struct {
     int threads;               /* 0: as many as there are free cores */
@@ -19,7 +20,10 @@ typedef struct {
 
     /* Unless NULL, each plan is given to `dump` after the stage of this name, a line at a time. */
     const char *dump_stage;
-    void (*dump)(const char *line);
+    void (*dump)(void *listener, const char *line);
+    void *listener;
+
+    SkippedRoundings *skipped; /* NULL, or where each plan notes the roundings that its fusions skip */
 } RunOptions;
 
 /* The names of the stages, in order; NULL past the last. */
@@ -28,6 +32,8 @@ const char *pipeline_stage_name(int index);
 /* The model must outlive the executable, and is not changed. Fails with a list of all that cannot run. */
 bool executable_create(const Model *model, Executable **executable, Error *error);
 void executable_free(Executable *executable);
+/* For each node of the main graph, in order: NULL if it can be executed, else why not. */
+const char **model_node_obstacles(const Model *model, Arena *arena);
 /* What executable_create would complain of. */
 bool model_obstacles(const Model *model, Arena *arena, Strings *obstacles, Error *error);
 

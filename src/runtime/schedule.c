@@ -133,8 +133,8 @@ void schedule_list(const Schedule *schedule, Arena *arena, StepInfos *steps) {
     list_steps(schedule, (Range){0, schedule->steps.count}, arena, steps);
 }
 
-bool copy_now(void *to, const Layout *to_layout, const void *from, const Layout *from_layout, KernelTarget target,
-              Error *error) {
+bool schedule_copy_now(void *to, const Layout *to_layout, const void *from, const Layout *from_layout,
+                       KernelTarget target, Error *error) {
     if (!shape_count(&to_layout->shape)) return true;
     Arena arena = {0};
     const Kernel *kernel = kernel_create_copy(from_layout, to_layout, target, &arena);

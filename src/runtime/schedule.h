@@ -121,5 +121,5 @@ static inline bool layout_lies_as(const Layout *layout, const Layout *wanted) {
 }
 
 /* A copy outside any schedule. Both pointers are those of first elements. */
-bool copy_now(void *to, const Layout *to_layout, const void *from, const Layout *from_layout, KernelTarget target,
-              Error *error);
+bool schedule_copy_now(void *to, const Layout *to_layout, const void *from, const Layout *from_layout,
+                       KernelTarget target, Error *error);

@@ -81,15 +81,15 @@ static Layout layout_of(const State *state, const Tensor *input) {
 static bool prepare(State *state, const Node *append, Tensor *input, KernelTarget target, Error *error) {
     if (!input->type) return true;
     Layout present = layout_of(state, input);
-    Layout wanted = append ? growing_layout(append, &input->shape) : layout_dense(input->type, &input->shape);
-    Shape capacity = append ? growing_capacity(append) : input->shape;
+    Layout wanted = append ? append_layout(append, &input->shape) : layout_dense(input->type, &input->shape);
+    Shape capacity = append ? append_capacity(append) : input->shape;
     size_t size = (size_t)shape_count(&capacity) * dtype_size(wanted.type);
     bool has_room = input->data == state->pages.data && size <= state->pages.size;
     if (layout_lies_as(&present, &wanted) && (has_room || !append)) return true;
 
     Pages fresh = {0};
     if (!pages_reserve(&fresh, size, error)) return false;
-    if (!copy_now(fresh.data, &wanted, input->data, &present, target, error)) {
+    if (!schedule_copy_now(fresh.data, &wanted, input->data, &present, target, error)) {
         pages_free(&fresh);
         return false;
     }
@@ -148,7 +148,7 @@ bool states_commit(States *states, const Node *const *appends, const Tensor *inp
             state->pages = state->spare;
             state->spare = old;
         }
-        state->layout = append ? growing_layout(append, &next->shape) : layout_dense(next->type, &next->shape);
+        state->layout = append ? append_layout(append, &next->shape) : layout_dense(next->type, &next->shape);
         state->filled = true;
         if (append) results[state->output] = (Tensor){state->type, next->shape, NULL};
     }
@@ -158,7 +158,8 @@ bool states_commit(States *states, const Node *const *appends, const Tensor *inp
 bool state_fetch(State *state, Tensor *result, Error *error) {
     Layout dense = layout_dense(result->type, &result->shape);
     if (!pages_reserve(&state->fetched, layout_bytes(&dense), error) ||
-        !copy_now(state->fetched.data, &dense, state->pages.data, &state->layout, (KernelTarget){.threads = 1}, error))
+        !schedule_copy_now(state->fetched.data, &dense, state->pages.data, &state->layout, (KernelTarget){.threads = 1},
+                           error))
         return false;
     result->data = state->fetched.data;
     return true;

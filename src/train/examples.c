@@ -2,19 +2,17 @@
 #include "train/examples.h"
 
 #include "base/text.h"
-#include "driver/inputs.h"
-#include "formats/arrays.h"
 
 #include <inttypes.h>
 #include <limits.h>
 
-bool dataset_read(Dataset *data, const char *path, Arena *arena, Error *error) {
-    Strings paths = {0};
-    *data = (Dataset){.path = path};
-    if (!npz_list(path, arena, &paths, error)) return false;
-    for (int i = 0; i < paths.count; i++) {
-        DataFile file = {.path = paths.items[i]};
-        if (!npz_read_file(file.path, arena, &file.arrays, error)) return false;
+bool dataset_read(Dataset *data, Samples *samples, Arena *arena, Error *error) {
+    if (samples->made_up) return FAIL_USAGE(error, "training needs data, and makes none up");
+    const char *path = samples->source->path;
+    *data = (Dataset){.path = path ? path : samples_describe(samples)};
+    for (int i = 0; i < samples->count; i++) {
+        DataFile file = {.path = samples_name(samples, i)};
+        if (!samples_read(samples, i, arena, &file.arrays, error)) return false;
         PUSH(arena, data->files, file);
     }
     return true;
@@ -25,13 +23,15 @@ static bool load_column(const DataFile *file, const Value *input, const char *ke
                         Tensor *column, Error *error) {
     const Tensor *given = tensors_find(&file->arrays, key);
     Nearest nearest = {.wanted = key};
-    for (int i = 0; !given && i < file->arrays.count; i++) nearest_offer(&nearest, file->arrays.items[i].name);
-    if (!given) return FAIL(error, "there is no array \"%s\"%s", key, nearest_hint(&nearest, arena));
+    if (!given) {
+        for (int i = 0; i < file->arrays.count; i++) nearest_offer(&nearest, file->arrays.items[i].name);
+        return FAIL(error, "there is no array \"%s\"%s", key, nearest_hint(&nearest, arena));
+    }
 
     /* The first axis counts examples here, whatever size the model gives it. */
     Declaration declared = input->declared ? *input->declared : (Declaration){.shape = UNKNOWN_SHAPE};
     declared.shape.dims[0] = UNKNOWN;
-    if (!conform_input(&(Value){.name = key, .type = input->type, .declared = &declared}, given, arena, column,
+    if (!input_conform(&(Value){.name = key, .type = input->type, .declared = &declared}, given, arena, column,
                        &(const char *){NULL}, error))
         return false;
     if (!given->shape.rank || !given->shape.dims[0] || (*rows && given->shape.dims[0] != *rows))
@@ -111,7 +111,8 @@ void examples_shuffle(const Examples *examples, Random *random) {
         }
     }
     /* The batches of one bucket are in a random order already. */
-    for (int64_t i = examples->batches.count - 1; examples->buckets.count > 1 && i > 0; i--) {
+    if (examples->buckets.count == 1) return;
+    for (int64_t i = examples->batches.count - 1; i > 0; i--) {
         int64_t other = random_below(random, i + 1);
         Batch batch = examples->batches.items[other];
         examples->batches.items[other] = examples->batches.items[i];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "ir/graph.h"
+#include "session/samples.h"
 
 typedef struct {
     const char *path;
@@ -14,8 +14,8 @@ typedef struct {
     LIST(DataFile) files;
 } Dataset;
 
-/* Reads a .npz file, or a folder of them. */
-bool dataset_read(Dataset *data, const char *path, Arena *arena, Error *error);
+/* Reads all samples, each of which holds many examples. */
+bool dataset_read(Dataset *data, Samples *samples, Arena *arena, Error *error);
 
 /* `columns` are its file's arrays, by the place of the input that each feeds; TYPE_UNKNOWN at the places of weights. */
 typedef struct {

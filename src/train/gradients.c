@@ -10,9 +10,9 @@ typedef struct {
     Arena *arena;
 } Request;
 
-bool append_gradients(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error) {
+bool gradients_append(Graph *graph, Node *last, const Values *targets, Gradients *gradients, Error *error) {
     Emitter emitter = {.graph = graph, .error = error};
-    if (!differentiate(graph, last, targets, gradients, error)) return false;
+    if (!autodiff_append(graph, last, targets, gradients, error)) return false;
     for (int i = 0; i < targets->count; i++) {
         const Value *target = targets->items[i];
         Value *gradient =
@@ -55,12 +55,12 @@ static bool add_backward(void *argument, Graph *graph, Error *error) {
     for (int slot = 0; slot < graph->sink->input_count; slot++)
         if (!seed(request, &emitter, slot, &gradients)) return false;
     node_truncate_inputs(graph->sink, 0);
-    return append_gradients(graph, last, &targets, &gradients, error);
+    return gradients_append(graph, last, &targets, &gradients, error);
 }
 
 static bool check_names(const Model *model, const Tensors *given, Error *error) {
     const Node *sink = model->graph->sink;
-    for (int i = 0; given && i < given->count; i++) {
+    for (int i = 0; i < given->count; i++) {
         int slot = 0;
         while (slot < sink->input_count && strcmp(sink->inputs[slot]->name, given->items[i].name) != 0) slot++;
         if (slot == sink->input_count)
@@ -70,28 +70,53 @@ static bool check_names(const Model *model, const Tensors *given, Error *error) 
     return true;
 }
 
-bool compute_gradients(Model *model, Samples *samples, const Tensors *output_gradients, RunOptions options,
-                       Runner *runner, Arena *arena, Tensors *gradients, Error *error) {
-    Request request = {model, output_gradients, .arena = arena};
-    const Values *inputs = &model->graph->inputs;
-    Tensors arrays;
-    if (!check_names(model, output_gradients, error) || !samples_read(samples, 0, arena, &arrays, error)) return false;
-    Values weights = find_weights(model, false, arena);
+/* Makes the weights inputs, and adds those that the sample does not replace to its arrays. */
+static bool expose_weights(Model *model, Tensors *arrays, Arena *arena, Error *error) {
+    Values weights = model_find_weights(model, false, arena);
     for (int i = 0; i < weights.count; i++) {
-        NamedTensor array = {weights.items[i]->name};
-        if (weights.items[i]->is_input && tensors_find(&arrays, array.name)) continue;
-        if (!read_weight(weights.items[i], arena, &array.tensor, error)) return false;
-        expose_weight(weights.items[i]);
-        PUSH(arena, arrays, array);
+        NamedTensor array = {.name = weights.items[i]->name};
+        if (weights.items[i]->is_input && tensors_find(arrays, array.name)) continue;
+        if (!weight_read(weights.items[i], arena, &array.tensor, error)) return false;
+        weight_expose(weights.items[i]);
+        PUSH(arena, *arrays, array);
     }
-    for (int i = 0; i < inputs->count; i++)
-        if (dtype_is_float(inputs->items[i]->type)) PUSH(arena, request.targets, i);
-    if (!request.targets.count) return FAIL(error, "%s has no float input or weight to differentiate by", model->path);
-    options.transform = add_backward;
-    options.argument = arena_copy(arena, &request, sizeof request);
-    if (!runner_open(runner, model, &options, error) || !runner_feed(runner, samples, 0, &arrays, arena, error))
-        return false;
-    for (int i = 0; i < request.targets.count; i++)
-        PUSH(arena, *gradients, (NamedTensor){inputs->items[request.targets.items[i]]->name, runner->results.items[i]});
     return true;
+}
+
+static bool run_backward(Job *job, Request *request, const Tensors *arrays, Arena *arena, Tensors *gradients) {
+    RunOptions options = job->run;
+    options.transform = add_backward;
+    options.argument = request;
+
+    Runner runner;
+    bool ok = runner_open(&runner, request->model, &options, job->error) &&
+              runner_feed(&runner, &job->samples, 0, arrays, &job->arena, job->error);
+    if (ok) {
+        const Values *inputs = &request->model->graph->inputs;
+        for (int i = 0; i < request->targets.count; i++)
+            PUSH(arena, *gradients,
+                 (NamedTensor){inputs->items[request->targets.items[i]]->name, runner.results.items[i]});
+        job_remark_on_run(job, &runner);
+        ok = tensors_own(gradients, arena, job->error);
+    }
+    runner_close(&runner);
+    return ok;
+}
+
+bool gradients_compute(Job *job, Model *model, const Tensors *output_gradients, Arena *arena, Tensors *gradients) {
+    Error *error = job->error;
+    Tensors arrays;
+    if (!samples_require_given(&job->samples, error) || !samples_require_one(&job->samples, error)) return false;
+    if (output_gradients && !check_names(model, output_gradients, error)) return false;
+    if (!samples_read(&job->samples, 0, &job->arena, &arrays, error) ||
+        !expose_weights(model, &arrays, &job->arena, error))
+        return false;
+
+    Request request = {.model = model, .given = output_gradients, .arena = &job->arena};
+    const Values *inputs = &model->graph->inputs;
+    for (int i = 0; i < inputs->count; i++)
+        if (dtype_is_float(inputs->items[i]->type)) PUSH(&job->arena, request.targets, i);
+    if (!request.targets.count) return FAIL(error, "%s has no float input or weight to differentiate by", model->path);
+    return job_notify(job, EVENT_STATUS, "differentiating", UNKNOWN) &&
+           run_backward(job, &request, &arrays, arena, gradients);
 }

@@ -109,12 +109,12 @@ static bool add_gradients(const Objective *goal, Emitter *emitter, Value *loss) 
     Values targets = {0};
     for (int i = 0; i < goal->target_count; i++) PUSH(&scratch, targets, graph->inputs.items[goal->targets[i]]);
     gradients.of[loss->id] = emit_number(emitter, loss, 1);
-    bool ok = append_gradients(graph, loss->producer, &targets, &gradients, emitter->error);
+    bool ok = gradients_append(graph, loss->producer, &targets, &gradients, emitter->error);
     arena_free(&scratch);
     return ok;
 }
 
-bool add_loss(void *objective, Graph *graph, Error *error) {
+bool loss_append(void *objective, Graph *graph, Error *error) {
     static Sums (*const formulas[])(Emitter *, Value *, Value *) = {
         [LOSS_CROSS_ENTROPY] = cross_entropy,
         [LOSS_BINARY_CROSS_ENTROPY] = binary_cross_entropy,

@@ -8,7 +8,7 @@ typedef enum { LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MEAN_SQUARED_
 /* As in PyTorch, for padding and for tokens that are not to be predicted. */
 enum { IGNORED_LABEL = -100 };
 
-/* The outputs of a graph to which add_loss has been applied. */
+/* The outputs of a graph to which loss_append has been applied. */
 enum { OUTPUT_LOSS, OUTPUT_CORRECT, OUTPUT_COUNTED, FIRST_GRADIENT };
 
 /* The labels are the graph's last input. */
@@ -23,4 +23,4 @@ bool loss_check_labels(Loss loss, const Value *output, const Tensor *labels, Err
 
 /* A RunOptions transform, whose argument is an Objective. The outputs become the mean loss, how many predictions are
  * right (NAN for squared error), how many are counted, and the targets' gradients. */
-bool add_loss(void *objective, Graph *graph, Error *error);
+bool loss_append(void *objective, Graph *graph, Error *error);

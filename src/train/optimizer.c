@@ -8,11 +8,10 @@
 enum { SMALLEST_PARALLEL = 1 << 14 };
 
 bool parameter_open(Parameter *parameter, const OptimizerOptions *options, Arena *arena, Error *error) {
-    Tensor velocity = parameter->weight, energy = parameter->weight;
-    if (!tensor_allocate(&velocity, arena, error) || (options->adam && !tensor_allocate(&energy, arena, error)))
-        return false;
-    parameter->velocity = velocity.data;
-    parameter->energy = options->adam ? energy.data : NULL;
+    Tensor m = parameter->weight, v = parameter->weight;
+    if (!tensor_allocate(&m, arena, error) || (options->adam && !tensor_allocate(&v, arena, error))) return false;
+    parameter->m = m.data;
+    parameter->v = options->adam ? v.data : NULL;
     return true;
 }
 
@@ -27,13 +26,13 @@ typedef struct {
 static void update_by_sgd(void *argument, Range part, int thread) {
     (void)thread;
     const Update *update = argument;
-    float *weight = update->parameter->weight.data, *velocity = update->parameter->velocity;
+    float *weight = update->parameter->weight.data, *m = update->parameter->m;
     const float *gradient = update->gradient, rate = update->rate, momentum = update->options->momentum;
     const float clipping = update->clipping, weight_decay = update->options->weight_decay;
 #pragma omp simd
     for (int64_t i = part.first; i < part.first + part.count; i++) {
-        velocity[i] = momentum * velocity[i] + (clipping * gradient[i] + weight_decay * weight[i]);
-        weight[i] -= rate * velocity[i];
+        m[i] = momentum * m[i] + (clipping * gradient[i] + weight_decay * weight[i]);
+        weight[i] -= rate * m[i];
     }
 }
 
@@ -41,18 +40,18 @@ static void update_by_adam(void *argument, Range part, int thread) {
     (void)thread;
     const Update *update = argument;
     const Parameter *parameter = update->parameter;
-    float *weight = parameter->weight.data, *velocity = parameter->velocity, *energy = parameter->energy;
-    const float *gradient = update->gradient, momentum = update->options->momentum, decay = 0.999F, epsilon = 1e-8F;
+    float *weight = parameter->weight.data, *m = parameter->m, *v = parameter->v;
+    const float *gradient = update->gradient, momentum = update->options->momentum, beta2 = 0.999F, epsilon = 1e-8F;
     /* The running means start at zero, and these undo that bias. */
-    const float stride = update->rate / (1 - powf(momentum, (float)update->step));
-    const float lift = 1 / (1 - powf(decay, (float)update->step));
+    const float step_size = update->rate / (1 - powf(momentum, (float)update->step));
+    const float v_correction = 1 / (1 - powf(beta2, (float)update->step));
     const float clipping = update->clipping, kept = 1 - update->rate * update->options->weight_decay;
 #pragma omp simd
     for (int64_t i = part.first; i < part.first + part.count; i++) {
         float clipped = clipping * gradient[i];
-        velocity[i] = momentum * velocity[i] + (1 - momentum) * clipped;
-        energy[i] = decay * energy[i] + (1 - decay) * clipped * clipped;
-        weight[i] = kept * weight[i] - stride * velocity[i] / (sqrtf(lift * energy[i]) + epsilon);
+        m[i] = momentum * m[i] + (1 - momentum) * clipped;
+        v[i] = beta2 * v[i] + (1 - beta2) * clipped * clipped;
+        weight[i] = kept * weight[i] - step_size * m[i] / (sqrtf(v_correction * v[i]) + epsilon);
     }
 }
 

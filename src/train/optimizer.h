@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     Tensor weight;
-    float *velocity, *energy; /* running means of the gradient and, for Adam, of its square */
+    float *m, *v; /* running means of the gradient and, for Adam, of its square */
 } Parameter;
 
 bool parameter_open(Parameter *parameter, const OptimizerOptions *options, Arena *arena, Error *error);

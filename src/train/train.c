@@ -5,22 +5,26 @@
 #include "base/cores.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "driver/files.h"
-#include "driver/runner.h"
 #include "passes/amp.h"
+#include "session/load.h"
+#include "session/runner.h"
+#include "train/history.h"
 #include "train/weights.h"
 
 #include <fnmatch.h>
 
 typedef struct {
+    Job *job;
     const TrainOptions *options;
+    History history;
+    bool cancelled;
     Arena arena;
     Model *model; /* the rewritten copy, with weights and labels as inputs */
     Rewrite rewrite;
     Values weights; /* of the source model */
     Parameter *parameters;
     Objective objective, validation_objective;
-    Runner learner, judge;
+    Runner learner, validator;
     Tensor *inputs;
     int64_t steps;
     Random random;
@@ -29,7 +33,7 @@ typedef struct {
 
 static bool choose_weights(Trainer *trainer, const Model *source) {
     const Strings *frozen = &trainer->options->frozen;
-    Values all = find_weights(source, true, &trainer->arena);
+    Values all = model_find_weights(source, true, &trainer->arena);
     bool *is_frozen = NEW_ARRAY(&trainer->arena, bool, all.count);
     for (int g = 0; g < frozen->count; g++) {
         Nearest nearest = {.wanted = frozen->items[g]};
@@ -52,52 +56,53 @@ static bool choose_weights(Trainer *trainer, const Model *source) {
                       source->path);
 }
 
-/* He's initialisation for the weights of products; their biases start at zero, and other vectors stay as they are. */
-static void reinitialize(const Value *value, const Tensor *weight, Random *random) {
-    const Node *node = value->uses->node;
-    int64_t count = shape_count(&weight->shape);
-    bool of_product = op_has(node, OP_HEAVY), bias = of_product ? value->uses->slot == 2 : node->op == &op_add;
-    if (weight->shape.rank < 2 && !bias) return;
-    bool by_rows = node->op == &op_matmul || (node->op == &op_gemm && !attribute_int(node, "transB", 0));
-    int64_t fan_in = by_rows && !bias ? weight->shape.dims[weight->shape.rank - 2]
-                                      : shape_span(&weight->shape, 1, weight->shape.rank);
-    for (int64_t i = 0; i < count; i++)
-        tensor_set(weight, i, bias ? 0 : random_normal(random) * sqrt(2 / (double)fan_in));
-}
-
-static bool prepare(Trainer *trainer, const Model *source) {
+/* Makes each trained weight an input of the copy, and gives it a parameter. */
+static bool open_parameters(Trainer *trainer) {
     const TrainOptions *options = trainer->options;
     Arena *arena = &trainer->arena;
-    Error *error = trainer->error;
-    if (!choose_weights(trainer, source) || !copy_model(source, &trainer->model, error) ||
-        (options->policy && !amp_rewrite(trainer->model, options->policy, (RewriteOptions){.master_weights = true},
-                                         &trainer->rewrite, error)))
-        return false;
-    Graph *graph = trainer->model->graph;
+    const Graph *graph = trainer->model->graph;
     Table copies = {0};
     for (int i = 0; i < graph->initializers.count; i++)
         *table_slot(&copies, arena, graph->initializers.items[i]->name) = graph->initializers.items[i];
-    int count = trainer->weights.count, *targets = NEW_ARRAY(arena, int, count);
+
+    int count = trainer->weights.count;
+    int *targets = NEW_ARRAY(arena, int, count);
+    trainer->objective = (Objective){.loss = options->loss, .target_count = count, .targets = targets};
     trainer->parameters = NEW_ARRAY(arena, Parameter, count);
     trainer->inputs = NEW_ARRAY(arena, Tensor, graph->inputs.count + count + 1);
     for (int i = 0; i < count; i++) {
+        const Value *weight = trainer->weights.items[i];
         Parameter *parameter = &trainer->parameters[i];
-        if (!read_weight(trainer->weights.items[i], arena, &parameter->weight, error) ||
-            !parameter_open(parameter, &options->optimizer, arena, error))
+        if (!weight_read(weight, arena, &parameter->weight, trainer->error) ||
+            !parameter_open(parameter, &options->optimizer, arena, trainer->error))
             return false;
-        if (options->reinitialize) reinitialize(trainer->weights.items[i], &parameter->weight, &trainer->random);
-        targets[i] = expose_weight(table_get(&copies, trainer->weights.items[i]->name));
+        if (options->reinitialize) weight_reinitialize(weight, &parameter->weight, &trainer->random);
+        targets[i] = weight_expose(table_get(&copies, weight->name));
         trainer->inputs[targets[i]] = parameter->weight;
     }
+    return true;
+}
+
+static bool open_runner(Trainer *trainer, Runner *runner, Objective *objective) {
+    RunOptions options = trainer->job->run;
+    options.transform = loss_append;
+    options.argument = objective;
+    return runner_open(runner, trainer->model, &options, trainer->error);
+}
+
+static bool prepare(Trainer *trainer, const Model *source) {
+    const Policy *policy = trainer->options->policy;
+    if (!choose_weights(trainer, source) || !model_copy(source, &trainer->model, trainer->error)) return false;
+    if (policy && !amp_rewrite(trainer->model, policy, (RewriteOptions){.master_weights = true}, &trainer->rewrite,
+                               trainer->error))
+        return false;
+    if (!open_parameters(trainer)) return false;
+
+    Graph *graph = trainer->model->graph;
     graph_add_input(graph, graph_add_value(graph, model_fresh_name(trainer->model, "labels")));
-    trainer->objective = (Objective){options->loss, count, targets};
-    trainer->validation_objective = (Objective){options->loss};
-    RunOptions learning = options->run, judging = options->run;
-    learning.transform = judging.transform = add_loss;
-    learning.argument = &trainer->objective;
-    judging.argument = &trainer->validation_objective;
-    return runner_open(&trainer->learner, trainer->model, &learning, error) &&
-           runner_open(&trainer->judge, trainer->model, &judging, error);
+    trainer->validation_objective = (Objective){.loss = trainer->options->loss};
+    return open_runner(trainer, &trainer->learner, &trainer->objective) &&
+           open_runner(trainer, &trainer->validator, &trainer->validation_objective);
 }
 
 static bool check_labels(const void *argument, const Tensor *labels, Error *error) {
@@ -105,7 +110,7 @@ static bool check_labels(const void *argument, const Tensor *labels, Error *erro
     return loss_check_labels(trainer->options->loss, node_input(trainer->model->graph->sink, 0), labels, error);
 }
 
-static bool load_examples(Trainer *trainer, const Dataset *data, Examples *examples) {
+static bool load_examples(Trainer *trainer, Samples *samples, Examples *examples) {
     ExampleFormat format = {
         .inputs = &trainer->model->graph->inputs,
         .labels = trainer->options->labels,
@@ -113,7 +118,9 @@ static bool load_examples(Trainer *trainer, const Dataset *data, Examples *examp
         .check_labels = check_labels,
         .argument = trainer,
     };
-    return examples_load(examples, data, &format, &trainer->arena, trainer->error);
+    Dataset data;
+    return dataset_read(&data, samples, &trainer->arena, trainer->error) &&
+           examples_load(examples, &data, &format, &trainer->arena, trainer->error);
 }
 
 /* Sums over the labels that count. */
@@ -141,41 +148,53 @@ static bool run_batch(Trainer *trainer, Runner *runner, Batch batch, Tally *tall
 static bool validate(Trainer *trainer, const Examples *examples, Score *score) {
     Tally tally = {0};
     for (int i = 0; i < examples->batches.count; i++)
-        if (!run_batch(trainer, &trainer->judge, examples->batches.items[i], &tally)) return false;
+        if (!run_batch(trainer, &trainer->validator, examples->batches.items[i], &tally)) return false;
     *score = score_of(tally);
     return true;
 }
 
-/* Leaves progress->finished false if it was stopped. */
-static bool run_epoch(Trainer *trainer, const Examples *examples, Progress *progress) {
-    const TrainOptions *options = trainer->options;
+static void update_weights(Trainer *trainer, const Examples *examples) {
+    int threads = trainer->job->run.threads;
+    TrainingStep step = {
+        .number = ++trainer->steps,
+        .total = (int64_t)trainer->options->epochs * examples->batches.count,
+        .threads = threads ? threads : cores_free(),
+    };
+    parameters_update(trainer->parameters, trainer->learner.results.items + FIRST_GRADIENT, trainer->weights.count,
+                      &trainer->options->optimizer, step);
+}
+
+static void tell_progress(Trainer *trainer, const Epoch *epoch, double done) {
+    Arena arena = {0};
+    const char *text = arena_printf(&arena, "epoch %d: %s", epoch->number, score_describe(epoch->training, &arena));
+    if (!job_notify(trainer->job, EVENT_STATUS, text, done)) trainer->cancelled = true;
+    arena_free(&arena);
+}
+
+/* Leaves `finished` false if it is cancelled. */
+static bool run_epoch(Trainer *trainer, const Examples *examples, Epoch *epoch, bool *finished) {
     LIST(double) times = {0};
     Tally tally = {0};
     examples_shuffle(examples, &trainer->random);
-    progress->total = examples->size;
     for (int i = 0; i < examples->batches.count; i++) {
+        if (trainer->cancelled) return true;
         double start = clock_seconds();
         if (!run_batch(trainer, &trainer->learner, examples->batches.items[i], &tally)) return false;
         if (!isfinite(tally.loss))
             return FAIL(trainer->error,
                         "the loss is not finite in epoch %d, step %d; try a lower --learning-rate, and check the data",
-                        progress->epoch, i + 1);
-        TrainingStep step = {
-            .number = ++trainer->steps,
-            .total = (int64_t)options->epochs * examples->batches.count,
-            .threads = options->run.threads ? options->run.threads : cores_free(),
-        };
-        parameters_update(trainer->parameters, trainer->learner.results.items + FIRST_GRADIENT, trainer->weights.count,
-                          &options->optimizer, step);
+                        epoch->number, i + 1);
+        update_weights(trainer, examples);
         PUSH(&trainer->arena, times, clock_seconds() - start);
-        progress->done += examples->batches.items[i].count;
-        progress->training = score_of(tally);
-        if (!options->progress(options->argument, progress) && progress->done < progress->total) return true;
+
+        epoch->training = score_of(tally);
+        tell_progress(trainer, epoch, (i + 1.0) / examples->batches.count);
     }
-    progress->median_step_seconds = median_of(times.items, times.count);
-    progress->finished = true;
+
+    epoch->median_step_seconds = times_median(times.items, times.count);
+    *finished = true;
     return tally.counted > 0 || FAIL(trainer->error, "every label in \"%s\" is %d, so there is nothing to learn",
-                                     options->labels, IGNORED_LABEL);
+                                     trainer->options->labels, IGNORED_LABEL);
 }
 
 /* Copies the weights into the source model. Their first copy makes the room. */
@@ -198,32 +217,48 @@ static bool keep_weights(const Trainer *trainer, Model *source, bool first) {
     return true;
 }
 
-static void collect_warnings(const Trainer *trainer, Arena *arena, TrainResult *result) {
-    const Strings *lists[] = {&trainer->rewrite.warnings, context_warnings(trainer->learner.context)};
-    for (int list = 0; list < COUNT_OF(lists); list++)
-        for (int i = 0; i < lists[list]->count; i++)
-            PUSH(arena, result->warnings, arena_strdup(arena, lists[list]->items[i]));
-    result->emulated = context_counts(trainer->learner.context).emulates_bf16;
+static bool run_epochs(Trainer *trainer, Model *model, const Examples *examples, const Examples *held_out) {
+    History *history = &trainer->history;
+    while (history->epochs.count < history->planned) {
+        Epoch epoch = {.number = history->epochs.count + 1, .validation = {NAN, NAN}};
+        bool finished = false;
+        if (!run_epoch(trainer, examples, &epoch, &finished)) return false;
+        if (!finished) break;
+        if (history->validates && !validate(trainer, held_out, &epoch.validation)) return false;
+        if (!keep_weights(trainer, model, epoch.number == 1)) return false;
+
+        PUSH(&trainer->arena, history->epochs, epoch);
+        const char *result = history_describe(history, &epoch, &trainer->arena);
+        if (!job_notify(trainer->job, EVENT_MILESTONE, result, epoch.number / (double)history->planned)) break;
+    }
+    return true;
 }
 
-bool train(Model *model, const Dataset *data, const Dataset *validation, const TrainOptions *options, Arena *arena,
-           TrainResult *result, Error *error) {
-    Trainer trainer = {options, .random = {options->seed}, .error = error};
+bool train_model(Job *job, Model *model, Samples *validation, const TrainOptions *options, int *epochs) {
+    Trainer trainer = {
+        .job = job,
+        .options = options,
+        .history = {.planned = options->epochs, .validates = validation},
+        .random = {job->source.seed},
+        .error = job->error,
+    };
+    if (!options->labels) return FAIL_USAGE(job->error, "training needs --labels KEY");
+    if (options->optimizer.momentum == 1) return FAIL_USAGE(job->error, "--momentum must be below 1");
+
     Examples examples, held_out;
-    bool ok = prepare(&trainer, model) && load_examples(&trainer, data, &examples) &&
-              (!validation || load_examples(&trainer, validation, &held_out));
-    for (*result = (TrainResult){0}; ok && result->epochs < options->epochs;) {
-        Progress progress = {.epoch = result->epochs + 1, .validation = {NAN, NAN}};
-        ok = run_epoch(&trainer, &examples, &progress);
-        if (!ok || !progress.finished) break;
-        ok = (!validation || validate(&trainer, &held_out, &progress.validation)) &&
-             keep_weights(&trainer, model, !result->epochs);
-        result->epochs += ok;
-        if (ok && !options->progress(options->argument, &progress)) break;
+    bool ok = prepare(&trainer, model) && load_examples(&trainer, &job->samples, &examples) &&
+              (!validation || load_examples(&trainer, validation, &held_out)) &&
+              run_epochs(&trainer, model, &examples, &held_out);
+    if (ok) {
+        history_write(&trainer.history, job->report, &trainer.arena);
+        report_remark_all(job->report, REMARK_WARNING, &trainer.rewrite.warnings);
+        job_remark_on_speed(job, &trainer.learner);
+        job_remark_on_emulation(job, &trainer.learner);
     }
-    if (ok) collect_warnings(&trainer, arena, result);
+    *epochs = trainer.history.epochs.count;
+
     runner_close(&trainer.learner);
-    runner_close(&trainer.judge);
+    runner_close(&trainer.validator);
     rewrite_free(&trainer.rewrite);
     model_free(trainer.model);
     arena_free(&trainer.arena);

@@ -1,12 +1,12 @@
 /* Each reader by itself; loading, rewriting and writing together; and executing. */
 #include "targets.h"
 
-#include "driver/files.h"
-#include "driver/runner.h"
 #include "formats/arrays.h"
 #include "formats/onnx.h"
 #include "formats/xml.h"
 #include "passes/amp.h"
+#include "session/load.h"
+#include "session/runner.h"
 
 #include <stdlib.h>
 
@@ -20,7 +20,7 @@ static void write_and_reload(const Model *model, bool xml) {
     if (xml) xml_write_model(model, &(SideFile){0}, schema_attribute_kind, stream);
     bool written = xml || onnx_write(model, &(SideFile){0}, stream, &error);
     fclose(stream);
-    if (written) load_model_from_memory("again", (Bytes){(uint8_t *)data, size}, &again, &error);
+    if (written) model_load_memory("again", (Bytes){(uint8_t *)data, size}, &again, &error);
     model_free(again);
     free(data);
 }
@@ -47,7 +47,7 @@ static bool execute(const Model *model, RunOptions options, Error *error) {
     Samples samples;
     Runner runner = {0};
     Tensors arrays;
-    bool ok = samples_open(&samples, model, NEW(&arena, InputOptions), error) && is_quick(model) &&
+    bool ok = samples_open(&samples, model, NEW(&arena, SampleSource), error) && is_quick(model) &&
               samples_read(&samples, 0, &arena, &arrays, error) && runner_open(&runner, model, &options, error) &&
               runner_feed(&runner, &samples, 0, &arrays, &arena, error);
     runner_close(&runner);
@@ -62,7 +62,7 @@ static bool fuzz_model(Bytes input, bool writes, bool runs) {
     Model *model;
     Policy policy = {0};
     Rewrite rewrite = {0};
-    if (!load_model_from_memory("input", input, &model, &error)) return false;
+    if (!model_load_memory("input", input, &model, &error)) return false;
     policy_add_list(&policy, POLICY_PRESET, input.size % 2 ? "pure" : "default", &error);
     bool rewrites = writes || (runs && input.size % 4 < 2);
     bool ok =

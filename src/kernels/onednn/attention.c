@@ -86,7 +86,7 @@ static Layout matrix_of(const Layout *heads, int64_t rows) {
     return (Layout){heads->type, SHAPE(rows, heads->shape.dims[3]), {heads->strides[2], heads->strides[3]}};
 }
 
-static void settle(Layout *heads, DType type, bool as_it_lies) {
+static void choose_layout(Layout *heads, DType type, bool as_it_lies) {
     Layout matrix = matrix_of(heads, heads->shape.dims[2]);
     if (!as_it_lies || !matrix_is_plain(&matrix))
         *heads = layout_dense(type, &heads->shape);
@@ -99,8 +99,8 @@ static void settle(Layout *heads, DType type, bool as_it_lies) {
 static Primitive *product(Kernel *kernel, Layout a, Layout b, Layout c, bool tolerate_slow) {
     Primitive *primitive = primitive_open(kernel);
     return matrix_is_plain(&a) && matrix_is_plain(&b) && matrix_is_plain(&c) &&
-                   matmul_build(primitive, describe_layout(primitive, &a), describe_layout(primitive, &b), NULL, &c,
-                                tolerate_slow)
+                   matmul_build(primitive, primitive_describe(primitive, &a), primitive_describe(primitive, &b), NULL,
+                                &c, tolerate_slow)
                ? primitive
                : NULL;
 }
@@ -130,12 +130,12 @@ static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt at
     Attention *state = NEW(kernel->arena, Attention);
     primitives->rest = state;
     *state = (Attention){routines_for_cpu(), k->shape.dims[3], padded(k->shape.dims[3]),
-                         .weight_type = result_type(v, attempt)};
-    *result = attention_result_layout(request, result_type(result, (Attempt){state->weight_type}));
+                         .weight_type = primitive_result_type(v, attempt)};
+    *result = attention_result_layout(request, primitive_result_type(result, (Attempt){state->weight_type}));
     if (!attempt.as_they_lie) *result = layout_dense(result->type, &result->shape);
-    settle(q, attempt.type, attempt.as_they_lie);
-    settle(k, attempt.type, attempt.as_they_lie);
-    settle(v, state->weight_type, attempt.as_they_lie);
+    choose_layout(q, attempt.type, attempt.as_they_lie);
+    choose_layout(k, attempt.type, attempt.as_they_lie);
+    choose_layout(v, state->weight_type, attempt.as_they_lie);
     choose_blocks(kernel, state);
     state->products = arena_alloc(kernel->arena, (size_t)kernel->threads * sizeof *state->products);
     size_t scratchpad = 0;
@@ -159,7 +159,7 @@ static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt at
 
 bool onednn_attention_create(const KernelRequest *request, Kernel *kernel) {
     Team alone = team_enter(1);
-    bool ok = attention_masks_fit(request) && attempt_in_turn(request, kernel, build);
+    bool ok = attention_masks_fit(request) && primitive_try_forms(request, kernel, build);
     team_leave(alone);
     if (ok) kernel->name = arena_printf(kernel->arena, "attention:%s", kernel->name);
     return ok;

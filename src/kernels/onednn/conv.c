@@ -18,7 +18,7 @@ typedef struct {
 
 static dnnl_memory_desc_t activation(Primitive *primitive, Layout *layout, DType type) {
     *layout = layout_channels_last(type, &layout->shape);
-    return describe_layout(primitive, layout);
+    return primitive_describe(primitive, layout);
 }
 
 static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_type, Layout *weights,
@@ -37,23 +37,23 @@ static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_
     }
     *weights = layout_dense(weight_type, &weights->shape);
     problem.plain_weights = layout_dense(weights->type, &seen);
-    problem.weights = describe_any(problem.primitive, weight_type, &seen);
+    problem.weights = primitive_describe_any(problem.primitive, weight_type, &seen);
     return problem;
 }
 
 static void describe_bias(Problem *problem, const Layout *y) {
     Layout bias = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
-    problem->bias = describe_layout(problem->primitive, &bias);
+    problem->bias = primitive_describe(problem->primitive, &bias);
 }
 
 static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
     Layout *y = &kernel->results[0];
-    Problem problem = pose(kernel, &kernel->operands[X], attempt.type, y, result_type(y, attempt),
+    Problem problem = pose(kernel, &kernel->operands[X], attempt.type, y, primitive_result_type(y, attempt),
                            &kernel->operands[WEIGHTS], attempt.type);
     Primitive *primitive = problem.primitive;
     int bias = NO_OPERAND;
     if (kernel->operands[BIAS].type) kernel->operands[bias = BIAS] = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
-    if (!add_post_ops(request, kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
+    if (!post_ops_add(request, kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
     if (bias != NO_OPERAND) describe_bias(&problem, y);
     dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
         &primitive->description, primitive->engine, dnnl_forward_inference, dnnl_convolution_direct, problem.x,
@@ -63,25 +63,26 @@ static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, At
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, WEIGHTS, NULL);
     primitive_bind(primitive, DNNL_ARG_DST, FROM_RESULT, NULL);
     if (bias != NO_OPERAND) primitive_bind(primitive, DNNL_ARG_BIAS, bias, NULL);
-    return request_packing(kernel, primitive, WEIGHTS, &problem.plain_weights) ? primitive : NULL;
+    return primitive_request_packing(kernel, primitive, WEIGHTS, &problem.plain_weights) ? primitive : NULL;
 }
 
 /* A backward description needs a forward one as a hint. */
 static const_dnnl_primitive_desc_t forward_hint(Kernel *kernel, const Problem *problem, const Layout *x,
                                                 const Layout *y, DType type) {
     Primitive *hint = primitive_open(kernel);
-    dnnl_convolution_forward_primitive_desc_create(&hint->description, hint->engine, dnnl_forward_training,
-                                                   dnnl_convolution_direct, describe_any(hint, type, &x->shape),
-                                                   describe_any(hint, type, &problem->plain_weights.shape), NULL,
-                                                   describe_any(hint, type, &y->shape), GEOMETRY(*problem), NULL);
+    dnnl_convolution_forward_primitive_desc_create(
+        &hint->description, hint->engine, dnnl_forward_training, dnnl_convolution_direct,
+        primitive_describe_any(hint, type, &x->shape),
+        primitive_describe_any(hint, type, &problem->plain_weights.shape), NULL,
+        primitive_describe_any(hint, type, &y->shape), GEOMETRY(*problem), NULL);
     return hint->description;
 }
 
 static Primitive *build_data_grad(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
     (void)request;
     Layout *dx = &kernel->results[0], *dy = &kernel->operands[0];
-    Problem problem =
-        pose(kernel, dx, result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS], attempt.type);
+    Problem problem = pose(kernel, dx, primitive_result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS],
+                           attempt.type);
     Primitive *primitive = problem.primitive;
     dnnl_status_t status = dnnl_convolution_backward_data_primitive_desc_create(
         &primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.y,
@@ -90,7 +91,7 @@ static Primitive *build_data_grad(const KernelRequest *request, Kernel *kernel, 
     primitive_bind(primitive, DNNL_ARG_DIFF_DST, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, WEIGHTS, NULL);
     primitive_bind(primitive, DNNL_ARG_DIFF_SRC, FROM_RESULT, NULL);
-    return request_packing(kernel, primitive, WEIGHTS, &problem.plain_weights) ? primitive : NULL;
+    return primitive_request_packing(kernel, primitive, WEIGHTS, &problem.plain_weights) ? primitive : NULL;
 }
 
 /* The gradient comes out in oneDNN's own layout, in the scratch after its scratchpad, and is then made plain. */
@@ -134,7 +135,7 @@ static bool create(const KernelRequest *request, Kernel *kernel, Builder *build)
     const Window *window = &kernel->spec->window;
     for (int axis = 0; axis < window->rank; axis++)
         if (window->pad_begin[axis] < 0 || window->pad_end[axis] < 0) return false;
-    return window->rank <= MOST_DIMENSIONS && attempt_in_turn(request, kernel, build);
+    return window->rank <= MOST_DIMENSIONS && primitive_try_forms(request, kernel, build);
 }
 
 bool onednn_conv_create(const KernelRequest *request, Kernel *kernel) {

@@ -22,7 +22,7 @@ bool matrix_is_plain(Layout *layout) {
 
 bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_memory_desc_t b,
                   const_dnnl_memory_desc_t bias, const Layout *result, bool tolerate_slow) {
-    const_dnnl_memory_desc_t c = describe_layout(primitive, result);
+    const_dnnl_memory_desc_t c = primitive_describe(primitive, result);
     if (!a || !b || !c ||
         !primitive_build(primitive,
                          dnnl_matmul_primitive_desc_create(&primitive->description, primitive->engine, a, b, bias, c,
@@ -36,7 +36,7 @@ bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_m
 }
 
 /* Settles how the operand lies, and returns it as oneDNN sees it, in `shape`. */
-static Layout settle(Layout *operand, DType type, const Shape *shape, bool as_it_lies) {
+static Layout choose_layout(Layout *operand, DType type, const Shape *shape, bool as_it_lies) {
     Layout seen = *operand;
     bool plain = as_it_lies && layout_reshape(&seen, shape) && matrix_is_plain(&seen);
     if (!plain || (type != seen.type && !layout_is_compact(&seen))) {
@@ -67,24 +67,24 @@ static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt at
     Shape a_shape = flat ? as_one_matrix(&a->shape) : with_rank(&a->shape, rank);
     Shape b_shape = flat ? as_one_matrix(&b->shape) : with_rank(&b->shape, rank);
     Shape c_shape = flat ? as_one_matrix(&result->shape) : result->shape;
-    *result = layout_dense(result_type(result, attempt), &result->shape);
-    Layout a_seen = settle(a, attempt.type, &a_shape, attempt.as_they_lie),
+    *result = layout_dense(primitive_result_type(result, attempt), &result->shape);
+    Layout a_seen = choose_layout(a, attempt.type, &a_shape, attempt.as_they_lie),
            c_seen = layout_dense(result->type, &c_shape);
-    Layout b_seen = settle(b, attempt.type, &b_shape, attempt.as_they_lie || packs);
+    Layout b_seen = choose_layout(b, attempt.type, &b_shape, attempt.as_they_lie || packs);
 
     Primitive *primitive = primitive_open(kernel);
-    if (!add_post_ops(request, kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;
+    if (!post_ops_add(request, kernel, primitive, attempt, &c_seen, c_shape.rank - 1, rank - 1, &bias)) return NULL;
     Shape row = with_rank(&SHAPE(c_shape.dims[c_shape.rank - 1]), c_shape.rank);
     Layout bias_seen = layout_dense(TYPE_F32, &row);
-    if (!matmul_build(primitive, describe_layout(primitive, &a_seen),
-                      packs ? describe_any(primitive, attempt.type, &b_shape) : describe_layout(primitive, &b_seen),
-                      bias == NO_OPERAND ? NULL : describe_layout(primitive, &bias_seen), &c_seen,
-                      attempt.tolerate_slow))
+    if (!matmul_build(
+            primitive, primitive_describe(primitive, &a_seen),
+            packs ? primitive_describe_any(primitive, attempt.type, &b_shape) : primitive_describe(primitive, &b_seen),
+            bias == NO_OPERAND ? NULL : primitive_describe(primitive, &bias_seen), &c_seen, attempt.tolerate_slow))
         return NULL;
     if (bias != NO_OPERAND) primitive_bind(primitive, DNNL_ARG_BIAS, bias, NULL);
-    return !packs || request_packing(kernel, primitive, 1, &b_seen) ? primitive : NULL;
+    return !packs || primitive_request_packing(kernel, primitive, 1, &b_seen) ? primitive : NULL;
 }
 
 bool onednn_matmul_create(const KernelRequest *request, Kernel *kernel) {
-    return attempt_in_turn(request, kernel, build);
+    return primitive_try_forms(request, kernel, build);
 }

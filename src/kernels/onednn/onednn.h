@@ -37,9 +37,9 @@ Primitive *primitive_open(Kernel *kernel);
 void primitive_destroy(const Primitive *primitive);
 
 /* Descriptors live as long as the primitive. */
-dnnl_memory_desc_t describe_layout(Primitive *primitive, const Layout *layout);
+dnnl_memory_desc_t primitive_describe(Primitive *primitive, const Layout *layout);
 /* Leaves the layout to oneDNN. */
-dnnl_memory_desc_t describe_any(Primitive *primitive, DType type, const Shape *shape);
+dnnl_memory_desc_t primitive_describe_any(Primitive *primitive, DType type, const Shape *shape);
 /* Makes `source` the argument; `descriptor` is NULL for the one that the description has for it. */
 void primitive_bind(Primitive *primitive, int argument, int source, const_dnnl_memory_desc_t descriptor);
 /* Takes the status of creating the description. Fails on a reference implementation, unless `tolerate_slow`. */
@@ -50,7 +50,7 @@ bool primitive_run(const Primitive *primitive, void *const *operands, void *cons
 /* A primitive that copies operand 0 to result 0. */
 Primitive *reorder_create(Kernel *kernel, const Layout *plain, const_dnnl_memory_desc_t other, bool to_plain);
 /* Has the operand, which oneDNN sees in the shape `seen`, packed as the built primitive wants its weights. */
-bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, const Layout *seen);
+bool primitive_request_packing(Kernel *kernel, const Primitive *primitive, int operand, const Layout *seen);
 
 /* One way of asking oneDNN for a kernel. */
 typedef struct {
@@ -64,11 +64,11 @@ typedef Primitive *Builder(const KernelRequest *request, Kernel *kernel, Attempt
 
 /* Replies in the best way that works: in bf16 if the operands and the CPU allow, without copies, and on a fast
  * implementation. Each attempt has a draft of its own. */
-bool attempt_in_turn(const KernelRequest *request, Kernel *reply, Builder *build);
+bool primitive_try_forms(const KernelRequest *request, Kernel *reply, Builder *build);
 /* Narrower than fp32 only where that is native. */
-DType result_type(const Layout *result, Attempt attempt);
+DType primitive_result_type(const Layout *result, Attempt attempt);
 
 /* Turns the request's epilogue into post-ops on a result that oneDNN sees as `seen`, with channels along `axis` there
  * and along `own_axis` in the kernel's result. If *bias is NO_OPERAND, a leading per-channel sum becomes the bias. */
-bool add_post_ops(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt,
+bool post_ops_add(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt,
                   const Layout *seen, int axis, int own_axis, int *bias);

@@ -30,14 +30,14 @@ static dnnl_data_type_t onednn_type(DType type) {
     return type == TYPE_BF16 ? dnnl_bf16 : dnnl_f32;
 }
 
-dnnl_memory_desc_t describe_layout(Primitive *primitive, const Layout *layout) {
+dnnl_memory_desc_t primitive_describe(Primitive *primitive, const Layout *layout) {
     dnnl_memory_desc_t *descriptor = &primitive->descriptors[primitive->descriptor_count++];
     dnnl_memory_desc_create_with_strides(descriptor, layout->shape.rank, layout->shape.dims, onednn_type(layout->type),
                                          layout->strides);
     return *descriptor;
 }
 
-dnnl_memory_desc_t describe_any(Primitive *primitive, DType type, const Shape *shape) {
+dnnl_memory_desc_t primitive_describe_any(Primitive *primitive, DType type, const Shape *shape) {
     dnnl_memory_desc_t *descriptor = &primitive->descriptors[primitive->descriptor_count++];
     dnnl_memory_desc_create_with_tag(descriptor, shape->rank, shape->dims, onednn_type(type), dnnl_format_tag_any);
     return *descriptor;
@@ -85,7 +85,7 @@ bool primitive_run(const Primitive *primitive, void *const *operands, void *cons
 
 Primitive *reorder_create(Kernel *kernel, const Layout *plain, const_dnnl_memory_desc_t other, bool to_plain) {
     Primitive *primitive = primitive_open(kernel);
-    const_dnnl_memory_desc_t own = describe_layout(primitive, plain), from = to_plain ? other : own,
+    const_dnnl_memory_desc_t own = primitive_describe(primitive, plain), from = to_plain ? other : own,
                              to = to_plain ? own : other;
     /* Packing runs outside any step, so there is no scratch for it; plain reorders need none. */
     dnnl_status_t status = dnnl_reorder_primitive_desc_create(&primitive->description, from, primitive->engine, to,
@@ -119,7 +119,7 @@ static bool run_packer(const Kernel *kernel, const void *from, void *to, Error *
     return primitive_run(state->packer, (void *[]){(void *)from}, (void *[]){to}, NULL, error);
 }
 
-bool request_packing(Kernel *kernel, const Primitive *primitive, int operand, const Layout *seen) {
+bool primitive_request_packing(Kernel *kernel, const Primitive *primitive, int operand, const Layout *seen) {
     const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(primitive->description, dnnl_query_weights_md, 0);
     Primitives *state = kernel->state;
     state->packer = reorder_create(kernel, seen, packed, false);
@@ -140,7 +140,7 @@ static void destroy_primitives(const Kernel *kernel) {
     for (int i = 0; i < state->primitives.count; i++) primitive_destroy(state->primitives.items[i]);
 }
 
-DType result_type(const Layout *result, Attempt attempt) {
+DType primitive_result_type(const Layout *result, Attempt attempt) {
     return result->type == TYPE_BF16 && attempt.type == TYPE_BF16 ? TYPE_BF16 : TYPE_F32;
 }
 
@@ -153,7 +153,7 @@ static bool is_worth_trying(const KernelRequest *request, Attempt attempt, bool 
     return !native && !attempt.tolerate_slow && !(in_bf16 && request->target.tiles);
 }
 
-bool attempt_in_turn(const KernelRequest *request, Kernel *reply, Builder *build) {
+bool primitive_try_forms(const KernelRequest *request, Kernel *reply, Builder *build) {
     static const Attempt attempts[] = {
         {.type = TYPE_BF16, .as_they_lie = true},  {.type = TYPE_BF16},
         {.type = TYPE_F32, .as_they_lie = true},   {.type = TYPE_F32},

@@ -25,27 +25,27 @@ static Matrix score(const Worker *worker, int64_t head, Range rows) {
     const Kernel *kernel = worker->call->kernel;
     const Attention *state = kernel->state;
     const Layout *bias = &kernel->operands[ATTENTION_BIAS];
-    Finish finish = {
+    TileEpilogue epilogue = {
         .result = {worker->scratch + state->scores_at, TYPE_F32, state->stride},
         .row_scale = state->scales,
         .activation = NO_ACTIVATION,
         .routines = routines_for_cpu(),
     };
     if (state->bias_is_residual)
-        finish.residual = (Matrix){head_of(worker, ATTENTION_BIAS, head, rows.first), bias->type,
-                                   bias->shape.dims[2] > 1 ? bias->strides[2] : 0};
+        epilogue.residual = (Matrix){head_of(worker, ATTENTION_BIAS, head, rows.first), bias->type,
+                                     bias->shape.dims[2] > 1 ? bias->strides[2] : 0};
     Factors factors = {
         .rows = rows_fetch(&state->queries, &state->keys, head_of(worker, ATTENTION_QUERIES, head, 0), rows,
                            worker->scratch + state->queries_at),
         .row_count = rows.count,
         .packed = worker->scratch,
     };
-    panels_multiply(&state->keys, &factors, (Range){0, state->keys.count}, &finish);
+    panels_multiply(&state->keys, &factors, (Range){0, state->keys.count}, &epilogue);
 
     for (int64_t row = 0; row < rows.count && !state->bias_is_residual; row++)
         attention_mask(worker->call, head, rows.first + row, (Range){0, state->keys.columns},
-                       (float *)matrix_at(finish.result, row, 0), (float *)(worker->scratch + state->masks_at));
-    return finish.result;
+                       (float *)matrix_at(epilogue.result, row, 0), (float *)(worker->scratch + state->masks_at));
+    return epilogue.result;
 }
 
 static void attend(const Worker *worker, int64_t head, Range rows) {
@@ -61,7 +61,7 @@ static void attend(const Worker *worker, int64_t head, Range rows) {
     }
 
     const Layout *result = &kernel->results[0];
-    Finish finish = {
+    TileEpilogue epilogue = {
         .result = {attention_row(kernel, result, worker->call->results[0], head, rows.first), result->type,
                    result->strides[2]},
         .row_scale = inverse_sums,
@@ -73,7 +73,7 @@ static void attend(const Worker *worker, int64_t head, Range rows) {
         .row_count = rows.count,
         .packed = worker->scratch + state->values_at,
     };
-    panels_multiply(&state->values, &factors, (Range){0, state->values.count}, &finish);
+    panels_multiply(&state->values, &factors, (Range){0, state->values.count}, &epilogue);
 }
 
 /* `held` is the head that is packed already, which the others of its group share. */
@@ -140,7 +140,7 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     for (int i = 0; i < BLOCK_ROWS; i++) state->scales[i] = request->spec->scale;
     tasks_plan(kernel, work, attention_heads(kernel) * state->blocks, kernel->threads);
     plan_scratch(state, kernel);
-    name_tiled_kernel(kernel, "attention", tiles);
+    kernel_set_tiled_name(kernel, "attention", tiles);
     kernel->emulated = product_type(request) != type;
     return true;
 }

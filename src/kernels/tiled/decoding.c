@@ -224,7 +224,7 @@ bool decoding_attention_create(const KernelRequest *request, Kernel *kernel) {
     kernel->thread_scratch_size = (size_t)((state->rows + 2) * CHUNK + state->rows * padded(depth)) * sizeof(float);
     kernel->scratch_size = (size_t)(state->chunks * state->groups) * partial_size(state);
     kernel->results[0] = attention_result_layout(request, request->results[0].type);
-    name_tiled_kernel(kernel, "decoding", state->tiles);
+    kernel_set_tiled_name(kernel, "decoding", state->tiles);
     kernel->run = decoding_run;
     return true;
 }

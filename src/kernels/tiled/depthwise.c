@@ -8,7 +8,7 @@ typedef struct {
     Tasks tasks;
     const Tiles *tiles;
     Patches patches;
-    Ending ending;
+    TileEpiloguePlan epilogue;
     int64_t rows;         /* of results, over all images */
     const Kernel *feeder; /* NULL, or the product that makes the input, in fp32, into a ring of three rows */
 } Depthwise;
@@ -18,8 +18,8 @@ typedef struct {
     const char *x;
     void *const *feeder_operands;
     char *zeros, *ring, *feeder_scratch;
-    Finish feeding;
-    int64_t held[SLIDING_WINDOW]; /* the rows in the ring */
+    TileEpilogue feeding;
+    int64_t held[DEPTHWISE_SIZE]; /* the rows in the ring */
 } Source;
 
 static size_t row_size(const Patches *patches) {
@@ -35,11 +35,11 @@ static const char *input_row(const Depthwise *state, Source *source, int64_t ima
     int64_t row = image * patches->in[0] + y;
     if (y < 0 || y >= patches->in[0]) return source->zeros;
     if (!state->feeder) return source->x + (size_t)row * row_size(patches);
-    int64_t slot = row % SLIDING_WINDOW;
+    int64_t slot = row % DEPTHWISE_SIZE;
     source->feeding.result.data = source->ring + (size_t)slot * row_room(patches);
     if (source->held[slot] != row)
-        product_feed(state->feeder, source->feeder_operands, (Range){row * patches->in[1], patches->in[1]},
-                     source->feeding, source->feeder_scratch);
+        gemm_feed(state->feeder, source->feeder_operands, (Range){row * patches->in[1], patches->in[1]},
+                  source->feeding, source->feeder_scratch);
     source->held[slot] = row;
     return source->feeding.result.data;
 }
@@ -55,8 +55,8 @@ static Source open_source(const Call *call, char *scratch) {
     };
     if (!state->feeder) return source;
     source.ring = source.zeros + row_room(patches);
-    source.feeder_scratch = source.ring + SLIDING_WINDOW * row_room(patches);
-    source.feeding = product_prepare(state->feeder, source.feeder_operands, source.feeder_scratch);
+    source.feeder_scratch = source.ring + DEPTHWISE_SIZE * row_room(patches);
+    source.feeding = gemm_prepare_epilogue(state->feeder, source.feeder_operands, source.feeder_scratch);
     source.feeding.result.type = patches->type;
     return source;
 }
@@ -65,8 +65,9 @@ static void work(Worker *worker) {
     const Call *call = worker->call;
     const Depthwise *state = call->kernel->state;
     const Patches *patches = &state->patches;
-    Finish whole = ending_prepare(&state->ending, call->kernel, call->operands, call->results[0], worker->scratch);
-    Source source = open_source(call, worker->scratch + ending_scratch_size(&state->ending));
+    TileEpilogue whole =
+        tile_epilogue_prepare(&state->epilogue, call->kernel, call->operands, call->results[0], worker->scratch);
+    Source source = open_source(call, worker->scratch + tile_epilogue_scratch_size(&state->epilogue));
     DepthwiseRow row = {.type = patches->type,
                         call->operands[WEIGHTS],
                         patches->channels,
@@ -78,10 +79,10 @@ static void work(Worker *worker) {
         Range rows = range_part((Range){0, state->rows}, state->tasks.count, task);
         for (int64_t at = rows.first; at < rows.first + rows.count; at++) {
             int64_t top = at % patches->out[0] * patches->strides[0] - patches->pad[0];
-            for (int i = 0; i < SLIDING_WINDOW; i++)
+            for (int i = 0; i < DEPTHWISE_SIZE; i++)
                 row.rows[i] = input_row(state, &source, at / patches->out[0], top + i);
-            Finish finish = finish_from_row(whole, at * patches->out[1]);
-            state->tiles->slide(&row, &finish);
+            TileEpilogue epilogue = tile_epilogue_from_row(whole, at * patches->out[1]);
+            state->tiles->depthwise(&row, &epilogue);
         }
     }
 }
@@ -93,14 +94,14 @@ static bool take_feeder(Kernel *kernel, const Kernel *feeder) {
     Depthwise *state = kernel->state;
     Patches *patches = &state->patches;
     int64_t rows = patches->images * patches->in[0] / state->tasks.shares;
-    if (!product_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].shape) ||
+    if (!gemm_can_feed(feeder) || !shape_equal(&feeder->results[0].shape, &kernel->operands[X].shape) ||
         kernel->in_place != NO_OPERAND || (size_t)rows * row_size(patches) <= CACHED || patches->in[1] < NARROWEST ||
         rows < FEWEST_ROWS)
         return false;
     state->feeder = feeder;
     patches->type = TYPE_F32;
-    kernel->thread_scratch_size =
-        ending_scratch_size(&state->ending) + (1 + SLIDING_WINDOW) * row_room(patches) + feeder->thread_scratch_size;
+    kernel->thread_scratch_size = tile_epilogue_scratch_size(&state->epilogue) +
+                                  (1 + DEPTHWISE_SIZE) * row_room(patches) + feeder->thread_scratch_size;
     kernel->name = arena_printf(kernel->arena, "tiles+%s", kernel->name);
     return true;
 }
@@ -115,17 +116,17 @@ bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
     int64_t channels = patches->channels;
     bool fits =
         kernel->spec->window.groups == channels && result->shape.dims[1] == channels && patches->strides[1] <= 2;
-    for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == SLIDING_WINDOW && patches->dilations[axis] == 1;
-    if (!fits || !ending_plan(&state->ending, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
+    for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == DEPTHWISE_SIZE && patches->dilations[axis] == 1;
+    if (!fits || !tile_epilogue_plan(&state->epilogue, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
     *x = layout_channels_last(patches->type, &x->shape);
-    *weights = (Layout){TYPE_F32, weights->shape, {1, 1, SLIDING_WINDOW * channels, channels}};
+    *weights = (Layout){TYPE_F32, weights->shape, {1, 1, DEPTHWISE_SIZE * channels, channels}};
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
     state->rows = patches->images * patches->out[0];
     int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state->rows);
     tasks_plan(kernel, work, shares * MAX(state->rows / shares / ROWS_IN_TASK, 1), shares);
-    ending_settle(&state->ending, request, kernel);
-    kernel->thread_scratch_size = ending_scratch_size(&state->ending) + row_size(patches);
-    name_tiled_kernel(kernel, "depthwise", state->tiles);
+    tile_epilogue_set_layouts(&state->epilogue, request, kernel);
+    kernel->thread_scratch_size = tile_epilogue_scratch_size(&state->epilogue) + row_size(patches);
+    kernel_set_tiled_name(kernel, "depthwise", state->tiles);
     return !request->feeder || take_feeder(kernel, request->feeder);
 }

@@ -19,7 +19,7 @@ Panels panels_plan(const Tiles *tiles, DType type, int64_t depth, int64_t column
 
 size_t panels_offset(const Panels *panels, int64_t index) {
     int64_t all = divide_up(panels->columns, panels->tiles->lanes) * panels->tiles->lanes;
-    return (size_t)(MIN(index * panels->width, all) * depth_in_steps(panels->depth, panels->type) * CELL);
+    return (size_t)(MIN(index * panels->width, all) * depth_in_steps(panels->depth, panels->type) * K_STEP_BYTES);
 }
 
 static int64_t columns_in(const Panels *panels, int64_t index) {
@@ -39,7 +39,7 @@ static Range all_steps(const Panels *panels) {
 
 static size_t widened_size(const Panels *panels) {
     if (panels_row_type(panels) == panels->type) return 0;
-    return (size_t)(2 * divide_up(all_steps(panels).count, panels->slices) * panels->width * CELL);
+    return (size_t)(2 * divide_up(all_steps(panels).count, panels->slices) * panels->width * K_STEP_BYTES);
 }
 
 size_t panels_scratch_size(const Panels *panels, int64_t rows, int64_t count) {
@@ -51,7 +51,7 @@ static const char *panel_at(const Panels *panels, const Factors *factors, int64_
     int64_t width = panels->width;
     if (index + 1 == panels->count)
         width = divide_up(columns_in(panels, index), panels->tiles->lanes) * panels->tiles->lanes;
-    return factors->packed + (index * panels->width * all_steps(panels).count + step * width) * CELL;
+    return factors->packed + (index * panels->width * all_steps(panels).count + step * width) * K_STEP_BYTES;
 }
 
 /* What is read after this panel's part of a slice; NULL if the thread has no more. */
@@ -62,7 +62,7 @@ static const char *panel_after(const Panels *panels, const Factors *factors, Ran
 }
 
 static void multiply_slice(const Panels *panels, const Factors *factors, Range some, Range steps,
-                           const Finish *finish) {
+                           const TileEpilogue *epilogue) {
     PanelProduct product = {
         .rows = factors->rows,
         .row_count = factors->row_count,
@@ -81,12 +81,13 @@ static void multiply_slice(const Panels *panels, const Factors *factors, Range s
         if (panels->slices > 1)
             product.partial_sums = (float *)(factors->scratch + widened_size(panels)) +
                                    (i - some.first) * factors->row_count * panels->width;
-        panels->tiles->multiply(&product, finish);
+        panels->tiles->multiply(&product, epilogue);
     }
 }
 
 /* Cuts the whole ones among the panels into runs of equal length, one for each stream. Returns those left over. */
-static Range multiply_in_streams(const Panels *panels, const Factors *factors, Range some, const Finish *finish) {
+static Range multiply_in_streams(const Panels *panels, const Factors *factors, Range some,
+                                 const TileEpilogue *epilogue) {
     int64_t run = (MIN(range_end(some), panels->columns / panels->width) - some.first) / STREAMS;
     PanelProduct product = {
         .rows = factors->rows,
@@ -97,13 +98,13 @@ static Range multiply_in_streams(const Panels *panels, const Factors *factors, R
     for (int64_t i = some.first; i < some.first + run; i++) {
         product.first_column = i * panels->width;
         product.panel = panel_at(panels, factors, i, 0);
-        panels->tiles->multiply_streams(&product, run * panels->width, finish);
+        panels->tiles->multiply_streams(&product, run * panels->width, epilogue);
     }
     return (Range){some.first + STREAMS * run, some.count - STREAMS * run};
 }
 
-void panels_multiply(const Panels *panels, const Factors *factors, Range some, const Finish *finish) {
-    if (factors->row_count == 1) some = multiply_in_streams(panels, factors, some, finish);
+void panels_multiply(const Panels *panels, const Factors *factors, Range some, const TileEpilogue *epilogue) {
+    if (factors->row_count == 1) some = multiply_in_streams(panels, factors, some, epilogue);
     for (int64_t slice = 0; slice < panels->slices; slice++)
-        multiply_slice(panels, factors, some, range_part(all_steps(panels), panels->slices, slice), finish);
+        multiply_slice(panels, factors, some, range_part(all_steps(panels), panels->slices, slice), epilogue);
 }

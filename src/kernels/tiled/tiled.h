@@ -1,7 +1,7 @@
 /* What the tiled kernels share: our own products with fixed weights, convolutions and attention. */
 #pragma once
 
-#include "kernels/chain.h"
+#include "kernels/epilogue.h"
 #include "kernels/internal.h"
 #include "kernels/tiled/tasks.h"
 #include "kernels/vector/tiles.h"
@@ -24,31 +24,32 @@ static inline bool is_for_onednn(const KernelRequest *request) {
 }
 
 /* "tiles:avx2" */
-static inline void name_tiled_kernel(Kernel *kernel, const char *what, const Tiles *tiles) {
+static inline void kernel_set_tiled_name(Kernel *kernel, const char *what, const Tiles *tiles) {
     kernel->name = arena_printf(kernel->arena, "%s:%s", what, tiles->name);
 }
 
-enum { ENDING_BIAS, ENDING_SCALE, ENDING_SHIFT, ENDING_TERMS };
+enum { TERM_BIAS, TERM_SCALE, TERM_SHIFT, TERM_COUNT };
 
-/* A kernel's bias and epilogue, as far as a Finish can say them. */
+/* A kernel's bias and epilogue, as far as a TileEpilogue can say them. */
 typedef struct {
-    Link terms[ENDING_TERMS]; /* by channel, and zeroed where there is none */
-    Link residual;
+    EpilogueOp terms[TERM_COUNT]; /* by channel, and zeroed where there is none */
+    EpilogueOp residual;
     MapInstruction activation;
     bool residual_last;
     int64_t channels;
     const Routines *routines;
-} Ending;
+} TileEpiloguePlan;
 
 /* False if the epilogue has another form. `bias` is an operand, or NO_OPERAND. */
-bool ending_plan(Ending *ending, const KernelRequest *request, int channel_axis, int bias);
+bool tile_epilogue_plan(TileEpiloguePlan *plan, const KernelRequest *request, int channel_axis, int bias);
 /* Sets the layouts of the operands that it reads, once the result has its own. */
-void ending_settle(const Ending *ending, const KernelRequest *request, Kernel *kernel);
-size_t ending_scratch_size(const Ending *ending);
+void tile_epilogue_set_layouts(const TileEpiloguePlan *plan, const KernelRequest *request, Kernel *kernel);
+size_t tile_epilogue_scratch_size(const TileEpiloguePlan *plan);
 /* For a result with a row for each pixel or token. */
-Finish ending_prepare(const Ending *ending, const Kernel *kernel, void *const *operands, void *result, void *scratch);
+TileEpilogue tile_epilogue_prepare(const TileEpiloguePlan *plan, const Kernel *kernel, void *const *operands,
+                                   void *result, void *scratch);
 /* The same, for the rows from this one on. */
-Finish finish_from_row(Finish finish, int64_t row);
+TileEpilogue tile_epilogue_from_row(TileEpilogue epilogue, int64_t row);
 
 /* The right-hand matrix of a product, cut into panels. */
 typedef struct {
@@ -82,14 +83,14 @@ typedef struct {
 
 /* For so many rows and panels at a time. Panels of the type of their rows, in one slice, need none. */
 size_t panels_scratch_size(const Panels *panels, int64_t rows, int64_t count);
-void panels_multiply(const Panels *panels, const Factors *factors, Range some, const Finish *finish);
+void panels_multiply(const Panels *panels, const Factors *factors, Range some, const TileEpilogue *epilogue);
 
 /* The left-hand matrix of a product. It is read where it lies if it can be, else staged a block of rows at a time. */
 typedef struct {
     Patches patches;
     DType type;     /* as the tiles read it */
     int64_t stride; /* likewise */
-    bool staged;
+    bool copied;
 } Rows;
 
 /* Those of a plain matrix. */
@@ -99,10 +100,10 @@ size_t rows_scratch_size(const Rows *rows, int64_t count);
 Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, Range some, void *scratch);
 
 /* Whether the kernel is a tiled product that can as well make a few rows at a time, wherever they are wanted. */
-bool product_can_feed(const Kernel *kernel);
+bool gemm_can_feed(const Kernel *kernel);
 /* These two take one thread's share of its scratch. The result and its type are the caller's to set. */
-Finish product_prepare(const Kernel *kernel, void *const *operands, void *scratch);
-void product_feed(const Kernel *kernel, void *const *operands, Range rows, Finish finish, char *scratch);
+TileEpilogue gemm_prepare_epilogue(const Kernel *kernel, void *const *operands, void *scratch);
+void gemm_feed(const Kernel *kernel, void *const *operands, Range rows, TileEpilogue epilogue, char *scratch);
 
 /* Of a convolution that is neither grouped nor of more than two dimensions, or of a depthwise one. */
 Patches patches_of_conv(const Kernel *kernel, DType type);

@@ -63,7 +63,7 @@ INLINE Floats load_vector(const void *memory, DType type, int64_t at) {
 }
 
 /* Four bytes, whatever they mean, in every lane. */
-INLINE Floats splat_cell(const void *memory) {
+INLINE Floats splat_step(const void *memory) {
     float cell;
     memcpy(&cell, memory, sizeof cell);
     return splat(cell);

@@ -1,10 +1,10 @@
 /* Compiled once for each instruction set, with the loops in the headers below; TABLE names the table that this copy
  * defines. */
-#include "kernels/vector/tile_cache.h"
-#include "kernels/vector/tile_multiply.h"
-#include "kernels/vector/tile_slide.h"
-#include "kernels/vector/tile_stage.h"
-#include "kernels/vector/tile_stream.h"
+#include "kernels/vector/decoding_microkernel.h"
+#include "kernels/vector/depthwise_microkernel.h"
+#include "kernels/vector/gemm_microkernel.h"
+#include "kernels/vector/gemv_microkernel.h"
+#include "kernels/vector/pack_microkernel.h"
 
 #include <float.h>
 
@@ -50,10 +50,10 @@ const Tiles TABLE = {
     .panel_vectors = {BEST_WIDTH, OTHER_WIDTH},
     .native = NATIVE,
     .pack = pack,
-    .stage = stage,
+    .im2col = im2col,
     .multiply = multiply,
     .multiply_streams = multiply_streams,
-    .slide = slide,
+    .depthwise = depthwise,
     .exponentiate = exponentiate,
     .score_keys = score_keys,
     .weigh_values = weigh_values,

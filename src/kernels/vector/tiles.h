@@ -7,7 +7,7 @@
 #include "kernels/vector/routines.h"
 
 /* Staged rows are written in whole vectors, so each needs this many bytes after it. */
-enum { CELL = 4, STAGING_SLACK = 64, SLIDING_WINDOW = 3, STREAMS = 4 };
+enum { K_STEP_BYTES = 4, IM2COL_SLACK = 64, DEPTHWISE_SIZE = 3, STREAMS = 4 };
 
 /* Rows of fp32 or bf16, whose elements are neighbours. */
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     MapInstruction activation;
     bool residual_last;
     const Routines *routines; /* which apply the activation */
-} Finish;
+} TileEpilogue;
 
 /* Rows times a panel, or times a slice of its depth. A bf16 panel meets bf16 rows on native tiles. Elsewhere it meets
  * fp32 rows, and is widened in registers on its way. */
@@ -60,7 +60,7 @@ typedef struct {
 
 /* One row of results of a 3x3 depthwise convolution. */
 typedef struct {
-    const char *rows[SLIDING_WINDOW]; /* channels-last; a row of zeros stands for the padding */
+    const char *rows[DEPTHWISE_SIZE]; /* channels-last; a row of zeros stands for the padding */
     DType type;
     const float *weights; /* by tap, then by channel */
     int64_t channels, width, out_width, stride, pad;
@@ -76,11 +76,11 @@ typedef struct Tiles {
     void (*pack)(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
                  int64_t columns);
     /* Writes out `count` rows of patches from `first` on, each followed by a zero, which completes a pair. */
-    void (*stage)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
-    void (*multiply)(const PanelProduct *product, const Finish *finish);
+    void (*im2col)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
+    void (*multiply)(const PanelProduct *product, const TileEpilogue *epilogue);
     /* For one row and STREAMS whole panels, which are so many columns apart. */
-    void (*multiply_streams)(const PanelProduct *product, int64_t apart, const Finish *finish);
-    void (*slide)(const DepthwiseRow *row, const Finish *finish);
+    void (*multiply_streams)(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue);
+    void (*depthwise)(const DepthwiseRow *row, const TileEpilogue *epilogue);
     /* Turns padded rows of fp32 scores into exp(score - largest), in place and in `type`, and gives each row's largest
      * score and its sum. A row of -inf becomes zeros. */
     void (*exponentiate)(Matrix scores, int64_t rows, int64_t count, DType type, float *largest, float *sums);

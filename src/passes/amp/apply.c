@@ -6,14 +6,17 @@
 typedef LIST(Use *) Uses;
 
 typedef struct {
+    Value *value;
+    int cast; /* its place in the list of casts */
+} Bf16Weight;
+
+typedef struct {
     Pass *pass;
     Rewrite *rewrite;
     Rounding rounding;
     const double *sizes;
-    struct Twin {
-        Value *value;
-        int cast; /* its place in the list of casts */
-    } * twins;    /* by the id of a weight */
+    Bf16Weight *bf16_weights; /* by the id of an fp32 weight */
+    Values converted;         /* those weights, and the Identities of them that were read */
     Node *last_at_start;
     Uses crossing; /* the uses of the value at hand that want the other precision */
 } Applier;
@@ -43,15 +46,17 @@ static void redirect_crossing(const Applier *applier, Value *value) {
 
 static void convert_weight(Applier *applier, const Value *weight) {
     Model *model = applier->pass->model;
-    struct Twin *twin = &applier->twins[weight->id];
-    if (!twin->value) {
-        twin->value = graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16),
-                                            constant_rounded(&model->arena, weight->constant, applier->rounding));
-        twin->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
-                          (Cast){weight->name, twin->value->name, TYPE_BF16, true, applier->sizes[weight->id]});
+    Bf16Weight *bf16_weight = &applier->bf16_weights[weight->id];
+    if (!bf16_weight->value) {
+        bf16_weight->value =
+            graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16),
+                                  constant_rounded(&model->arena, weight->constant, applier->rounding));
+        bf16_weight->cast =
+            PUSH(applier->pass->arena, applier->rewrite->casts,
+                 (Cast){weight->name, bf16_weight->value->name, TYPE_BF16, true, applier->sizes[weight->id]});
     }
-    add_readers(applier, &applier->rewrite->casts.items[twin->cast]);
-    redirect_crossing(applier, twin->value);
+    add_readers(applier, &applier->rewrite->casts.items[bf16_weight->cast]);
+    redirect_crossing(applier, bf16_weight->value);
 }
 
 /* Right after the value is made, where it serves every reader, those inside subgraphs too. */
@@ -64,7 +69,7 @@ static Node *place_after(const Applier *applier, const Value *value) {
 /* The model's own cast of the value to bf16, moved up so that it can serve all readers; or NULL. */
 static Value *reuse_cast(const Applier *applier, const Value *value) {
     EACH_USE (use, value) {
-        if (use->node->op != &op_cast || use->node->graph != value->graph || !use_is_indifferent(use) ||
+        if (use->node->op != &op_cast || use->node->graph != value->graph || !use_ignores_precision(use) ||
             use->node->outputs[0]->type != TYPE_BF16)
             continue;
         node_move(use->node, place_after(applier, value));
@@ -114,7 +119,8 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     PUSH(applier->pass->arena, applier->rewrite->casts, cast);
 }
 
-/* Removes the Identity and Constant nodes, and marks the initializers, that only served the readers of a twin. */
+/* Removes the Identity and Constant nodes, and marks the initializers, that only served the readers of a bf16 weight.
+ */
 static void remove_unread(Value *value, bool *dead) {
     while (value && !value->uses) {
         Node *producer = value->producer;
@@ -137,7 +143,7 @@ static void drop_dead_initializers(Graph *graph, const bool *dead, int ids) {
 
 static int compare_places(const void *a, const void *b) {
     const Decision *left = *(const Decision *const *)a, *right = *(const Decision *const *)b;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 static void explain(Cast *cast, Arena *arena) {
@@ -161,50 +167,67 @@ static void explain(Cast *cast, Arena *arena) {
 
 /* Lists the uses that want the other precision, and returns the one that the value is made in. */
 static Precision find_crossing(Applier *applier, const Value *value) {
-    Precision made = made_in(applier->rewrite, value);
+    Precision made = amp_made_in(applier->rewrite, value);
     applier->crossing = (Uses){0};
     EACH_USE (use, value) {
-        Precision wanted = wanted_in(applier->rewrite, value, use);
+        Precision wanted = amp_wanted_in(applier->rewrite, value, use);
         if (wanted && wanted != made) PUSH(&applier->pass->scratch, applier->crossing, use);
     }
     return made;
+}
+
+static void convert_value(Applier *applier, Value *value, bool master_weights) {
+    bool made_bf16 = find_crossing(applier, value) == PRECISION_BF16;
+    Value *weight = master_weights ? NULL : value_source_weight(value);
+    if (applier->crossing.count && weight) {
+        convert_weight(applier, weight);
+        PUSH(&applier->pass->scratch, applier->converted, value);
+    } else if (applier->crossing.count && made_bf16) {
+        insert_cast(applier, value, TYPE_BF16, TYPE_F32);
+    } else if (applier->crossing.count) {
+        insert_cast(applier, value, TYPE_F32, TYPE_BF16);
+    }
+    if (!made_bf16) return;
+
+    set_type(value, TYPE_BF16);
+    Node *producer = value->producer;
+    if (producer && producer->op && producer->op->retype) producer->op->retype(producer, TYPE_BF16);
+}
+
+/* `ids` is how many values there were before. */
+static void drop_fp32_weights(const Applier *applier, int ids) {
+    const Model *model = applier->pass->model;
+    bool *dead = NEW_ARRAY(&applier->pass->scratch, bool, ids);
+    for (int i = 0; i < applier->converted.count; i++) remove_unread(applier->converted.items[i], dead);
+    drop_dead_initializers(model->graph, dead, ids);
+    for (int i = 0; i < model->functions.count; i++) drop_dead_initializers(model->functions.items[i]->body, dead, ids);
 }
 
 void amp_apply(Pass *pass, bool master_weights) {
     Model *model = pass->model;
     Rewrite *rewrite = pass->rewrite;
     int ids = model->value_count;
-    Applier applier = {pass, rewrite,
-                       policy_chooses(pass->policy, POLICY_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
-                       amp_sizes(pass), NEW_ARRAY(&pass->scratch, struct Twin, ids)};
-    Values converted = {0};
+    Applier applier = {
+        .pass = pass,
+        .rewrite = rewrite,
+        .rounding = policy_chooses(pass->policy, POLICY_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
+        .sizes = amp_sizes(pass),
+        .bf16_weights = NEW_ARRAY(&pass->scratch, Bf16Weight, ids),
+    };
+
     /* In graph order, so a reader's own results still have their old types when it is asked what it wants. */
-    for (int i = 0; i < pass->values.count; i++) {
-        Value *value = pass->values.items[i], *weight = master_weights ? NULL : weight_behind(value);
-        if (value->type != TYPE_F32) continue;
-        bool made_bf16 = find_crossing(&applier, value) == PRECISION_BF16;
-        if (applier.crossing.count && weight) {
-            convert_weight(&applier, weight);
-            PUSH(&pass->scratch, converted, value);
-        } else if (applier.crossing.count) {
-            insert_cast(&applier, value, made_bf16 ? TYPE_BF16 : TYPE_F32, made_bf16 ? TYPE_F32 : TYPE_BF16);
-        }
-        if (!made_bf16) continue;
-        set_type(value, TYPE_BF16);
-        if (value->producer && value->producer->op && value->producer->op->retype)
-            value->producer->op->retype(value->producer, TYPE_BF16);
-    }
-    bool *dead = NEW_ARRAY(&pass->scratch, bool, ids);
-    for (int i = 0; i < converted.count; i++) remove_unread(converted.items[i], dead);
-    drop_dead_initializers(model->graph, dead, ids);
-    for (int i = 0; i < model->functions.count; i++) drop_dead_initializers(model->functions.items[i]->body, dead, ids);
+    for (int i = 0; i < pass->values.count; i++)
+        if (pass->values.items[i]->type == TYPE_F32) convert_value(&applier, pass->values.items[i], master_weights);
+    drop_fp32_weights(&applier, ids);
+
     /* Counted again, since the model's own casts may have served. */
     rewrite->placed = (CastTotal){0};
     for (int i = 0; i < rewrite->casts.count; i++) {
         Cast *cast = &rewrite->casts.items[i];
         explain(cast, pass->arena);
-        if (!cast->offline)
-            rewrite->placed = (CastTotal){rewrite->placed.count + 1, rewrite->placed.bytes + cast->bytes};
+        if (cast->offline) continue;
+        rewrite->placed.count++;
+        rewrite->placed.bytes += cast->bytes;
     }
     if (rewrite->casts.count) model_require_ir_for(model, graph_opset(model->graph));
 }

@@ -15,11 +15,11 @@ typedef struct {
     bool has_guards;
     Protection *protections;
     Complaint *refused, *overriding; /* by the rule's place in the policy */
-} Judge;
+} Decider;
 
-static void complain(const Judge *judge, Complaint *complaints, const PolicyRule *rule, const Decision *decision,
+static void complain(const Decider *decider, Complaint *complaints, const PolicyRule *rule, const Decision *decision,
                      const char *detail) {
-    Complaint *complaint = &complaints[rule - judge->pass->policy->rules.items];
+    Complaint *complaint = &complaints[rule - decider->pass->policy->rules.items];
     if (!complaint->count++) *complaint = (Complaint){decision, detail, 1};
 }
 
@@ -35,57 +35,73 @@ static void warn(const Pass *pass, const Complaint *complaints, const char *verb
     }
 }
 
-static void settle(Decision *decision, Precision precision, Rule rule, const char *reason) {
+static void set_decision(Decision *decision, Precision precision, Rule rule, const char *reason) {
     decision->precision = precision;
     decision->rule = rule;
     decision->reason = reason;
 }
 
-static void settle_by_default_list(const Policy *policy, Decision *decision) {
+static void decide_by_default_list(const Policy *policy, Decision *decision) {
+    if (policy_chooses(policy, POLICY_PRESET, "pure")) {
+        set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
+        return;
+    }
     const OpDef *op = decision->node->op;
     bool paddle = policy_chooses(policy, POLICY_PRESET, "paddle");
-    AmpList list = !op ? AMP_FP32 : paddle ? op->paddle : op->amp;
-    if (policy_chooses(policy, POLICY_PRESET, "pure"))
-        settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
-    else if (list == AMP_BF16)
-        settle(decision, PRECISION_BF16, RULE_DEFAULT_LIST,
-               paddle ? "on the paddle preset's bf16 list" : "on the default bf16 list");
+    AmpList list = AMP_FP32;
+    if (op) list = paddle ? op->paddle : op->amp;
+
+    if (list == AMP_BF16)
+        set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST,
+                     paddle ? "on the paddle preset's bf16 list" : "on the default bf16 list");
     else if (list == AMP_FP32)
-        settle(decision, PRECISION_FP32, RULE_DEFAULT_LIST,
-               paddle ? "on the paddle preset's fp32 list" : "on the default fp32 list");
+        set_decision(decision, PRECISION_FP32, RULE_DEFAULT_LIST,
+                     paddle ? "on the paddle preset's fp32 list" : "on the default fp32 list");
     else
-        settle(decision, PRECISION_GRAY, RULE_GRAY, NULL);
+        set_decision(decision, PRECISION_GRAY, RULE_GRAY, NULL);
 }
 
-static void decide_node(const Judge *judge, Decision *decision) {
-    const Pass *pass = judge->pass;
-    Arena *arena = pass->arena;
-    const Requests *requests = &judge->requests[decision->node->id];
-    const Protection *protection = &judge->protections[decision->node->id];
-    bool asked_for = requests->listed && requests->listed->option != POLICY_FP32_OPS;
+static const char *describe_pin(const Requests *requests, Arena *arena) {
+    const char *rule = policy_rule_text(requests->pinned, arena);
+    return requests->pinned_tensor ? arena_printf(arena, "tensor \"%s\" matches %s", requests->pinned_tensor, rule)
+                                   : rule;
+}
+
+/* A list of ops is no wish for those of its nodes that hold no floats; a node's name is. */
+static void complain_if_refused(const Decider *decider, const PolicyRule *listed, const Decision *decision) {
+    if (!listed || listed->option == POLICY_FP32_OPS) return;
+    bool named = listed->option == POLICY_BF16_NODES;
+    if (decision->precision == PRECISION_FP32 || (named && decision->precision == PRECISION_OTHER))
+        complain(decider, decider->refused, listed, decision, decision->reason);
+}
+
+static void decide_by_user_list(const Decider *decider, const PolicyRule *listed, Decision *decision) {
+    const Protection *protection = &decider->protections[decision->node->id];
+    Precision precision = listed->option == POLICY_FP32_OPS ? PRECISION_FP32 : PRECISION_BF16;
+    set_decision(decision, precision, RULE_USER_LIST, policy_rule_text(listed, decider->pass->arena));
+    if (precision == PRECISION_BF16 && protection->name)
+        complain(decider, decider->overriding, listed, decision, protection->reason);
+}
+
+static void decide_node(const Decider *decider, Decision *decision) {
+    const Pass *pass = decider->pass;
+    const Requests *requests = &decider->requests[decision->node->id];
+    const Protection *protection = &decider->protections[decision->node->id];
 
     amp_check_legality(pass, decision);
     if (!decision->schema) {
-        bool named = asked_for && requests->listed->option == POLICY_BF16_NODES;
-        if (asked_for && (decision->precision == PRECISION_FP32 || (named && decision->precision == PRECISION_OTHER)))
-            complain(judge, judge->refused, requests->listed, decision, decision->reason);
+        complain_if_refused(decider, requests->listed, decision);
     } else if (requests->pinned) {
-        const char *rule = policy_rule_text(requests->pinned, arena);
-        settle(decision, PRECISION_FP32, RULE_NAME,
-               requests->pinned_tensor ? arena_printf(arena, "tensor \"%s\" matches %s", requests->pinned_tensor, rule)
-                                       : rule);
-    } else if (judge->has_guards && !requests->guarded) {
-        settle(decision, PRECISION_FP32, RULE_GUARD, "outside every guard");
+        set_decision(decision, PRECISION_FP32, RULE_NAME, describe_pin(requests, pass->arena));
+    } else if (decider->has_guards && !requests->guarded) {
+        set_decision(decision, PRECISION_FP32, RULE_GUARD, "outside every guard");
     } else if (requests->listed) {
-        settle(decision, asked_for ? PRECISION_BF16 : PRECISION_FP32, RULE_USER_LIST,
-               policy_rule_text(requests->listed, arena));
-        if (asked_for && protection->name)
-            complain(judge, judge->overriding, requests->listed, decision, protection->reason);
+        decide_by_user_list(decider, requests->listed, decision);
     } else if (protection->name) {
-        settle(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
+        set_decision(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
         if (protection->anchor != decision->node) decision->because = decision_of(pass->rewrite, protection->anchor);
     } else {
-        settle_by_default_list(pass->policy, decision);
+        decide_by_default_list(pass->policy, decision);
     }
 }
 
@@ -131,15 +147,15 @@ static void open_decisions(Pass *pass) {
 }
 
 bool amp_decide(Pass *pass) {
-    Judge judge = {pass};
+    Decider decider = {pass};
     open_decisions(pass);
-    if (!amp_match(pass, &judge.requests, &judge.has_guards)) return false;
-    judge.protections = amp_protect(pass);
-    judge.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
-    judge.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
-    for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&judge, &pass->rewrite->decisions.items[i]);
-    warn(pass, judge.refused, "cannot lower");
-    warn(pass, judge.overriding, "overrides the protection of");
+    if (!amp_match(pass, &decider.requests, &decider.has_guards)) return false;
+    decider.protections = amp_protect(pass);
+    decider.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
+    decider.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
+    for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&decider, &pass->rewrite->decisions.items[i]);
+    warn(pass, decider.refused, "cannot lower");
+    warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
     return true;
 }

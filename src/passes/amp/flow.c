@@ -1,36 +1,40 @@
 /* Worklists over values. */
 #include "passes/amp/flow.h"
 
-typedef struct Link {
+typedef struct FlowEdge {
     Value *value;
-    struct Link *next;
-} Link;
+    struct FlowEdge *next;
+} FlowEdge;
 
-static void add_link(const Flow *flow, Value *from, Value *to) {
+static void add_edge(const Flow *flow, Value *from, Value *to) {
     if (!from || !to) return;
-    flow->onward[from->id] = arena_copy(flow->arena, &(Link){to, flow->onward[from->id]}, sizeof(Link));
-    flow->backward[to->id] = arena_copy(flow->arena, &(Link){from, flow->backward[to->id]}, sizeof(Link));
+    flow->onward[from->id] = arena_copy(flow->arena, &(FlowEdge){to, flow->onward[from->id]}, sizeof(FlowEdge));
+    flow->backward[to->id] = arena_copy(flow->arena, &(FlowEdge){from, flow->backward[to->id]}, sizeof(FlowEdge));
 }
 
 /* A function's ends line up with its caller's from the start, and a subgraph's with its owner's from the end. */
-static void link_body(const Flow *flow, const Node *node, const Graph *body) {
+static void connect_body(const Flow *flow, const Node *node, const Graph *body) {
     int input_shift = node->callee ? 0 : body->inputs.count - node->input_count;
     int output_shift = node->callee ? 0 : body->sink->input_count - node->output_count;
     for (int slot = MAX(-input_shift, 0); slot < node->input_count; slot++)
-        add_link(flow, node->inputs[slot], body->inputs.items[slot + input_shift]);
+        add_edge(flow, node->inputs[slot], body->inputs.items[slot + input_shift]);
     for (int slot = MAX(-output_shift, 0); slot < node->output_count; slot++)
-        add_link(flow, body->sink->inputs[slot + output_shift], node->outputs[slot]);
-    for (int i = 1; node->op == &op_loop && i < body->inputs.count; i++)
-        add_link(flow, node_input(body->sink, i - 1), body->inputs.items[i]);
+        add_edge(flow, body->sink->inputs[slot + output_shift], node->outputs[slot]);
+
+    if (!node->op || !node->op->control.feedback) return;
+    for (int i = 0; i < body->inputs.count; i++) {
+        int output = node->op->control.feedback(node, i);
+        if (output != UNKNOWN) add_edge(flow, node_input(body->sink, output), body->inputs.items[i]);
+    }
 }
 
 Flow flow_create(const Model *model, const Nodes *nodes, Arena *arena) {
-    Flow flow = {arena, model->value_count, NEW_ARRAY(arena, Link *, model->value_count),
-                 NEW_ARRAY(arena, Link *, model->value_count)};
+    Flow flow = {arena, model->value_count, NEW_ARRAY(arena, FlowEdge *, model->value_count),
+                 NEW_ARRAY(arena, FlowEdge *, model->value_count)};
     for (int i = 0; i < nodes->count; i++) {
         const Node *node = nodes->items[i];
-        EACH_BODY (body, node) link_body(&flow, node, body);
-        if (node->callee) link_body(&flow, node, node->callee->body);
+        EACH_BODY (body, node) connect_body(&flow, node, body);
+        if (node->callee) connect_body(&flow, node, node->callee->body);
     }
     return flow;
 }
@@ -55,7 +59,7 @@ void flood_add_operands(Flood *flood, const Node *node, const Node *origin) {
     for (int slot = 0; slot < node->input_count; slot++) flood_add(flood, node->inputs[slot], origin);
 }
 
-/* Data crosses other nodes by links. */
+/* Data crosses other nodes by edges. */
 static bool is_plain(const Node *node) {
     return node && !node_is_sink(node) && !node->callee && !node_next_body(node, NULL);
 }
@@ -64,8 +68,8 @@ void flood_forward(Flood *flood, FloodRule *rule, void *context) {
     while (flood->pending.count) {
         const Value *value = flood->pending.items[--flood->pending.count];
         const Node *origin = flood->origin[value->id];
-        for (const Link *link = flood->flow->onward[value->id]; link; link = link->next)
-            flood_add(flood, link->value, origin);
+        for (const FlowEdge *edge = flood->flow->onward[value->id]; edge; edge = edge->next)
+            flood_add(flood, edge->value, origin);
         EACH_USE (use, value)
             if (is_plain(use->node) && rule(context, use->node, use->slot, origin))
                 flood_add_results(flood, use->node, origin);
@@ -76,10 +80,16 @@ void flood_backward(Flood *flood, FloodRule *rule, void *context) {
     while (flood->pending.count) {
         const Value *value = flood->pending.items[--flood->pending.count];
         const Node *origin = flood->origin[value->id], *node = value->producer;
-        for (const Link *link = flood->flow->backward[value->id]; link; link = link->next)
-            flood_add(flood, link->value, origin);
-        int slot = 0;
-        while (node && node->outputs[slot] != value) slot++;
-        if (is_plain(node) && rule(context, node, slot, origin)) flood_add_operands(flood, node, origin);
+        for (const FlowEdge *edge = flood->flow->backward[value->id]; edge; edge = edge->next)
+            flood_add(flood, edge->value, origin);
+        if (is_plain(node) && rule(context, node, value_slot(value), origin)) flood_add_operands(flood, node, origin);
     }
+}
+
+bool flood_everywhere(void *context, const Node *node, int slot, const Node *origin) {
+    (void)context;
+    (void)node;
+    (void)slot;
+    (void)origin;
+    return true;
 }

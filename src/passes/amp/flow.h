@@ -6,7 +6,8 @@
 typedef struct {
     Arena *arena;
     int value_count;
-    struct Link **onward, **backward; /* by value id: where a value goes on, or came from, across a body's boundary */
+    struct FlowEdge **onward,
+        **backward; /* by value id: where a value goes on, or came from, across a body's boundary */
 } Flow;
 
 /* A set of values that grows, and the part of it that has yet to spread. */
@@ -18,6 +19,8 @@ typedef struct {
 
 /* Called for each node that the flood meets, at the slot that it arrives by. False stops the flood there. */
 typedef bool FloodRule(void *context, const Node *node, int slot, const Node *origin);
+
+FloodRule flood_everywhere;
 
 Flow flow_create(const Model *model, const Nodes *nodes, Arena *arena);
 Flood flood_create(const Flow *flow);

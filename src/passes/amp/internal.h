@@ -1,6 +1,7 @@
 /* The stages of the mixed-precision pass. */
 #pragma once
 
+#include "base/text.h"
 #include "passes/amp.h"
 
 typedef struct {
@@ -26,7 +27,11 @@ typedef struct {
 /* Gives Requests by node id, and fills rewrite->bf16_io. Fails if a name matches nothing. */
 bool amp_match(Pass *pass, Requests **requests, bool *has_guards);
 
-/* Sets a decision's schema, variables and opset; or its precision and reason, if the node cannot be lowered. */
+/* The ONNX op types that a rule's name stands for, in ONNX's, Paddle's or MXNet's spelling. If there are none,
+ * `nearest` is the closest. */
+Strings amp_op_types_named(Pass *pass, const char *name, Nearest *nearest);
+
+/* Sets a decision's schema, variables and opset; or its precision and reason, if the node cannot be demoted. */
 void amp_check_legality(const Pass *pass, Decision *decision);
 
 typedef struct {
@@ -40,15 +45,17 @@ Protection *amp_protect(Pass *pass);
 bool amp_decide(Pass *pass);
 /* Places the gray nodes, and totals the casts of both placements. */
 void amp_place_gray(Pass *pass);
+/* Gives the gray nodes that the cut has placed their reasons. */
+void amp_explain_cut(Pass *pass);
 void amp_apply(Pass *pass, bool master_weights);
 
 /* The constant that a value is, directly or through Identity nodes; else NULL. */
-Value *weight_behind(Value *value);
+Value *value_source_weight(Value *value);
 /* Whether the reader takes the value in either precision, as Shape does. */
-bool use_is_indifferent(const Use *use);
+bool use_ignores_precision(const Use *use);
 /* The precision, which may still be gray, in which a value is made or a use wants it. */
-Precision made_in(const Rewrite *rewrite, const Value *value);
-Precision wanted_in(const Rewrite *rewrite, const Value *value, const Use *use);
+Precision amp_made_in(const Rewrite *rewrite, const Value *value);
+Precision amp_wanted_in(const Rewrite *rewrite, const Value *value, const Use *use);
 /* The fp32 size of each value, by id, estimated from its neighbours' where its shape is unknown. */
 double *amp_sizes(Pass *pass);
 /* `Conv "conv1"` */

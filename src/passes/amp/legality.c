@@ -1,40 +1,13 @@
 /* The first rule: what ONNX allows to be bf16, and from which opset. */
 #include "passes/amp/internal.h"
 
-Value *weight_behind(Value *value) {
-    /* Exporters chain one or two; the bound keeps a long chain from costing its square. */
-    enum { LONGEST_CHAIN = 16 };
-    for (int i = 0; i < LONGEST_CHAIN && value->producer && op_has(value->producer, OP_PASSES); i++)
-        value = value->producer->inputs[0];
-    return value_is_constant(value) ? value : NULL;
-}
-
-bool use_is_indifferent(const Use *use) {
-    const Node *node = use->node;
-    return op_has(node, OP_READS_SHAPE) ||
-           (op_has(node, OP_CONVERTS) && !use->slot && node->outputs[0]->type && node->outputs[0]->type != TYPE_F32);
-}
-
-static bool covers(const Decision *decision, const char *pattern, int slot) {
-    int variable = schema_variable(pattern, slot);
-    return variable != NO_VARIABLE && decision->variables >> variable & 1;
-}
-
-bool decision_covers_input(const Decision *decision, int slot) {
-    return decision && decision->schema && covers(decision, decision->schema->inputs, slot);
-}
-
-bool decision_covers_output(const Decision *decision, int slot) {
-    return decision && decision->schema && covers(decision, decision->schema->outputs, slot);
-}
-
 /* The variables that hold the node's data of this type, and that this version allows to be bf16. */
-static unsigned lowerable_variables(const Schema *schema, const Node *node, DType type) {
+static unsigned demotable_variables(const Schema *schema, const Node *node, DType type) {
     unsigned data = 0, allowed = 0;
     for (int slot = 0; slot < node->input_count; slot++) {
         int variable = schema_variable(schema->inputs, slot);
         if (variable != NO_VARIABLE && node->inputs[slot] && node->inputs[slot]->type == type &&
-            !use_is_indifferent(&node->uses[slot]) && !(node->op && slots_have(node->op->precise_operands, slot)))
+            !use_ignores_precision(&node->uses[slot]) && !(node->op && slots_have(node->op->precise_operands, slot)))
             data |= 1U << variable;
     }
     if (node->op && node->op->retype && node->outputs[0]->type == type)
@@ -44,7 +17,7 @@ static unsigned lowerable_variables(const Schema *schema, const Node *node, DTyp
     return data & allowed;
 }
 
-static bool lowers_alike(const Node *node, const Decision *a, const Decision *b) {
+static bool demotes_alike(const Node *node, const Decision *a, const Decision *b) {
     for (int slot = 0; slot < node->input_count; slot++)
         if (node->inputs[slot] && decision_covers_input(a, slot) != decision_covers_input(b, slot)) return false;
     return a->variables != 0;
@@ -56,10 +29,12 @@ static bool find_form(Decision *decision, DType type, int ceiling) {
     const Node *node = decision->node;
     int opset = graph_opset(node->graph);
     Decision best = {.schema = schema_find(node->type, MAX(ceiling, opset))};
-    best.variables = lowerable_variables(best.schema, node, type);
-    for (const Schema *schema = schema_find(node->type, opset); best.variables && schema <= best.schema; schema++) {
-        Decision form = {.schema = schema, .variables = lowerable_variables(schema, node, type)};
-        if (!lowers_alike(node, &form, &best)) continue;
+    best.variables = demotable_variables(best.schema, node, type);
+    if (!best.variables) return false;
+
+    for (const Schema *schema = schema_find(node->type, opset); schema <= best.schema; schema++) {
+        Decision form = {.schema = schema, .variables = demotable_variables(schema, node, type)};
+        if (!demotes_alike(node, &form, &best)) continue;
         decision->schema = schema;
         decision->variables = form.variables;
         decision->opset = schema->since;
@@ -70,7 +45,7 @@ static bool find_form(Decision *decision, DType type, int ceiling) {
 
 static bool has_operand(const Node *node, DType type) {
     for (int slot = 0; slot < node->input_count; slot++)
-        if (node->inputs[slot] && node->inputs[slot]->type == type && !use_is_indifferent(&node->uses[slot]))
+        if (node->inputs[slot] && node->inputs[slot]->type == type && !use_ignores_precision(&node->uses[slot]))
             return true;
     return false;
 }
@@ -103,6 +78,26 @@ static void refuse(Decision *decision, Precision precision, const char *reason) 
     decision->schema = NULL;
 }
 
+/* Gives an fp32 node its bf16 form, or the reason why it has none. */
+static void check_opset(const Pass *pass, Decision *decision) {
+    const Node *node = decision->node;
+    if (find_form(decision, TYPE_F32, pass->ceiling)) return;
+
+    if (find_form(decision, TYPE_F32, HIGHEST_RAISED_OPSET) && pass->why_ceiling) {
+        refuse(decision, PRECISION_FP32,
+               arena_printf(pass->arena, "bf16 needs opset %d, and %s", decision->opset, pass->why_ceiling));
+        return;
+    }
+    decision->opset = 0;
+    int newest = MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph));
+    refuse(decision, PRECISION_FP32,
+           arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type, newest));
+}
+
+static bool is_bf16_already(const Node *node, bool has_fp32) {
+    return node_input(node, 0) && (has_result(node, TYPE_BF16) || (!has_fp32 && has_operand(node, TYPE_BF16)));
+}
+
 void amp_check_legality(const Pass *pass, Decision *decision) {
     const Node *node = decision->node;
     bool standard = schema_of(node), has_fp32 = has_operand(node, TYPE_F32) || has_result(node, TYPE_F32);
@@ -111,11 +106,11 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
         refuse(decision, as_it_is, "its signature is kept; the nodes inside it have decisions of their own");
     } else if (!standard) {
         refuse(decision, as_it_is, "an unknown op keeps its types");
-    } else if (node_output(node, 0) && weight_behind(node->outputs[0])) {
+    } else if (node_output(node, 0) && value_source_weight(node->outputs[0])) {
         refuse(decision, PRECISION_OTHER, "a constant is converted for each reader");
     } else if (op_has(node, OP_CONVERTS) && (node->inputs[0]->type == TYPE_BF16 || has_result(node, TYPE_BF16))) {
         refuse(decision, PRECISION_OTHER, "it casts to or from bf16 already");
-    } else if (node_input(node, 0) && (has_result(node, TYPE_BF16) || (!has_fp32 && has_operand(node, TYPE_BF16)))) {
+    } else if (is_bf16_already(node, has_fp32)) {
         /* Another tool may have left the opset too low for it. */
         find_form(decision, TYPE_BF16, pass->ceiling);
         refuse(decision, PRECISION_BF16, "it is bf16 already");
@@ -125,12 +120,7 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
         refuse(decision, PRECISION_OTHER, "it computes on no fp32 tensor");
     } else if (has_implicit_result(node, schema_of(node))) {
         refuse(decision, PRECISION_FP32, "the type of its result would change with its operand's");
-    } else if (!find_form(decision, TYPE_F32, pass->ceiling)) {
-        bool later = find_form(decision, TYPE_F32, HIGHEST_RAISED_OPSET) && pass->why_ceiling;
-        refuse(decision, PRECISION_FP32,
-               later ? arena_printf(pass->arena, "bf16 needs opset %d, and %s", decision->opset, pass->why_ceiling)
-                     : arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type,
-                                    MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph))));
-        if (!later) decision->opset = 0;
+    } else {
+        check_opset(pass, decision);
     }
 }

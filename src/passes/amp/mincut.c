@@ -20,14 +20,16 @@ static void find_levels(const Network *network, int *levels, int *queue) {
     memset(levels, 0, (size_t)network->first_edge.count * sizeof *levels);
     levels[SOURCE] = 1;
     queue[0] = SOURCE;
-    for (int head = 0, tail = 1; head < tail; head++)
-        for (int i = network->first_edge.items[queue[head]]; i != NONE && queue[head] != SINK;
-             i = network->edges.items[i].next) {
+    for (int head = 0, tail = 1; head < tail; head++) {
+        int from = queue[head];
+        if (from == SINK) continue;
+        for (int i = network->first_edge.items[from]; i != NONE; i = network->edges.items[i].next) {
             const Edge *edge = &network->edges.items[i];
             if (!edge->room || levels[edge->to]) continue;
-            levels[edge->to] = levels[queue[head]] + 1;
+            levels[edge->to] = levels[from] + 1;
             queue[tail++] = edge->to;
         }
+    }
 }
 
 /* Fills the path, and returns the length of its part before the first edge that is now full. */
@@ -43,8 +45,11 @@ static int augment(Edge *edges, const int *path, int length) {
     return narrowest;
 }
 
-/* The sink is entered from any level: those paths are as valid, and many short parts of a model then finish together.
- */
+/* The sink is entered from any level: those paths are as valid, and many short parts of a model finish together. */
+static bool leads_on(const Edge *edge, const int *levels, int from) {
+    return edge->room && (edge->to == SINK || levels[edge->to] == levels[from] + 1);
+}
+
 static void saturate(const Network *network, const int *levels, int *next_edge, int *path) {
     Edge *edges = network->edges.items;
     memcpy(next_edge, network->first_edge.items, (size_t)network->first_edge.count * sizeof *next_edge);
@@ -54,9 +59,7 @@ static void saturate(const Network *network, const int *levels, int *next_edge, 
             length = augment(edges, path, length);
             continue;
         }
-        while (*next != NONE &&
-               !(edges[*next].room && (edges[*next].to == SINK || levels[edges[*next].to] == levels[at] + 1)))
-            *next = edges[*next].next;
+        while (*next != NONE && !leads_on(&edges[*next], levels, at)) *next = edges[*next].next;
         if (*next != NONE) {
             path[length++] = *next;
         } else if (length) {

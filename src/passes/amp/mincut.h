@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-enum { SOURCE, SINK };
+enum { SOURCE, SINK, FIRST_FREE_VERTEX };
 #define UNCUTTABLE (INT64_MAX / 4)
 
 typedef struct {

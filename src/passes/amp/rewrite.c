@@ -2,22 +2,10 @@
 #include "ir/link.h"
 #include "passes/amp/internal.h"
 
-const char *precision_name(Precision precision) {
-    return (const char *[]){"-", "fp32", "bf16", "gray"}[precision];
-}
-
-const char *rule_name(Rule rule) {
-    return (const char *[]){"legality", "name", "guard", "user list", "protection", "default list", "gray"}[rule];
-}
-
-const char *decision_title(const Decision *decision, Arena *arena) {
-    return arena_printf(arena, "%s \"%s\"", decision->node->type, decision->label);
-}
-
 static void find_ceiling(Pass *pass) {
     const PolicyRule *keep = policy_last(pass->policy, POLICY_KEEP_OPSET);
     const Node *obstacle = NULL;
-    pass->ceiling = keep ? 0 : upgrade_limit(pass->model, HIGHEST_RAISED_OPSET, &obstacle);
+    pass->ceiling = keep ? 0 : model_upgrade_limit(pass->model, HIGHEST_RAISED_OPSET, &obstacle);
     if (keep) pass->why_ceiling = arena_printf(pass->arena, "%s holds it", policy_rule_text(keep, pass->arena));
     if (obstacle)
         pass->why_ceiling = arena_printf(pass->arena, "%s \"%s\" cannot be raised past %d", obstacle->type,
@@ -26,26 +14,26 @@ static void find_ceiling(Pass *pass) {
 
 /* 0 if every bf16 node has the opset that it needs. */
 static int opset_needed(const Pass *pass, bool simulate) {
-    enum { FIRST_WITH_BF16 = 13 };
     int needed = 0;
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         const Decision *decision = &pass->rewrite->decisions.items[i];
-        int opset = simulate ? FIRST_WITH_BF16 : decision->opset;
+        int opset = simulate ? FIRST_BF16_OPSET : decision->opset;
         if (decision->precision == PRECISION_BF16 && opset > graph_opset(decision->node->graph) &&
             opset <= pass->ceiling)
             needed = MAX(needed, opset);
     }
-    if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_WITH_BF16 &&
-        pass->ceiling >= FIRST_WITH_BF16)
-        needed = FIRST_WITH_BF16;
+    if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_BF16_OPSET &&
+        pass->ceiling >= FIRST_BF16_OPSET)
+        needed = FIRST_BF16_OPSET;
     return needed;
 }
 
-static const char *why_nothing_lowered(const Pass *pass) {
+static const char *why_nothing_demoted(const Pass *pass) {
     const Decision *heaviest = NULL;
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         const Decision *decision = &pass->rewrite->decisions.items[i];
-        if (op_has(decision->node, OP_HEAVY) && (!heaviest || decision->work > heaviest->work)) heaviest = decision;
+        if (op_has(decision->node, OP_MATMUL_OR_CONV) && (!heaviest || decision->work > heaviest->work))
+            heaviest = decision;
     }
     if (!heaviest) return "the model has no convolution or matrix product, and no other op was asked for";
     if (heaviest->precision == PRECISION_BF16) return "the model is in bf16 already";
@@ -55,10 +43,10 @@ static const char *why_nothing_lowered(const Pass *pass) {
 
 static void tally(const Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
-    bool lowered = false;
+    bool demoted = false;
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
-        lowered |= decision_lowers(decision);
+        demoted |= decision_demotes(decision);
         rewrite->work += decision->work;
         if (decision->precision == PRECISION_BF16)
             rewrite->bf16_work += decision->work;
@@ -71,9 +59,9 @@ static void tally(const Pass *pass) {
         PUSH(pass->arena, rewrite->warnings,
              arena_printf(pass->arena, "opset %d is newer than this release; its ops are taken as they are in opset %d",
                           rewrite->opset_before, NEWEST_OPSET));
-    if (!lowered)
+    if (!demoted)
         PUSH(pass->arena, rewrite->warnings,
-             arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_lowered(pass)));
+             arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_demoted(pass)));
 }
 
 static bool run(Pass *pass, RewriteOptions options) {
@@ -83,19 +71,20 @@ static bool run(Pass *pass, RewriteOptions options) {
     rewrite->weight_bytes_before = model_weight_bytes(model);
     find_ceiling(pass);
     /* Raising the opset may add nodes, which need decisions too. */
-    for (int opset = 0;;) {
+    for (int raised_to = 0;;) {
         arena_free(&pass->scratch);
         if (!amp_decide(pass)) return false;
-        if (opset_needed(pass, options.simulate) <= opset) break;
-        opset = opset_needed(pass, options.simulate);
-        if (!upgrade_model(model, opset, pass->error)) return false;
+        int needed = opset_needed(pass, options.simulate);
+        if (needed <= raised_to) break;
+        if (!model_upgrade(model, needed, pass->error)) return false;
+        raised_to = needed;
     }
     rewrite->opset_after = graph_opset(model->graph);
     tally(pass);
     amp_apply(pass, options.master_weights);
-    if (options.simulate) simulate_model(model);
+    if (options.simulate) model_simulate(model);
     rewrite->weight_bytes_after = model_weight_bytes(model);
-    return model_verify(model, pass->error) && infer_model(model, pass->error);
+    return model_verify(model, pass->error) && model_infer(model, pass->error);
 }
 
 bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error) {

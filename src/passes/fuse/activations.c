@@ -7,34 +7,35 @@ enum { MOST_FACTORS = 4 };
 typedef struct {
     double coefficient;
     int count, factors[MOST_FACTORS];
-} Product;
+} Monomial;
 
 static const MapInstruction *made(const MapProgram *program, int reg, MapOp op) {
-    return reg >= MAP_MAX_OPERANDS && program->code[reg - MAP_MAX_OPERANDS].op == op
-               ? &program->code[reg - MAP_MAX_OPERANDS]
-               : NULL;
+    if (reg < MAP_MAX_OPERANDS) return NULL;
+    const MapInstruction *instruction = &program->code[reg - MAP_MAX_OPERANDS];
+    return instruction->op == op ? instruction : NULL;
 }
 
 /* Does not look inside the register `atom`. */
-static void multiply(const MapProgram *program, int reg, int atom, Product *product) {
+static void multiply(const MapProgram *program, int reg, int atom, Monomial *monomial) {
     const MapInstruction *times = made(program, reg, MAP_MUL), *over = made(program, reg, MAP_DIV);
     const MapInstruction *number = made(program, over ? over->in[1] : reg, MAP_CONSTANT);
-    if (product->count > MOST_FACTORS) return;
+    if (monomial->count > MOST_FACTORS) return;
     if (number && reg != atom) {
-        product->coefficient *= over ? 1 / (double)number->alpha : number->alpha;
-        if (over) multiply(program, over->in[0], atom, product);
+        monomial->coefficient *= over ? 1 / (double)number->alpha : number->alpha;
+        if (over) multiply(program, over->in[0], atom, monomial);
     } else if (times && reg != atom) {
-        multiply(program, times->in[0], atom, product);
-        multiply(program, times->in[1], atom, product);
-    } else if (product->count++ < MOST_FACTORS) {
-        product->factors[product->count - 1] = reg;
+        multiply(program, times->in[0], atom, monomial);
+        multiply(program, times->in[1], atom, monomial);
+    } else {
+        if (monomial->count < MOST_FACTORS) monomial->factors[monomial->count] = reg;
+        monomial->count++;
     }
 }
 
-static Product product_of(const MapProgram *program, int reg, int atom) {
-    Product product = {.coefficient = 1};
-    multiply(program, reg, atom, &product);
-    return product;
+static Monomial monomial_of(const MapProgram *program, int reg, int atom) {
+    Monomial monomial = {.coefficient = 1};
+    multiply(program, reg, atom, &monomial);
+    return monomial;
 }
 
 /* A constant that was stored as bf16 is given that much latitude: using the exact one only skips a rounding. */
@@ -47,31 +48,49 @@ typedef struct {
     bool valid, rounded;
 } Polynomial;
 
-/* The register as a polynomial, of degree 3 at most, in the register x. */
+/* Invalid past degree 3. */
+static Polynomial polynomial_product(const Polynomial *a, const Polynomial *b) {
+    Polynomial product = {.valid = true};
+    for (int i = 0; i < MOST_FACTORS; i++) {
+        for (int j = 0; j < MOST_FACTORS; j++) {
+            double term = a->terms[i] * b->terms[j];
+            if (i + j < MOST_FACTORS)
+                product.terms[i + j] += term;
+            else if (term != 0)
+                product.valid = false;
+        }
+    }
+    return product;
+}
+
+/* `known` has the polynomials of the earlier registers. */
+static Polynomial polynomial_of(const MapProgram *program, const MapInstruction *instruction, const Polynomial *known) {
+    MapOp op = instruction->op;
+    if (op == MAP_CONSTANT)
+        return (Polynomial){.terms = {instruction->alpha}, .valid = true, .rounded = instruction->was_bf16};
+
+    const Polynomial *a = &known[instruction->in[0]], *b = &known[instruction->in[1]];
+    Polynomial result = {.valid = true};
+    if (op == MAP_MUL) {
+        result = polynomial_product(a, b);
+    } else if (op == MAP_ADD) {
+        for (int i = 0; i < MOST_FACTORS; i++) result.terms[i] = a->terms[i] + b->terms[i];
+    } else if (op == MAP_DIV && made(program, instruction->in[1], MAP_CONSTANT)) {
+        for (int i = 0; i < MOST_FACTORS; i++) result.terms[i] = a->terms[i] / b->terms[0];
+    } else {
+        result.valid = false;
+    }
+    result.valid &= a->valid && b->valid;
+    result.rounded = a->rounded || b->rounded;
+    return result;
+}
+
+/* The register as a polynomial in the register x. */
 static Polynomial polynomial_in(const MapProgram *program, int reg, int x) {
     Polynomial all[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0};
-    all[x] = (Polynomial){{0, 1}, true, false};
-    for (int at = MAP_MAX_OPERANDS; at <= reg; at++) {
-        const MapInstruction *instruction = &program->code[at - MAP_MAX_OPERANDS];
-        const Polynomial *a = &all[instruction->in[0]], *b = &all[instruction->in[1]];
-        MapOp op = instruction->op;
-        if (at == x) continue;
-        if (op == MAP_CONSTANT) all[at] = (Polynomial){{instruction->alpha}, true, instruction->beta != 0};
-        if (!(op == MAP_ADD || op == MAP_MUL || (op == MAP_DIV && made(program, instruction->in[1], MAP_CONSTANT))) ||
-            !a->valid || !b->valid)
-            continue;
-        Polynomial result = {.valid = true, .rounded = a->rounded || b->rounded};
-        for (int i = 0; i < MOST_FACTORS; i++) {
-            if (op != MAP_MUL) result.terms[i] = op == MAP_ADD ? a->terms[i] + b->terms[i] : a->terms[i] / b->terms[0];
-            for (int j = 0; op == MAP_MUL && j < MOST_FACTORS; j++) {
-                if (i + j < MOST_FACTORS)
-                    result.terms[i + j] += a->terms[i] * b->terms[j];
-                else
-                    result.valid &= a->terms[i] * b->terms[j] == 0;
-            }
-        }
-        all[at] = result;
-    }
+    all[x] = (Polynomial){.terms = {0, 1}, .valid = true};
+    for (int at = MAP_MAX_OPERANDS; at <= reg; at++)
+        if (at != x) all[at] = polynomial_of(program, &program->code[at - MAP_MAX_OPERANDS], all);
     return all[reg];
 }
 
@@ -81,13 +100,16 @@ static bool is_odd_cubic(Polynomial polynomial, double linear, double cubic) {
            is_near(polynomial.terms[3], cubic, polynomial.rounded);
 }
 
+static bool is_one(const MapProgram *program, int reg) {
+    const MapInstruction *number = made(program, reg, MAP_CONSTANT);
+    return number && number->alpha == 1;
+}
+
 /* The instruction f, if the register is 1 + f(...). */
 static const MapInstruction *one_plus(const MapProgram *program, int reg, MapOp op) {
     const MapInstruction *sum = made(program, reg, MAP_ADD);
-    for (int i = 0; sum && i < 2; i++) {
-        const MapInstruction *one = made(program, sum->in[i], MAP_CONSTANT);
-        if (one && one->alpha == 1) return made(program, sum->in[!i], op);
-    }
+    if (sum && is_one(program, sum->in[0])) return made(program, sum->in[1], op);
+    if (sum && is_one(program, sum->in[1])) return made(program, sum->in[0], op);
     return NULL;
 }
 
@@ -112,9 +134,11 @@ static void remove_unused(MapProgram *program) {
     bool used[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS] = {0};
     int renamed[MAP_MAX_OPERANDS + MAP_MAX_INSTRUCTIONS];
     used[MAP_MAX_OPERANDS + program->count - 1] = true;
-    for (int i = program->count - 1; i >= 0; i--)
-        for (int j = 0; used[MAP_MAX_OPERANDS + i] && j < map_arity(program->code[i].op); j++)
-            used[program->code[i].in[j]] = true;
+    for (int i = program->count - 1; i >= 0; i--) {
+        if (!used[MAP_MAX_OPERANDS + i]) continue;
+        for (int j = 0; j < map_arity(program->code[i].op); j++) used[program->code[i].in[j]] = true;
+    }
+
     MapProgram kept = {0};
     for (int reg = 0; reg < MAP_MAX_OPERANDS + program->count; reg++) {
         renamed[reg] = reg;
@@ -126,13 +150,22 @@ static void remove_unused(MapProgram *program) {
     *program = kept;
 }
 
+/* Tries each earlier register as the x of x * gate(x). */
+static void simplify_product(MapProgram *program, int reg) {
+    for (int x = 0; x < reg; x++) {
+        Monomial monomial = monomial_of(program, reg, x);
+        if (monomial.count != 2 || (monomial.factors[0] != x && monomial.factors[1] != x)) continue;
+
+        int gate = monomial.factors[0] == x ? monomial.factors[1] : monomial.factors[0];
+        MapInstruction whole = recognise(program, monomial.coefficient, x, gate);
+        if (whole.op == MAP_CONSTANT) continue;
+        program->code[reg - MAP_MAX_OPERANDS] = whole;
+        return;
+    }
+}
+
 void map_simplify(MapProgram *program) {
     for (int reg = MAP_MAX_OPERANDS; reg < MAP_MAX_OPERANDS + program->count; reg++)
-        for (int x = 0; x < reg && (made(program, reg, MAP_MUL) || made(program, reg, MAP_DIV)); x++) {
-            Product product = product_of(program, reg, x);
-            if (product.count != 2 || (product.factors[0] != x && product.factors[1] != x)) continue;
-            MapInstruction whole = recognise(program, product.coefficient, x, product.factors[product.factors[0] == x]);
-            if (whole.op != MAP_CONSTANT) program->code[reg - MAP_MAX_OPERANDS] = whole;
-        }
+        if (made(program, reg, MAP_MUL) || made(program, reg, MAP_DIV)) simplify_product(program, reg);
     remove_unused(program);
 }

@@ -41,7 +41,8 @@ static bool trace_scores(Value *value, Scores *scores, int depth) {
         scores->product = node;
         return true;
     }
-    Value *inner = unwidened(value) != value ? unwidened(value) : unscaled(value, &scores->scale);
+    Value *inner = match_before_widening(value) != value ? match_before_widening(value)
+                                                         : match_before_scaling(value, &scores->scale);
     if (inner != value) return trace_scores(inner, scores, depth + 1);
 
     Value *const *in = node->inputs;
@@ -80,12 +81,25 @@ static Value *after_nan_guard(Value *weights) {
     double zero;
     EACH_USE (use, weights) {
         uses++;
-        if (use->node->op == &op_is_nan) where = read_by(use->node->outputs[0], &op_where);
+        if (use->node->op == &op_is_nan) where = match_sole_reader(use->node->outputs[0], &op_where);
     }
-    return uses == 2 && where && where->inputs[2] == weights && value_scalar(where->inputs[1], &zero) && zero == 0 &&
-                   shape_equal(&where->outputs[0]->shape, &weights->shape)
-               ? where->outputs[0]
-               : weights;
+    if (uses != 2 || !where || where->inputs[2] != weights) return weights;
+    bool gives_zero = value_scalar(where->inputs[1], &zero) && zero == 0;
+    return gives_zero && shape_equal(&where->outputs[0]->shape, &weights->shape) ? where->outputs[0] : weights;
+}
+
+/* The product of the softmax's result with the values, if it keeps the leading axes; else NULL. */
+static Node *find_second_product(const Node *softmax, bool *nan_rows_to_zero) {
+    Value *rounded = match_after_cast(softmax->outputs[0]);
+    Value *guarded = after_nan_guard(rounded);
+    Value *weights = rounded == softmax->outputs[0] ? match_after_cast(guarded) : guarded;
+    *nan_rows_to_zero = guarded != rounded;
+
+    Node *second = match_sole_reader(weights, &op_matmul);
+    if (!second || second->inputs[0] != weights || second->inputs[1] == weights) return NULL;
+    const Shape *scores = &softmax->outputs[0]->shape, *result = &second->outputs[0]->shape;
+    if (result->rank != scores->rank || !shape_count(result)) return NULL;
+    return shape_span(result, 0, scores->rank - 1) == shape_span(scores, 0, scores->rank - 1) ? second : NULL;
 }
 
 void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
@@ -95,31 +109,26 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
     if (node->op != &op_softmax || shape->rank > 4 || node_axis(node, -1) != shape->rank - 1 ||
         !trace_scores(node->inputs[0], &scores, 0))
         return;
-    Value *rounded = after_cast(node->outputs[0]), *guarded = after_nan_guard(rounded),
-          *weights = rounded == node->outputs[0] ? after_cast(guarded) : guarded;
-    Node *second = read_by(weights, &op_matmul);
-    if (!second || second->inputs[0] != weights || second->inputs[1] == weights ||
-        !dtype_is_fast(scores.product->inputs[0]->type))
-        return;
-    Value *result = second->outputs[0];
-    if (result->shape.rank != shape->rank ||
-        shape_span(&result->shape, 0, shape->rank - 1) != shape_span(shape, 0, shape->rank - 1) ||
-        !shape_count(&result->shape) || !shape_count(&scores.product->inputs[0]->shape))
-        return;
+    const Value *first_factor = scores.product->inputs[0];
+    if (!dtype_is_fast(first_factor->type) || !shape_count(&first_factor->shape)) return;
+    KernelSpec spec = {.kind = KERNEL_ATTENTION};
+    Node *second = find_second_product(node, &spec.nan_rows_to_zero);
+    if (!second) return;
 
     emitter->before = second;
     Value *const *factors = scores.product->inputs;
-    Value *operands[ATTENTION_OPERANDS] = {emit_heads(emitter, factors[0], (HeadsWanted){0}, &scores.scale)};
+    Value *operands[ATTENTION_OPERANDS] = {fuse_emit_heads(emitter, factors[0], (HeadsWanted){0}, &scores.scale)};
     const int64_t *queries = operands[ATTENTION_QUERIES]->shape.dims;
     HeadsWanted cache = {.grouped = shape->rank == 4 && queries[1] == shape->dims[1],
                          .unrounded = queries[2] <= FEW_QUERIES};
-    operands[ATTENTION_KEYS] = emit_heads(emitter, factors[1], cache, &scores.scale);
-    operands[ATTENTION_VALUES] = emit_heads(emitter, second->inputs[1], cache, NULL);
+    operands[ATTENTION_KEYS] = fuse_emit_heads(emitter, factors[1], cache, &scores.scale);
+    operands[ATTENTION_VALUES] = fuse_emit_heads(emitter, second->inputs[1], cache, NULL);
     emit_masks(emitter, &scores, operands);
     if (emitter->failed) return;
 
-    KernelSpec spec = {KERNEL_ATTENTION, .scale = (float)scores.scale, .nan_rows_to_zero = guarded != rounded};
-    Value *fused = emit_fused(emitter, &op_fused_attention, &spec, operands, ATTENTION_OPERANDS, result);
+    spec.scale = (float)scores.scale;
+    Value *result = second->outputs[0];
+    Value *fused = fuse_emit(emitter, &op_fused_attention, &spec, operands, ATTENTION_OPERANDS, result);
     op_fused_attention.infer(fused->producer, emitter->error);
     emit_replace(emitter, result, emit_to_rank(emitter, fused, shape->rank));
 }

@@ -5,18 +5,6 @@
 /* Longer than any exporter's way. */
 enum { LONGEST_WAY = 16 };
 
-Value *unscaled(Value *value, double *scale) {
-    const Node *division = made_by(value, &op_div);
-    double number;
-    Value *operand = beside_number(division ? division : made_by(value, &op_mul), &number);
-    if (!operand || (division && operand != division->inputs[0])) return value;
-    /* Far from 1, a scale makes scores overflow or vanish at one place and not at another. */
-    double merged = division ? *scale / number : *scale * number;
-    if (!(merged >= 0x1p-20 && merged <= 0x1p20)) return value;
-    *scale = merged;
-    return operand;
-}
-
 /* A walk from an operand towards its source. */
 typedef struct {
     Value *value;
@@ -40,7 +28,7 @@ static bool pass_arithmetic(Walk *walk) {
         if (!(narrows && walk->widened)) walk->value = node->inputs[0];
         walk->widened |= !narrows;
     } else if (walk->takes_scales) {
-        walk->value = unscaled(walk->value, &walk->scale);
+        walk->value = match_before_scaling(walk->value, &walk->scale);
     }
     return walk->value != before;
 }
@@ -93,9 +81,8 @@ static const Node *producer_behind_arithmetic(Walk *walk) {
     return walk->value->producer;
 }
 
-/* Passes [batch, heads, tokens, size] -> [batch, heads, 1, tokens, size] -> Expand -> [batch, more heads, tokens,
- * size].
- */
+/* Passes the repetition of heads. With B batches, H heads, T tokens and size S, that is
+ * [B, H, T, S] -> [B, H, 1, T, S] -> Expand -> [B, more heads, T, S]. */
 static bool pass_repetition(Walk *walk) {
     const int64_t *all = walk->value->shape.dims;
     const Node *merge = walk->value->producer;
@@ -120,7 +107,7 @@ static bool pass_repetition(Walk *walk) {
     return true;
 }
 
-Value *emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale) {
+Value *fuse_emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale) {
     Walk walk = {.value = operand, .scale = scale ? *scale : 1, .takes_scales = scale};
     int64_t order[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;

@@ -7,13 +7,13 @@
 typedef struct {
     Graph *graph;
     const bool *fixed; /* by id */
-    int identified;    /* values from this id on are newer than `fixed` */
+    int value_count;   /* values from this id on are newer than `fixed` */
     Arena scratch;
 } Fuser;
 
 /* Each looks at one node and, if its pattern is anchored there, emits the fused form. */
 typedef void Fusion(const Fuser *fuser, Emitter *emitter, Node *node);
-Fusion fuse_norm, fuse_attention, fuse_projections, hoist_strides, sink_reshape;
+Fusion fuse_norm, fuse_attention, fuse_projections, fuse_hoist_strides, fuse_sink_reshape;
 
 /* Gathers elementwise nodes into Map nodes. */
 void fuse_maps(Fuser *fuser);
@@ -22,27 +22,27 @@ void fuse_into_kernels(const Fuser *fuser);
 /* Replaces spelled-out activations in a program by single instructions, and removes what is then unused. */
 void map_simplify(MapProgram *program);
 
-bool is_fixed(const Fuser *fuser, const Value *value);
+bool fuser_is_fixed(const Fuser *fuser, const Value *value);
 /* Looks through a cast from bf16 to fp32, which changes nothing. */
-Value *unwidened(Value *value);
+Value *match_before_widening(Value *value);
 /* The value's producer if it has this op, looking through such a cast; else NULL. */
-Node *made_by(Value *value, const OpDef *op);
+Node *match_producer(Value *value, const OpDef *op);
 /* The value's sole reader if it has this op; else NULL. */
-Node *read_by(const Value *value, const OpDef *op);
+Node *match_sole_reader(const Value *value, const OpDef *op);
 /* The result of the value's sole reader, if that casts between bf16 and fp32; else the value. */
-Value *after_cast(Value *value);
+Value *match_after_cast(Value *value);
 /* Of a node with two operands, the one that is not `operand`. */
-Value *other_operand(const Node *node, const Value *operand);
+Value *match_other_operand(const Node *node, const Value *operand);
 /* If one operand of a commutative node is a known number that does not widen its shape: the other. Else NULL. */
-Value *beside_number(const Node *node, double *number);
+Value *match_number_operand(const Node *node, double *number);
 /* Whether the value has one entry for each index of an axis of `shape`, to which it broadcasts. */
-bool runs_along(const Value *value, const Shape *shape, int axis);
+bool match_vector_along(const Value *value, const Shape *shape, int axis);
 /* A node that runs `spec`, with a result of the type and shape of `like`. */
-Value *emit_fused(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count,
-                  const Value *like);
+Value *fuse_emit(Emitter *emitter, const OpDef *op, const KernelSpec *spec, Value *const *operands, int count,
+                 const Value *like);
 
 /* Looks through a multiplication or division by a positive number, which it takes into `scale`. */
-Value *unscaled(Value *value, double *scale);
+Value *match_before_scaling(Value *value, double *scale);
 
 typedef struct {
     bool grouped;   /* one head may stand for several neighbouring ones */
@@ -51,4 +51,4 @@ typedef struct {
 
 /* An operand of attention, of rank 4, as a mere transpose of the earliest value that it can be. Unless `scale` is NULL,
  * that takes in the numbers by which it was multiplied since. */
-Value *emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale);
+Value *fuse_emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale);

@@ -32,7 +32,7 @@ static bool can_host(const Value *operand, const Node *map) {
 static void join_as_epilogue(const Fuser *fuser, Node *map) {
     for (int slot = map->input_count - 1; slot >= 0; slot--) {
         const Value *operand = map->inputs[slot];
-        if (is_fixed(fuser, operand) || !can_host(operand, map)) continue;
+        if (fuser_is_fixed(fuser, operand) || !can_host(operand, map)) continue;
         node_move(operand->producer, map);
         map->joins = JOINS_AS_EPILOGUE;
         return;
@@ -50,7 +50,7 @@ static void join_as_second_result(const Fuser *fuser, Node *cast) {
     const Value *operand = node_input(cast, 0);
     KernelSpec spec;
     if (cast->joins || !is_cast(cast) || cast->outputs[0]->type != TYPE_BF16 || operand->type != TYPE_F32 ||
-        is_fixed(fuser, operand))
+        fuser_is_fixed(fuser, operand))
         return;
     if (!spec_of(host_of(operand), &spec) || spec.kind != KERNEL_NORM || operand->producer->next->joins) return;
     node_move(cast, operand->producer->next);
@@ -63,7 +63,7 @@ static void join_as_consumer(const Fuser *fuser, Node *node) {
     if (node->op != &op_conv || !spec_of(node, &own) || own.window.groups == 1) return;
     const Value *operand = node->inputs[0];
     Node *feeder = host_of(operand);
-    if (value_sole_reader(operand) != node || node->inputs[1] == operand || is_fixed(fuser, operand) ||
+    if (value_sole_reader(operand) != node || node->inputs[1] == operand || fuser_is_fixed(fuser, operand) ||
         !spec_of(feeder, &feeding) || feeding.kind != KERNEL_CONV || feeding.window.groups > 1)
         return;
     node_move(feeder, node);

@@ -61,7 +61,7 @@ static Region *region_of_readers(Region *const *regions, const Value *value) {
 /* A cast to bf16 must really round only if the author then casts back; otherwise the rounding may be skipped. */
 static bool must_round(const Node *cast, const Region *region) {
     EACH_USE (use, cast->outputs[0])
-        if (use->node->op == &op_cast && cast != region->root && !attribute_int(cast, IMPLIED_CAST, 0)) return true;
+        if (use->node->op == &op_cast && cast != region->root && !cast->annotations.implied) return true;
     return false;
 }
 
@@ -76,10 +76,10 @@ static int register_of(Compiler *compiler, Value *value) {
     double number;
     Region *region = compiler->region;
     if (value->producer && compiler->regions[value->producer->id] == region) return compiler->registers[value->id];
-    /* beta marks a constant that is stored as bf16, for those who compare it with a known one. */
-    if (value_scalar(value, &number))
-        return map_append(&compiler->program,
-                          (MapInstruction){MAP_CONSTANT, {0}, (float)number, value->type == TYPE_BF16 ? 1.0F : 0.0F});
+    if (value_scalar(value, &number)) {
+        MapInstruction constant = {.op = MAP_CONSTANT, .alpha = (float)number, .was_bf16 = value->type == TYPE_BF16};
+        return map_append(&compiler->program, constant);
+    }
     if (find_operand(region, value) == UNKNOWN) region->operands[region->operand_count++] = value;
     return find_operand(region, value);
 }
@@ -98,8 +98,8 @@ static void compile_node(Compiler *compiler, const Node *node) {
         }
         bool idle =
             instruction.op == MAP_COPY || (instruction.op == MAP_ROUND_BF16 && !must_round(node, compiler->region));
-        result = registers[MAP_MAX_OPERANDS + i] =
-            idle ? instruction.in[0] : map_append(&compiler->program, instruction);
+        result = idle ? instruction.in[0] : map_append(&compiler->program, instruction);
+        registers[MAP_MAX_OPERANDS + i] = result;
     }
     compiler->registers[node->outputs[0]->id] = result;
 }
@@ -113,9 +113,8 @@ static void compile_region(Compiler compiler) {
         map_append(&compiler.program, (MapInstruction){MAP_COPY, {compiler.registers[result->id]}});
     map_simplify(&compiler.program);
     Emitter emitter = emitter_at(region->root, NULL);
-    Node *map = emit_fused(&emitter, &op_map, &(KernelSpec){KERNEL_MAP, compiler.program}, region->operands,
-                           region->operand_count, result)
-                    ->producer;
+    KernelSpec spec = {.kind = KERNEL_MAP, .program = compiler.program};
+    Node *map = fuse_emit(&emitter, &op_map, &spec, region->operands, region->operand_count, result)->producer;
     /* The old value moves to the new node, so that the regions after this one still find it. */
     node_set_output(map, 0, result);
     node_remove(region->root);
@@ -133,7 +132,7 @@ void fuse_maps(Fuser *fuser) {
         Region *region = region_of_readers(regions, result);
         /* What is smaller than the region, or fixed, would be computed again for each element or each run. */
         bool joins = region && shape_equal(&result->shape, &region->root->outputs[0]->shape) &&
-                     is_fixed(fuser, result) == is_fixed(fuser, region->root->outputs[0]);
+                     fuser_is_fixed(fuser, result) == fuser_is_fixed(fuser, region->root->outputs[0]);
         if (!joins || !admit(fuser, region, node, &program)) {
             region = NEW(&fuser->scratch, Region);
             region->root = node;

@@ -4,7 +4,10 @@
 #include "passes/fuse/internal.h"
 #include "passes/rebind.h"
 
-enum { FARTHEST = 24, MOST_OPERANDS = 3 };
+/* The walk up recurses, so it is bounded: by the nodes of a few residual blocks, beyond which nothing is gained. */
+enum { FARTHEST = 24 };
+/* Those of a Conv, a Clip or a Where. */
+enum { MOST_OPERANDS = 3 };
 
 static Window window_of(const Node *conv) {
     KernelSpec spec = {0};
@@ -18,7 +21,7 @@ static bool is_pointwise(const Window *window) {
     return true;
 }
 
-/* For a convolution whose input has been thinned out already. */
+/* For a convolution whose input has been subsampled already. */
 static Window without_strides(Window window) {
     for (int axis = 0; axis < window.rank; axis++) window.strides[axis] = 1;
     return window;
@@ -27,14 +30,13 @@ static Window without_strides(Window window) {
 static void set_window(Node *conv, Window window) {
     attribute_remove(conv, "auto_pad");
     window_write(conv, &window);
-    attribute_set_int(conv, SIZES_PINNED, 1);
+    conv->annotations.sizes_pinned = true;
 }
 
 /* Whether the operand is made for this node alone, and has its pixels. */
 static bool is_private(const Node *node, int slot) {
     const Value *operand = node->inputs[slot];
-    return operand && value_sole_reader(operand) == node &&
-           (node->op == &op_conv ? !slot : shape_equal(&operand->shape, &node->outputs[0]->shape));
+    return operand && value_sole_reader(operand) == node && shape_equal(&operand->shape, &node->outputs[0]->shape);
 }
 
 static bool is_elementwise(const Node *node) {
@@ -50,48 +52,71 @@ static int first_slot_like(const Node *node, int slot) {
 
 static bool comes_from_conv(const Value *value, int steps) {
     const Node *node = value->producer;
-    for (int slot = 0; node && steps && is_elementwise(node) && slot < node->input_count; slot++)
+    if (!node) return false;
+    if (!steps || !is_elementwise(node)) return node->op == &op_conv;
+
+    for (int slot = 0; slot < node->input_count; slot++)
         if (first_slot_like(node, slot) == slot && is_private(node, slot) &&
             comes_from_conv(node->inputs[slot], steps - 1))
             return true;
-    return node && node->op == &op_conv;
+    return false;
 }
 
-/* The value may be one that broadcasts. */
+/* The value may be one that broadcasts, or NULL. */
 static Value *slice_pixels(Emitter *emitter, Value *value, const Window *by) {
-    for (int axis = 0, own = value ? value->shape.rank - by->rank : 0; value && axis < by->rank; axis++, own++)
+    if (!value) return NULL;
+    for (int axis = 0; axis < by->rank; axis++) {
+        int own = value->shape.rank - by->rank + axis;
         if (own >= 0 && value->shape.dims[own] > 1)
             value = emit_slice(emitter, value, own, 0, value->shape.dims[own], by->strides[axis]);
+    }
     return value;
 }
 
 /* Computes only the pixels that `by` would read, of a value that comes from a convolution. */
-static Value *thin_out(Emitter *emitter, const Value *value, const Window *by, int steps) {
+static Value *subsample(Emitter *emitter, const Value *value, const Window *by, int steps);
+
+static Node *begin_like(Emitter *emitter, const Node *node, Value *const *operands) {
+    emitter->origin = node;
+    Node *copy = emit_begin(emitter, node->op, node->input_count, operands);
+    attributes_copy(copy, node);
+    return copy;
+}
+
+/* It takes the stride itself, unless it is pointwise and can hand that further up. */
+static Value *subsample_conv(Emitter *emitter, const Node *conv, const Window *by, int steps) {
+    Window window = window_of(conv);
+    for (int axis = 0; axis < by->rank; axis++) window.strides[axis] *= by->strides[axis];
+
+    Value *x = conv->inputs[0];
+    if (steps && is_pointwise(&window) && value_sole_reader(x) == conv && comes_from_conv(x, steps - 1)) {
+        x = subsample(emitter, x, &window, steps - 1);
+        window = without_strides(window);
+    }
+    Node *strided = begin_like(emitter, conv, (Value *[]){x, conv->inputs[1], node_input(conv, 2)});
+    set_window(strided, window);
+    return emit_end(emitter, strided);
+}
+
+static Value *subsample(Emitter *emitter, const Value *value, const Window *by, int steps) {
     const Node *node = value->producer;
-    Window window = node->op == &op_conv ? window_of(node) : *by;
+    if (node->op == &op_conv) return subsample_conv(emitter, node, by, steps);
+
     Value *operands[MOST_OPERANDS] = {0};
-    for (int axis = 0; node->op == &op_conv && axis < by->rank; axis++) window.strides[axis] *= by->strides[axis];
-    bool onward = steps && is_pointwise(&window);
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
         int first = first_slot_like(node, slot);
-        if (node->op == &op_conv && slot)
-            operands[slot] = operand;
-        else if (first < slot)
+        if (first < slot)
             operands[slot] = operands[first];
-        else if (onward && is_private(node, slot) && comes_from_conv(operand, steps - 1))
-            operands[slot] = thin_out(emitter, operand, &window, steps - 1);
+        else if (steps && is_private(node, slot) && comes_from_conv(operand, steps - 1))
+            operands[slot] = subsample(emitter, operand, by, steps - 1);
         else
-            operands[slot] = node->op == &op_conv ? operand : slice_pixels(emitter, operand, by);
+            operands[slot] = slice_pixels(emitter, operand, by);
     }
-    emitter->origin = node;
-    Node *thin = emit_begin(emitter, node->op, node->input_count, operands);
-    attributes_copy(thin, node);
-    if (node->op == &op_conv) set_window(thin, operands[0] == node->inputs[0] ? window : without_strides(window));
-    return emit_end(emitter, thin);
+    return emit_end(emitter, begin_like(emitter, node, operands));
 }
 
-void hoist_strides(const Fuser *fuser, Emitter *emitter, Node *node) {
+void fuse_hoist_strides(const Fuser *fuser, Emitter *emitter, Node *node) {
     (void)fuser;
     if (node->op != &op_conv) return;
     const Window window = window_of(node);
@@ -103,7 +128,7 @@ void hoist_strides(const Fuser *fuser, Emitter *emitter, Node *node) {
         if (!is_pointwise(&other) || memcmp(other.strides, window.strides, sizeof window.strides) != 0) return;
     }
     if (!comes_from_conv(x, FARTHEST)) return;
-    Value *thin = thin_out(emitter, x, &window, FARTHEST);
+    Value *subsampled = subsample(emitter, x, &window, FARTHEST);
     EACH_USE (use, x) set_window(use->node, without_strides(window_of(use->node)));
-    value_replace_uses(x, thin);
+    value_replace_uses(x, subsampled);
 }

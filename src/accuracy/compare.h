@@ -1,0 +1,26 @@
+/* How far one model's outputs are from another's. */
+#pragma once
+
+#include "accuracy/node_errors.h"
+
+typedef struct {
+    Limits limits;
+    bool per_node; /* finds what each node adds to the error */
+    bool speed;    /* times both models */
+} CompareOptions;
+
+/* `rewrite` is NULL, or what made the candidate from the reference. */
+bool compare_models(Job *job, const Model *reference, const Model *candidate, const Rewrite *rewrite,
+                    const CompareOptions *options);
+
+typedef struct {
+    const char *model, *against, *samples;
+    const CompareOptions *options;
+    MetricsList outputs;
+    const char *missed;      /* NULL if the limits are met */
+    const NodeErrors *nodes; /* NULL unless per node */
+    double reference_seconds, candidate_seconds;
+} Comparison;
+
+/* As text, as a few lines, as JSON, and as one self-contained web page. */
+void comparison_write(const Comparison *comparison, Report *report, Arena *arena);

@@ -1,0 +1,170 @@
+/* A comparison in each form. The page is compare_report.html with the JSON put in; its script draws everything from that. */
+#include "accuracy/compare.h"
+
+#include "accuracy/metrics_report.h"
+#include "kernels/cpu.h"
+
+#include <stdlib.h>
+
+__asm__(".pushsection .rodata\nreport_page: .incbin \"src/accuracy/compare_report.html\"\n.byte 0\n.popsection");
+extern const char report_page[] __attribute__((visibility("hidden")));
+
+/* Within single quotes only a quote needs escaping; a comma would end the name, so a glob stands for it. */
+static const char *as_shell_item(const char *name, Arena *arena) {
+    char *item = arena_alloc(arena, 4 * strlen(name) + 1), *end = item;
+    bool is_glob = strchr(name, ',');
+    for (; *name; name++) {
+        if (*name == '\'')
+            end = stpcpy(end, "'\\''");
+        else if (is_glob && strchr(",[]*\\", *name))
+            *end++ = '?';
+        else
+            *end++ = *name;
+    }
+    return item;
+}
+
+/* The option that would keep the worst node, and the light ones around it, in fp32; or NULL. */
+static const char *suggest_pins(const NodeErrors *errors, Arena *arena) {
+    Ranking ranking = node_errors_rank(errors, arena);
+    if (!ranking.count) return NULL;
+    Nodes group = node_errors_group(errors, ranking.items[0], arena);
+    Strings names = {0};
+    for (int i = 0; i < group.count; i++)
+        PUSH(arena, names,
+             as_shell_item(i ? errors->by_rewritten[group.items[i]->id]->label : ranking.items[0]->label, arena));
+    return arena_printf(arena, "--fp32-nodes '%s'", text_join(arena, &names, ","));
+}
+
+static void print_nodes(FILE *out, const NodeErrors *errors, Arena *arena) {
+    enum { SHOWN = 15 }; /* with the rest, one screen */
+    Ranking ranking = node_errors_rank(errors, arena);
+    bool some_are_local = false;
+    fputs("\n", out);
+    document_line(out, "%4s  %9s  %12s  %s", "rank", "adds", "error so far", "node");
+    for (int i = 0; i < MIN(ranking.count, SHOWN); i++) {
+        const NodeError *node = ranking.items[i];
+        some_are_local |= !node->has_gradient;
+        document_line(out, "%4d  %8.2e%c  %12.2e  %s (%s)", i + 1, node_errors_added(errors, node),
+                      node->has_gradient ? ' ' : '*', metrics_error(&node->total), node->label, node->node->type);
+    }
+    if (ranking.count > SHOWN)
+        document_line(out, "      and %d more, which --json and --report list", ranking.count - SHOWN);
+    if (some_are_local) document_line(out, "* no gradient reaches the node, so this is the error of its own result");
+
+    const NodeError *loss = node_errors_first_not_finite(errors);
+    if (loss)
+        document_line(out, "the first tensor that stops being finite is \"%s\", made by %s \"%s\"", loss->total.name,
+                      loss->node->type, loss->label);
+    if (ranking.count) document_line(out, "to keep the worst in fp32: %s", suggest_pins(errors, arena));
+}
+
+static void print_text(FILE *out, const Comparison *comparison, Arena *arena) {
+    document_line(out, "%s against %s, on %s", comparison->model, comparison->against, comparison->samples);
+    metrics_print(out, &comparison->outputs);
+    if (comparison->nodes) print_nodes(out, comparison->nodes, arena);
+
+    if (comparison->missed)
+        document_line(out, "missed: %s", comparison->missed);
+    else if (limits_given(&comparison->options->limits))
+        document_line(out, "all limits are met");
+}
+
+static void print_summary(FILE *out, const Comparison *comparison, Arena *arena) {
+    enum { SHOWN = 8 }; /* a decoder has dozens of outputs */
+    const MetricsList *outputs = &comparison->outputs;
+    document_line(out, "inputs   %s", comparison->samples);
+    for (int i = 0; i < MIN(outputs->count, SHOWN); i++) {
+        const Metrics *output = &outputs->items[i];
+        double top1 = metrics_top1(output);
+        document_line(out, "error    %s: %.2e (relative L2 against fp32)%s", output->name, metrics_error(output),
+                      isnan(top1) ? "" : arena_printf(arena, ", same top-1 in %.1f%%", 100 * top1));
+    }
+    if (outputs->count > SHOWN)
+        document_line(out, "error    at most %.2e over all %d outputs; `compare` lists them",
+                      metrics_worst_error(outputs), outputs->count);
+
+    double full = comparison->reference_seconds, low = comparison->candidate_seconds;
+    if (comparison->options->speed)
+        document_line(out, "time     fp32 %.3f ms, bf16 %.3f ms (%.2f times as fast)", 1e3 * full, 1e3 * low,
+                      full / low);
+    document_line(out, "cpu      %s: bf16 is %s", cpu_isa_name(), cpu_describe_bf16());
+}
+
+static json_t *node_json(const NodeErrors *errors, const NodeError *node, Arena *arena) {
+    json_t *json = json_object();
+    json_put(json, "name", json_name(node->label, arena));
+    json_put(json, "op", json_name(node->node->type, arena));
+    json_put(json, "scope", json_name(node->scope, arena));
+    json_put(json, "precision", json_string(node->demoted ? "bf16" : "fp32"));
+    json_put(json, "reason", json_name(node->reason, arena));
+    json_put(json, "depth", json_integer(node - errors->nodes.items));
+    json_put(json, "added_error", json_finite(node_errors_added(errors, node)));
+    json_put(json, "by_gradient", json_boolean(node->has_gradient));
+    json_put(json, "total_error", json_finite(metrics_error(&node->total)));
+    json_put(json, "ms", json_real(1e3 * node->seconds));
+    return json;
+}
+
+/* The demoted nodes come first, the worst at the top. */
+static void add_nodes(json_t *root, const NodeErrors *errors, Arena *arena) {
+    json_t *nodes = json_array();
+    Ranking ranking = node_errors_rank(errors, arena);
+    for (int i = 0; i < ranking.count; i++) json_array_append_new(nodes, node_json(errors, ranking.items[i], arena));
+    for (int i = 0; i < errors->nodes.count; i++)
+        if (!errors->nodes.items[i].demoted)
+            json_array_append_new(nodes, node_json(errors, &errors->nodes.items[i], arena));
+
+    const NodeError *loss = node_errors_first_not_finite(errors);
+    json_put(root, "first_not_finite", json_name(loss ? loss->total.name : NULL, arena));
+    json_put(root, "pin", json_name(suggest_pins(errors, arena), arena));
+    json_put(root, "nodes", nodes);
+}
+
+static json_t *comparison_json(const Comparison *comparison, Arena *arena) {
+    json_t *root = json_object();
+    json_put(root, "model", json_name(comparison->model, arena));
+    json_put(root, "against", json_name(comparison->against, arena));
+    json_put(root, "samples", json_name(comparison->samples, arena));
+    json_put(root, "cpu", json_string(cpu_isa_name()));
+    json_put(root, "native_bf16", json_boolean(cpu_has_bf16()));
+    json_put(root, "has_limits", json_boolean(limits_given(&comparison->options->limits)));
+    json_put(root, "passed", json_boolean(!comparison->missed));
+    json_put(root, "missed", json_name(comparison->missed, arena));
+    json_put(root, "outputs", metrics_json(&comparison->outputs, arena));
+
+    if (comparison->options->speed) {
+        json_put(root, "reference_ms", json_real(1e3 * comparison->reference_seconds));
+        json_put(root, "candidate_ms", json_real(1e3 * comparison->candidate_seconds));
+    }
+    if (comparison->nodes) add_nodes(root, comparison->nodes, arena);
+    return root;
+}
+
+/* No name may close the script element that the data lies in. */
+static int put_inert(const char *text, size_t size, void *stream) {
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] == '<')
+            fputs("\\u003c", stream);
+        else
+            putc(text[i], stream);
+    }
+    return 0;
+}
+
+static void print_page(FILE *out, const json_t *data) {
+    static const char marker[] = "@DATA@";
+    const char *place = strstr(report_page, marker);
+    fwrite(report_page, 1, (size_t)(place - report_page), out);
+    json_dump_callback(data, put_inert, out, JSON_COMPACT | JSON_REAL_PRECISION(7));
+    fputs(place + strlen(marker), out);
+}
+
+void comparison_write(const Comparison *comparison, Report *report, Arena *arena) {
+    json_t *json = comparison_json(comparison, arena);
+    report->missed = comparison->missed;
+    print_text(report_open(report, REPORT_TEXT), comparison, arena);
+    print_summary(report_open(report, REPORT_SUMMARY), comparison, arena);
+    print_page(report_open(report, REPORT_HTML), json);
+    document_json(report_open(report, REPORT_JSON), json);
+}

@@ -1,0 +1,255 @@
+/* Every node's effect on the outputs, from one run of one graph.
+ *
+ * Beside each demoted node the fp32 graph gets a shadow, which computes the same from rounded operands. Their
+ * difference d is the node's own error, free of all that it would inherit. To first order d moves the outputs by J d,
+ * and for random signs r the mean of (r . J d)^2 is |J d|^2. A backward pass gives r J for all nodes at once.
+ *
+ * A few such projections are noisy. If the elements of d are independent, the squares of the projection's terms sum
+ * to the same, with almost no noise; so that sum is used, unless the projections contradict it. */
+#include "accuracy/node_errors.h"
+#include "base/random.h"
+#include "ir/clone.h"
+#include "passes/execution.h"
+#include "session/load.h"
+
+#include <math.h>
+
+/* The outputs that each shadow adds to the model's own, until the projections take their place. */
+enum { RESULT, DIFFERENCE, TAPS };
+/* The outputs for each shadow after that, each a pair of moments: of its difference and of its result with themselves,
+ * and of each gradient with the difference. */
+enum { OWN_ERROR, OWN_SIZE, FIRST_PROJECTION, MEASURES = FIRST_PROJECTION + SENSITIVITY_BACKWARD_PASSES };
+enum { SUM, SUM_OF_SQUARES };
+
+typedef struct {
+    NodeErrors *errors;
+    const SkippedRoundings *skipped;
+    LIST(NodeError *) shadowed;
+    int outputs; /* the model's own */
+    Random random;
+    Runner runner;
+} Sensitivity;
+
+static Value *round_trip(Emitter *emitter, Value *value) {
+    return emit_cast(emitter, emit_cast(emitter, value, TYPE_BF16), TYPE_F32);
+}
+
+/* What a bf16 value is a rearrangement of. */
+static const Value *before_moves(const Value *value) {
+    while (value->producer && op_has(value->producer, OP_MOVES) && value->type == TYPE_BF16)
+        value = value->producer->inputs[0];
+    return value;
+}
+
+static bool is_skipped(const Sensitivity *sensitivity, const Value *value) {
+    return table_get(&sensitivity->skipped->names, before_moves(value)->name);
+}
+
+/* A rounding lies between two nodes, and is blamed on the product if one of them is; else on the reader. */
+static bool rounds_operand(const Sensitivity *sensitivity, const Node *rewritten, int slot) {
+    const Value *operand = node_input(rewritten, slot);
+    if (!operand || operand->type != TYPE_BF16) return false;
+
+    const Value *source = before_moves(operand);
+    if (source->producer && op_has(source->producer, OP_MATMUL_OR_CONV) && source->type == TYPE_BF16) return false;
+    return op_has(rewritten, OP_MATMUL_OR_CONV) || !is_skipped(sensitivity, operand);
+}
+
+static bool rounds_result(const Sensitivity *sensitivity, const Node *rewritten) {
+    const Value *result = rewritten->outputs[0];
+    if (result->type != TYPE_BF16 || is_skipped(sensitivity, result)) return false;
+
+    bool widened = false;
+    EACH_USE (use, result) widened |= use->node->op == &op_cast || node_is_sink(use->node);
+    return widened || op_has(rewritten, OP_MATMUL_OR_CONV);
+}
+
+static Value *sum_of_squares(Emitter *emitter, Value *value) {
+    Node *node = BEGIN(emitter, reduce_sum_square, value);
+    attribute_set_int(node, "keepdims", 0);
+    return emit_end(emitter, node);
+}
+
+static void add_shadow(const Sensitivity *sensitivity, Node *node, const Node *rewritten) {
+    Emitter emitter = {.graph = node->graph, .origin = node, .error = &(Error){0}};
+    Value **operands = NEW_ARRAY(node_arena(node), Value *, node->input_count);
+    for (int slot = 0; slot < node->input_count; slot++) {
+        Value *operand = node->inputs[slot];
+        bool rounded = operand && operand->type == TYPE_F32 && rounds_operand(sensitivity, rewritten, slot);
+        operands[slot] = rounded ? round_trip(&emitter, operand) : operand;
+    }
+
+    Node *shadow = emit_begin_with_results(&emitter, node->op, node->input_count, operands, node->output_count);
+    attributes_copy(shadow, node);
+    Value *result = emit_end(&emitter, shadow);
+    if (rounds_result(sensitivity, rewritten)) result = round_trip(&emitter, result);
+
+    graph_add_output(node->graph, node->outputs[0]);
+    graph_add_output(node->graph, EMIT(&emitter, sub, result, node->outputs[0]));
+}
+
+/* Random signs, scaled so that the effect on this output comes out relative to its size. */
+static Value *random_gradient(Sensitivity *sensitivity, Emitter *emitter, Value *output) {
+    Tensor signs;
+    Value *random = emit_constant(emitter, TYPE_F32, output->shape, &signs);
+    for (int64_t i = 0, count = shape_count(&signs.shape); i < count; i++)
+        tensor_set(&signs, i, random_next(&sensitivity->random) >> 63 ? 1 : -1);
+
+    Value *not_zero = emit_number(emitter, output, 1e-30);
+    Value *size = EMIT(emitter, sqrt, EMIT(emitter, add, sum_of_squares(emitter, output), not_zero));
+    return EMIT(emitter, div, random, size);
+}
+
+/* The shadows' taps and measures, while the graph gets its backward passes. */
+typedef struct {
+    Emitter emitter;
+    Node *last; /* of the forward pass */
+    Values results, differences;
+    Value **measures; /* MEASURES for each shadow; NULL for a projection that no gradient reaches */
+    Arena scratch;
+} Projector;
+
+static bool add_backward_pass(Sensitivity *sensitivity, Projector *projector, int pass) {
+    Emitter *emitter = &projector->emitter;
+    Graph *graph = emitter->graph;
+    Gradients gradients = {.of = NEW_ARRAY(&projector->scratch, Value *, graph->model->value_count), .tolerant = true};
+    for (int slot = 0; slot < sensitivity->outputs; slot++) {
+        Value *output = graph->sink->inputs[slot];
+        if (output->type == TYPE_F32 && shape_is_known(&output->shape))
+            gradients.of[output->id] = random_gradient(sensitivity, emitter, output);
+    }
+    if (!autodiff_append(graph, projector->last, &projector->results, &gradients, emitter->error)) return false;
+
+    for (int i = 0; i < projector->results.count; i++) {
+        Value *gradient = gradients.of[projector->results.items[i]->id];
+        if (gradient)
+            projector->measures[i * MEASURES + FIRST_PROJECTION + pass] =
+                EMIT(emitter, moments, gradient, projector->differences.items[i]);
+    }
+    return !emitter->failed;
+}
+
+static void give_measures(const Sensitivity *sensitivity, Projector *projector) {
+    Emitter *emitter = &projector->emitter;
+    Tensor contents;
+    Value *missing = emit_constant(emitter, TYPE_F32, SHAPE(2), &contents);
+    tensor_set(&contents, SUM, NAN);
+
+    node_truncate_inputs(emitter->graph->sink, 0);
+    for (int i = 0; i < sensitivity->shadowed.count * MEASURES; i++)
+        graph_add_output(emitter->graph, projector->measures[i] ? projector->measures[i] : missing);
+}
+
+/* A RunOptions transform. */
+static bool add_projections(void *argument, Graph *graph, Error *error) {
+    Sensitivity *sensitivity = argument;
+    Projector projector = {.emitter = {.graph = graph, .error = error}, .last = graph->last};
+    projector.measures = NEW_ARRAY(&projector.scratch, Value *, sensitivity->shadowed.count * MEASURES);
+    for (int i = 0; i < sensitivity->shadowed.count; i++) {
+        Value *const *taps = &graph->sink->inputs[sensitivity->outputs + i * TAPS];
+        PUSH(&projector.scratch, projector.results, taps[RESULT]);
+        PUSH(&projector.scratch, projector.differences, taps[DIFFERENCE]);
+        projector.measures[i * MEASURES + OWN_ERROR] =
+            EMIT(&projector.emitter, moments, taps[DIFFERENCE], taps[DIFFERENCE]);
+        projector.measures[i * MEASURES + OWN_SIZE] = EMIT(&projector.emitter, moments, taps[RESULT], taps[RESULT]);
+    }
+
+    bool ok = true;
+    for (int pass = 0; ok && pass < SENSITIVITY_BACKWARD_PASSES; pass++)
+        ok = add_backward_pass(sensitivity, &projector, pass);
+    if (ok) give_measures(sensitivity, &projector);
+    arena_free(&projector.scratch);
+    return ok;
+}
+
+static bool build(Sensitivity *sensitivity, Model **model, Error *error) {
+    NodeErrors *errors = sensitivity->errors;
+    if (!model_copy(errors->reference, model, error) || !model_upgrade(*model, HIGHEST_RAISED_OPSET, error))
+        return false;
+
+    Table makers = graph_producers((*model)->graph, &errors->arena);
+    sensitivity->outputs = (*model)->graph->sink->input_count;
+    for (int i = 0; i < errors->nodes.count; i++) {
+        NodeError *entry = &errors->nodes.items[i];
+        Node *node = table_get(&makers, entry->total.name);
+        if (!entry->demoted || !node->op || node_next_body(node, NULL)) continue;
+        /* Moving bf16 data rounds nothing that its reader would not. */
+        if (op_has(node, OP_MOVES) && !rounds_result(sensitivity, entry->rewritten)) continue;
+        add_shadow(sensitivity, node, entry->rewritten);
+        PUSH(&errors->arena, sensitivity->shadowed, entry);
+    }
+    return true;
+}
+
+/* Of one node's effect, squared. Not finite if no gradient reaches it, or if that is not, as behind a mask of -inf. */
+static double estimate_effect(const Tensor *measures) {
+    double projected = 0, independent = 0;
+    for (int pass = 0; pass < SENSITIVITY_BACKWARD_PASSES; pass++) {
+        const Tensor *moments = &measures[FIRST_PROJECTION + pass];
+        projected += tensor_get(moments, SUM) * tensor_get(moments, SUM);
+        independent += tensor_get(moments, SUM_OF_SQUARES);
+    }
+    /* By chance alone, the ratio of four projections falls outside these bounds once in twenty-five times. */
+    bool agree = projected > independent / 10 && projected < 3 * independent;
+    return (agree ? independent : projected) / SENSITIVITY_BACKWARD_PASSES;
+}
+
+static bool record(void *argument, int sample, Arena *scratch) {
+    (void)scratch;
+    const Sensitivity *sensitivity = argument;
+    for (int i = 0; i < sensitivity->shadowed.count; i++) {
+        const Tensor *measures = &sensitivity->runner.results.items[(ptrdiff_t)i * MEASURES];
+        NodeError *node = sensitivity->shadowed.items[i];
+        double effect = estimate_effect(measures);
+        node->has_gradient = isfinite(effect) && (node->has_gradient || sample == 0);
+        if (node->has_gradient) node->effect += effect;
+        node->own_error += tensor_get(&measures[OWN_ERROR], SUM);
+        node->own_size += tensor_get(&measures[OWN_SIZE], SUM);
+    }
+    sensitivity->errors->samples++;
+    return true;
+}
+
+/* The product, if the node only applies a bias or the like to one: its other operands come straight from fp32. */
+static NodeError *product_served(const NodeErrors *errors, const Node *rewritten) {
+    NodeError *product = NULL;
+    if (op_has(rewritten, OP_MATMUL_OR_CONV)) return NULL;
+    for (int slot = 0; slot < rewritten->input_count; slot++) {
+        const Node *maker = rewritten->inputs[slot] ? rewritten->inputs[slot]->producer : NULL;
+        if (maker && maker->op != &op_cast && !op_has(maker, OP_MATMUL_OR_CONV)) return NULL;
+        if (maker && op_has(maker, OP_MATMUL_OR_CONV)) product = errors->by_rewritten[maker->id];
+    }
+    return product;
+}
+
+/* Such a node is bf16 only because the product is, and is pinned with it, so the product takes the blame. */
+static void blame_products(const NodeErrors *errors, const Sensitivity *sensitivity) {
+    for (int i = 0; i < sensitivity->shadowed.count; i++) {
+        NodeError *node = sensitivity->shadowed.items[i], *product = product_served(errors, node->rewritten);
+        if (!product || !product->has_gradient || !node->has_gradient) continue;
+        product->effect += node->effect;
+        node->effect = 0;
+    }
+}
+
+bool node_errors_estimate(NodeErrors *errors, Job *job, SampleSet set, const SkippedRoundings *skipped) {
+    Sensitivity sensitivity = {.errors = errors, .skipped = skipped, .random = {job->source.seed}};
+    RunOptions options = job->run;
+    options.transform = add_projections;
+    options.argument = &sensitivity;
+    Sweep sweep = {
+        .activity = "estimating every node's effect",
+        .runners = &sensitivity.runner,
+        .runner_count = 1,
+        .visit = record,
+        .argument = &sensitivity,
+    };
+
+    Model *model = NULL;
+    bool ok = build(&sensitivity, &model, job->error) &&
+              runner_open(&sensitivity.runner, model, &options, job->error) && job_sweep(job, set, &sweep);
+    if (ok) blame_products(errors, &sensitivity);
+    runner_close(&sensitivity.runner);
+    model_free(model);
+    return ok;
+}

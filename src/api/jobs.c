@@ -1,0 +1,189 @@
+/* The public functions that work on samples. Each opens a job, hands it to its folder, and gives the report. */
+#include "accuracy/compare.h"
+#include "accuracy/tune.h"
+#include "api/handles.h"
+#include "api/options.h"
+#include "session/benchmark.h"
+#include "session/evaluate.h"
+#include "session/load.h"
+#include "train/gradients.h"
+#include "train/train.h"
+
+typedef struct {
+    Job job;
+    const bf16r_options *options;
+    bf16r_report *report;
+    Error error;
+} Invocation;
+
+static bool tell_caller(void *argument, Event event, const char *text, double done) {
+    static const bf16r_event events[] = {
+        [EVENT_STATUS] = BF16R_STATUS,
+        [EVENT_MILESTONE] = BF16R_MILESTONE,
+        [EVENT_PLAN] = BF16R_PLAN,
+    };
+    const bf16r_options *options = ((const Invocation *)argument)->options;
+    return !options->progress || !options->progress(options->argument, events[event], text, done);
+}
+
+/* It is to be finished either way. */
+static bool begin(Invocation *invocation, const bf16r_model *model, const bf16r_samples *samples,
+                  const bf16r_options *given) {
+    const bf16r_options *options = api_options(given);
+    *invocation = (Invocation){.options = options, .report = api_allocate(sizeof(bf16r_report))};
+    Job *job = &invocation->job;
+    *job = (Job){
+        .run = options->run,
+        .source = samples ? samples->source : (SampleSource){.path = NULL},
+        .listen = tell_caller,
+        .argument = invocation,
+        .report = &invocation->report->report,
+        .error = &invocation->error,
+    };
+    job->source.has_seed = !isnan(options->seed);
+    if (job->source.has_seed) job->source.seed = (uint64_t)options->seed;
+
+    if (options->steps && !options->carried.count)
+        return FAIL_USAGE(job->error, "--steps needs --carry OUT=IN, or every step would be the same");
+    return job_open(job, model->model);
+}
+
+static bf16r_error *finish(Invocation *invocation, bool ok, bf16r_report **report) {
+    job_close(&invocation->job);
+    report_close(&invocation->report->report);
+    if (!ok) bf16r_report_free(invocation->report);
+    *report = ok ? invocation->report : NULL;
+    return api_outcome(ok, &invocation->error);
+}
+
+/* Item i of a sequence becomes the array "NAME.i". */
+static void hand_over_arrays(bool ok, bf16r_arrays *made, bf16r_arrays **arrays) {
+    if (ok)
+        made->tensors = tensors_flatten(&made->tensors, &made->arena);
+    else
+        bf16r_arrays_free(made);
+    *arrays = ok ? made : NULL;
+}
+
+static CarryOptions carry_options(const bf16r_options *options) {
+    return (CarryOptions){.pairs = options->carried, .steps = options->steps};
+}
+
+bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
+                            bf16r_arrays **outputs, bf16r_report **report) {
+    Invocation invocation;
+    CarryOptions carry = carry_options(api_options(options));
+    bf16r_arrays *made = bf16r_arrays_new();
+    bool ok = begin(&invocation, model, samples, options) &&
+              evaluate_model(&invocation.job, model->model, &carry, &made->arena, &made->tensors);
+    hand_over_arrays(ok, made, outputs);
+    return finish(&invocation, ok, report);
+}
+
+bf16r_error *bf16r_profile(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
+                           bf16r_report **report) {
+    options = api_options(options);
+    BenchmarkOptions settings = {.runs = options->runs, .profile = options->profile, .carry = carry_options(options)};
+    Invocation invocation;
+    bool ok = begin(&invocation, model, samples, options) && benchmark_model(&invocation.job, model->model, &settings);
+    return finish(&invocation, ok, report);
+}
+
+bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *candidate, const bf16r_samples *samples,
+                           const bf16r_options *options, bf16r_report **report) {
+    options = api_options(options);
+    CompareOptions settings = {.limits = options->limits, .per_node = options->per_node, .speed = options->speed};
+    const Rewrite *rewrite = candidate->is_rewritten && candidate->source == reference ? &candidate->rewrite : NULL;
+    Invocation invocation;
+    bool ok = begin(&invocation, reference, samples, options) &&
+              compare_models(&invocation.job, reference->model, candidate->model, rewrite, &settings);
+    return finish(&invocation, ok, report);
+}
+
+bf16r_error *bf16r_tune(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
+                        const bf16r_options *options, bf16r_policy **tuned, bf16r_report **report) {
+    static const Policy usual;
+    options = api_options(options);
+    TuneOptions settings = {
+        .policy = policy ? &policy->policy : &usual,
+        .limits = options->limits,
+        .time_limit = options->time_limit,
+    };
+    Invocation invocation;
+    bf16r_policy *made = bf16r_policy_new();
+    bool ok = begin(&invocation, model, samples, options) &&
+              tune_policy(&invocation.job, model->model, &settings, &made->policy);
+
+    bool found = ok && bf16r_report_passed(invocation.report);
+    if (!found) bf16r_policy_free(made);
+    *tuned = found ? made : NULL;
+    return finish(&invocation, ok, report);
+}
+
+/* The weights stay fp32 and are cast by nodes, so that the gradients reach them. */
+static bool demote_for_gradients(Job *job, bf16r_model *copy, const bf16r_policy *policy) {
+    if (!policy) return true;
+    if (!amp_rewrite(copy->model, &policy->policy, (RewriteOptions){.master_weights = true}, &copy->rewrite,
+                     job->error))
+        return false;
+    report_remark_all(job->report, REMARK_WARNING, &copy->rewrite.warnings);
+    return true;
+}
+
+bf16r_error *bf16r_gradients(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
+                             const bf16r_arrays *output_gradients, const bf16r_options *options,
+                             bf16r_arrays **gradients, bf16r_report **report) {
+    Invocation invocation;
+    bf16r_model *copy = NULL;
+    bf16r_arrays *made = bf16r_arrays_new();
+    const Tensors *given = output_gradients ? &output_gradients->tensors : NULL;
+    bool ok = begin(&invocation, model, samples, options) && api_copy_model(model, &copy, &invocation.error) &&
+              demote_for_gradients(&invocation.job, copy, policy) &&
+              gradients_compute(&invocation.job, copy->model, given, &made->arena, &made->tensors);
+    bf16r_model_free(copy);
+    hand_over_arrays(ok, made, gradients);
+    return finish(&invocation, ok, report);
+}
+
+static TrainOptions train_options(const bf16r_options *options, const bf16r_policy *policy) {
+    bool adam = options->optimizer == OPTIMIZER_ADAM;
+    double usual_rate = adam ? 1e-3 : 1e-2;
+    OptimizerOptions optimizer = {
+        .adam = adam,
+        .rate = (float)(isnan(options->learning_rate) ? usual_rate : options->learning_rate),
+        .momentum = (float)options->momentum,
+        .weight_decay = (float)options->weight_decay,
+        .clip_norm = (float)options->clip_norm,
+        .warmup_steps = (int64_t)options->warmup,
+        .rate_decay = (RateDecay)options->schedule,
+    };
+    return (TrainOptions){
+        .policy = policy ? &policy->policy : NULL,
+        .labels = options->labels,
+        .loss = (Loss)options->loss,
+        .optimizer = optimizer,
+        .epochs = options->epochs,
+        .batch = options->batch_size,
+        .reinitialize = options->reinitialize,
+        .frozen = options->frozen,
+    };
+}
+
+bf16r_error *bf16r_train(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *data,
+                         const bf16r_samples *validation, const bf16r_options *options, bf16r_model **trained,
+                         bf16r_report **report) {
+    TrainOptions settings = train_options(api_options(options), policy);
+    Invocation invocation;
+    Samples held_out = {0};
+    bf16r_model *copy = NULL;
+    int epochs = 0;
+    bool ok = begin(&invocation, model, data, options) && api_copy_model(model, &copy, &invocation.error) &&
+              (!validation || samples_open(&held_out, model->model, &validation->source, &invocation.error)) &&
+              train_model(&invocation.job, copy->model, validation ? &held_out : NULL, &settings, &epochs);
+    samples_close(&held_out);
+
+    bool has_weights = ok && epochs;
+    if (!has_weights) bf16r_model_free(copy);
+    *trained = has_weights ? copy : NULL;
+    return finish(&invocation, ok, report);
+}

@@ -1,0 +1,97 @@
+/* Every decision and cast, as text that diffs well and as JSON. */
+#include "explain/explain.h"
+
+void explain_cast(const Explainer *explainer, const Cast *cast) {
+    Arena *arena = explainer->arena;
+    Strings readers = {0};
+    for (int i = 0; i < cast->readers.count; i++) PUSH(arena, readers, cast->readers.items[i]->label);
+    if (cast->for_output) PUSH(arena, readers, "(output)");
+
+    const char *direction = cast->to == TYPE_BF16 ? "fp32->bf16" : "bf16->fp32";
+    document_line(explainer->out, "%s %s %s for %s: %s", cast->offline ? "weight" : "cast", cast->tensor, direction,
+                  text_join(arena, &readers, ", "), cast->reason);
+}
+
+/* No alignment and no numbering, so that one changed decision is one changed line. */
+bool explain_as_text(const Explainer *explainer) {
+    const Rewrite *rewrite = explainer->rewrite;
+    FILE *out = explainer->out;
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        const Decision *decision = &rewrite->decisions.items[i];
+        document_line(out, "node %s %s %s: %s", decision->label, decision->node->type,
+                      precision_name(decision->precision), decision->reason);
+    }
+    for (int i = 0; i < rewrite->casts.count; i++) explain_cast(explainer, &rewrite->casts.items[i]);
+
+    if (rewrite->opset_after != rewrite->opset_before)
+        document_line(out, "opset %d -> %d", rewrite->opset_before, rewrite->opset_after);
+    document_line(out, "casts %d", rewrite->placed.count);
+    return true;
+}
+
+static json_t *summary_json(const Rewrite *rewrite) {
+    json_t *json = json_object();
+    json_put(json, "opset_before", json_integer(rewrite->opset_before));
+    json_put(json, "opset_after", json_integer(rewrite->opset_after));
+    json_put(json, "multiply_adds", json_real(rewrite->work));
+    json_put(json, "bf16_share", json_real(rewrite->work ? rewrite->bf16_work / rewrite->work : 0));
+    json_put(json, "casts", json_integer(rewrite->placed.count));
+    json_put(json, "cast_bytes", json_real(rewrite->placed.bytes));
+    json_put(json, "follow_casts", json_integer(rewrite->by_follow_rule.count));
+    json_put(json, "follow_cast_bytes", json_real(rewrite->by_follow_rule.bytes));
+    json_put(json, "weight_bytes_before", json_real(rewrite->weight_bytes_before));
+    json_put(json, "weight_bytes_after", json_real(rewrite->weight_bytes_after));
+    return json;
+}
+
+static json_t *decision_json(const Decision *decision, Arena *arena) {
+    json_t *json = json_object();
+    json_put(json, "name", json_name(decision->label, arena));
+    json_put(json, "op", json_name(decision->node->type, arena));
+    json_put(json, "scope", json_name(decision->scope, arena));
+    json_put(json, "precision", json_name(decision->precision ? precision_name(decision->precision) : NULL, arena));
+    json_put(json, "rule", json_string(rule_name(decision->rule)));
+    json_put(json, "reason", json_name(decision->reason, arena));
+    json_put(json, "because", json_name(decision->because ? decision->because->label : NULL, arena));
+    json_put(json, "multiply_adds", json_real(decision->work));
+    return json;
+}
+
+static json_t *cast_json(const Cast *cast, Arena *arena) {
+    json_t *readers = json_array();
+    for (int i = 0; i < cast->readers.count; i++)
+        json_array_append_new(readers, json_name(cast->readers.items[i]->label, arena));
+
+    json_t *json = json_object();
+    json_put(json, "tensor", json_name(cast->tensor, arena));
+    json_put(json, "result", json_name(cast->result, arena));
+    json_put(json, "from", json_string(cast->to == TYPE_BF16 ? "fp32" : "bf16"));
+    json_put(json, "to", json_string(cast->to == TYPE_BF16 ? "bf16" : "fp32"));
+    json_put(json, "bytes", json_real(cast->bytes));
+    json_put(json, "readers", readers);
+    json_put(json, "for_output", json_boolean(cast->for_output));
+    json_put(json, "reason", json_name(cast->reason, arena));
+    return json;
+}
+
+bool explain_as_json(const Explainer *explainer) {
+    const Rewrite *rewrite = explainer->rewrite;
+    json_t *nodes = json_array();
+    for (int i = 0; i < rewrite->decisions.count; i++)
+        json_array_append_new(nodes, decision_json(&rewrite->decisions.items[i], explainer->arena));
+
+    json_t *casts = json_array();
+    json_t *weights = json_array();
+    for (int i = 0; i < rewrite->casts.count; i++) {
+        const Cast *cast = &rewrite->casts.items[i];
+        json_array_append_new(cast->offline ? weights : casts, cast_json(cast, explainer->arena));
+    }
+
+    json_t *root = json_object();
+    json_put(root, "summary", summary_json(rewrite));
+    json_put(root, "nodes", nodes);
+    json_put(root, "casts", casts);
+    json_put(root, "weights", weights);
+    document_json(explainer->out, root);
+    return true;
+}

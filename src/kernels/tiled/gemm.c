@@ -1,0 +1,245 @@
+/* Products with fixed weights: of matrices, and convolutions as products of their patches. */
+#include "base/table.h"
+#include "kernels/tiled/tiled.h"
+
+enum { X, WEIGHTS, BIAS, FEW_CHANNELS = 8 };
+
+typedef struct {
+    Tasks tasks;
+    Rows rows;
+    Panels panels;
+    TileEpiloguePlan epilogue;
+    int64_t weight_strides[2]; /* before packing */
+    int64_t row_count, block_rows;
+    int64_t row_parts, column_parts; /* each thread's share is one of each */
+    int64_t blocks, bundles;         /* in a share; a task is a block of rows and a bundle of panels */
+    size_t sums_at, rows_at;         /* in a thread's scratch, after the ending's */
+} Gemm;
+
+static Factors fetch_factors(const Gemm *gemm, void *const *operands, Range rows, char *scratch) {
+    return (Factors){
+        .rows = rows_fetch(&gemm->rows, &gemm->panels, operands[X], rows, scratch + gemm->rows_at),
+        .row_count = rows.count,
+        .packed = operands[WEIGHTS],
+        .scratch = scratch + gemm->sums_at,
+    };
+}
+
+static void work(Worker *worker) {
+    const Call *call = worker->call;
+    const Gemm *gemm = call->kernel->state;
+    const Range all_rows = {0, gemm->row_count}, all_panels = {0, gemm->panels.count};
+    TileEpilogue whole =
+        tile_epilogue_prepare(&gemm->epilogue, call->kernel, call->operands, call->results[0], worker->scratch);
+    Factors factors = {0};
+    for (int64_t task, fetched = UNKNOWN; worker_take(worker, &task);) {
+        int64_t block = task / gemm->bundles, share = block / gemm->blocks;
+        Range own_panels = range_part(all_panels, gemm->column_parts, share % gemm->column_parts);
+        Range own_rows = range_part(all_rows, gemm->row_parts, share / gemm->column_parts);
+        Range rows = range_part(own_rows, gemm->blocks, block % gemm->blocks);
+        if (!rows.count) continue;
+
+        if (rows.first != fetched) factors = fetch_factors(gemm, call->operands, rows, worker->scratch);
+        fetched = rows.first;
+        factors.prefetch_end = range_end(own_panels);
+        TileEpilogue epilogue = tile_epilogue_from_row(whole, rows.first);
+        panels_multiply(&gemm->panels, &factors, range_part(own_panels, gemm->bundles, task % gemm->bundles),
+                        &epilogue);
+    }
+}
+
+/* Half of a core's second level is for what is used again and again; the rest is for what streams through. */
+static int64_t cache_budget(void) {
+    return (int64_t)cpu_caches().level2 / 2;
+}
+
+static bool weights_stay_cached(const Gemm *gemm, int64_t parts) {
+    return (int64_t)panels_offset(&gemm->panels, gemm->panels.count) / parts <= cache_budget();
+}
+
+static void pack_panels(void *argument, Range some, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    const Gemm *gemm = call->kernel->state;
+    for (int64_t i = some.first; i < range_end(some); i++)
+        panels_pack(&gemm->panels, i, call->results[0], call->operands[0], call->kernel->operands[WEIGHTS].type,
+                    gemm->weight_strides);
+}
+
+static bool gemm_pack(const Kernel *kernel, const void *from, void *to, Error *error) {
+    (void)error;
+    const Panels *panels = &((const Gemm *)kernel->state)->panels;
+    Call call = {.kernel = kernel, .operands = (void *[]){(void *)from}, .results = &to};
+    parallel_for(threads_for(kernel, panels->depth * panels->columns), panels->count, pack_panels, &call);
+    return true;
+}
+
+bool gemm_can_feed(const Kernel *kernel) {
+    if (kernel->pack != gemm_pack || kernel->spec->kind != KERNEL_CONV) return false;
+    const Gemm *gemm = kernel->state;
+    return !gemm->epilogue.residual.with && weights_stay_cached(gemm, 1) && gemm->panels.slices == 1;
+}
+
+TileEpilogue gemm_prepare_epilogue(const Kernel *kernel, void *const *operands, void *scratch) {
+    return tile_epilogue_prepare(&((const Gemm *)kernel->state)->epilogue, kernel, operands, NULL, scratch);
+}
+
+void gemm_feed(const Kernel *kernel, void *const *operands, Range rows, TileEpilogue epilogue, char *scratch) {
+    const Gemm *gemm = kernel->state;
+    for (int64_t i = 0, blocks = divide_up(rows.count, gemm->block_rows); i < blocks; i++) {
+        Range some = range_part(rows, blocks, i);
+        TileEpilogue own = tile_epilogue_from_row(epilogue, some.first - rows.first);
+        Factors factors = fetch_factors(gemm, operands, some, scratch);
+        panels_multiply(&gemm->panels, &factors, (Range){0, gemm->panels.count}, &own);
+    }
+}
+
+/* Shares out rows and columns so that the slowest thread is done soonest. Fetching an element costs about as much as
+ * FETCH multiply-adds; a row brings those of its results too, which the next layer will fetch. */
+static void choose_parts(Gemm *gemm, int threads) {
+    enum { FETCH = 16, LEAST_PARALLEL_WORK = 1 << 17 };
+    const Panels *panels = &gemm->panels;
+    double best = INFINITY;
+    if ((double)(gemm->row_count + FETCH) * (double)(panels->columns * panels->depth) < LEAST_PARALLEL_WORK)
+        threads = 1;
+    for (int64_t row_parts = MIN(threads, gemm->row_count); row_parts; row_parts--) {
+        int64_t column_parts = MIN(threads / row_parts, panels->count);
+        double rows = (double)divide_up(gemm->row_count, row_parts),
+               columns = (double)MIN(divide_up(panels->count, column_parts) * panels->width, panels->columns),
+               cost = rows * columns + FETCH * (columns + rows * (1 + (double)panels->columns / (double)panels->depth));
+        if (cost >= best) continue;
+        best = cost;
+        gemm->row_parts = row_parts;
+        gemm->column_parts = column_parts;
+    }
+}
+
+/* How much of the rows and of a panel may be in use at once. AVX2 is slow enough to be fed from the third level, and
+ * was measured to lose by smaller slices. */
+static int64_t slice_budget(const Tiles *tiles) {
+    return tiles->lanes == 16 ? cache_budget() : 8 * cache_budget();
+}
+
+/* A block of rows meets each panel in turn. Weights that stay in the cache allow low blocks, which do too. The others
+ * come from memory once for each block, so their blocks are high, and are cut in depth until a slice fits. */
+static void choose_blocks(Gemm *gemm) {
+    enum { LOW = 48, TYPICAL_ROW_SIZE = 2048, HIGHEST = 256 };
+    Panels *panels = &gemm->panels;
+    int64_t high = MIN(cache_budget() / TYPICAL_ROW_SIZE, HIGHEST);
+    int64_t own_rows = divide_up(gemm->row_count, gemm->row_parts);
+    gemm->blocks = divide_up(own_rows, weights_stay_cached(gemm, gemm->column_parts) ? LOW : high);
+    gemm->block_rows = divide_up(own_rows, gemm->blocks);
+
+    int64_t depth_size = panels->depth * (int64_t)dtype_size(gemm->rows.type);
+    int64_t slice_size = slice_budget(panels->tiles) / (gemm->block_rows + panels->width);
+    if (gemm->block_rows > 1) panels->slices = divide_up(depth_size, slice_size);
+}
+
+/* Bundles are small, so that a thread that is done can take some from a slower one. */
+static int64_t fewest_in_bundle(const Gemm *gemm) {
+    enum { LEAST_WORK = 1 << 19, SLICE_USES = 8, RUN_SIZE = 64 << 10 };
+    const Panels *panels = &gemm->panels;
+    /* A stream needs a run of some length to get going. */
+    if (gemm->block_rows == 1) return STREAMS * divide_up(RUN_SIZE, (int64_t)panels_offset(panels, 1));
+    /* A slice of the rows is fetched into the cache once for each bundle. */
+    int64_t fewest = divide_up(LEAST_WORK, gemm->block_rows * panels->width * panels->depth);
+    return panels->slices > 1 ? MAX(fewest, SLICE_USES) : fewest;
+}
+
+static void choose_tasks(Gemm *gemm, Kernel *kernel) {
+    const Panels *panels = &gemm->panels;
+    choose_parts(gemm, kernel->threads);
+    choose_blocks(gemm);
+    int64_t own_panels = divide_up(panels->count, gemm->column_parts);
+    gemm->bundles = MAX(own_panels / fewest_in_bundle(gemm), 1);
+    int64_t shares = gemm->row_parts * gemm->column_parts;
+    tasks_plan(kernel, work, shares * gemm->blocks * gemm->bundles, shares);
+
+    gemm->sums_at = tile_epilogue_scratch_size(&gemm->epilogue);
+    gemm->rows_at = gemm->sums_at + panels_scratch_size(panels, gemm->block_rows, divide_up(own_panels, gemm->bundles));
+    kernel->thread_scratch_size = gemm->rows_at + rows_scratch_size(&gemm->rows, gemm->block_rows);
+}
+
+/* Takes a product whose ending and weight strides are set, in a kernel whose factors and result have their layouts. */
+static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *begun, Patches patches) {
+    Gemm *gemm = kernel->state = arena_copy(kernel->arena, begun, sizeof *begun);
+    Panels *panels = &gemm->panels;
+    int64_t depth = patches.planes * patches.size[0] * patches.size[1] * patches.channels;
+    *panels = panels_plan(request->target.tiles, kernel->operands[WEIGHTS].type, depth, gemm->epilogue.channels);
+    gemm->rows = rows_plan(patches, panels);
+    gemm->row_count = patches.images * patches.out[0] * patches.out[1];
+    choose_tasks(gemm, kernel);
+    tile_epilogue_set_layouts(&gemm->epilogue, request, kernel);
+
+    kernel->packing = (Packing){
+        .operand = WEIGHTS,
+        .size = panels_offset(panels, panels->count),
+    };
+    const int64_t form[] = {kernel->spec->kind, panels->type, panels->width, panels->tiles->lanes};
+    KEY_ADD(&kernel->packing.form, kernel->arena, form);
+    kernel->pack = gemm_pack;
+    kernel->emulated = panels->type != gemm->rows.type;
+    kernel_set_tiled_name(kernel, "tiles", panels->tiles);
+}
+
+/* Keeps the layout if its leading axes are evenly spaced rows, and returns it as that matrix. */
+static Layout choose_matrix_layout(Layout *layout, DType type, bool by_rows) {
+    const Shape *shape = &layout->shape;
+    Shape flat = SHAPE(shape_span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
+    Layout matrix = *layout;
+    if (layout->type == type && layout_reshape(&matrix, &flat) &&
+        (!by_rows || (matrix.strides[1] == 1 && matrix.strides[0] >= flat.dims[1])))
+        return matrix;
+    *layout = layout_dense(type, shape);
+    return layout_dense(type, &flat);
+}
+
+bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
+    Layout *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
+    DType type = product_type(request);
+    Gemm gemm = {0};
+    if (!request->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
+        is_for_onednn(request) || !tile_epilogue_plan(&gemm.epilogue, request, result->shape.rank - 1, NO_OPERAND))
+        return false;
+    Layout left = choose_matrix_layout(&kernel->operands[X], type, true),
+           right = choose_matrix_layout(weights, type, false);
+    memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
+    *result = layout_dense(fast_or_f32(result->type), &result->shape);
+    complete(request, kernel, &gemm, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
+    return true;
+}
+
+/* oneDNN slides a larger window without copying patches. But it wastes most of each step on few channels, and takes
+ * bf16 only after passes that widen and round it where the CPU has no such instructions. Where it has them, a small
+ * patch that fills a panel or more costs less to copy than oneDNN loses by waiting for its weights. */
+static bool wins_conv(const KernelRequest *request) {
+    enum { SMALL_WINDOW = 9, WHOLE_PANEL = 64 };
+    const Shape *weights = &request->operands[WEIGHTS].layout.shape;
+    int64_t taps = shape_span(weights, 2, weights->rank);
+    if (taps == 1 || weights->dims[1] < FEW_CHANNELS) return true;
+    if (product_type(request) != TYPE_BF16) return false;
+    return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
+}
+
+bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
+    Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
+    DType type = product_type(request);
+    Gemm gemm = {.weight_strides = {1, shape_span(&weights->shape, 1, weights->shape.rank)}};
+    if (kernel->spec->window.rank > 2 || kernel->spec->window.groups > 1) return false;
+    if (!request->operands[WEIGHTS].fixed || is_for_onednn(request) || !wins_conv(request) ||
+        !tile_epilogue_plan(&gemm.epilogue, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
+        return false;
+    /* A picture comes a colour at a time, and its patches are gathered from there sooner than it is reordered. */
+    Patches patches = patches_of_conv(kernel, type);
+    Layout planar = layout_dense(type, &x->shape);
+    bool by_planes = patches.channels < FEW_CHANNELS && patches.size[1] > 1 && layout_same_strides(x, &planar);
+    if (by_planes) {
+        patches.planes = patches.channels;
+        patches.channels = patches.pixel_stride = 1;
+    }
+    *x = by_planes ? planar : layout_channels_last(type, &x->shape);
+    *weights = (by_planes ? layout_dense : layout_channels_last)(type, &weights->shape);
+    *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
+    complete(request, kernel, &gemm, patches);
+    return true;
+}

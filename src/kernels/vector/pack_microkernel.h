@@ -1,0 +1,154 @@
+/* Packing panels, and staging patches as rows. */
+#pragma once
+
+#include "kernels/vector/tile_math.h"
+
+INLINE uint32_t bits_at(const char *memory, DType type, int64_t at) {
+    uint32_t word;
+    uint16_t half;
+    if (type == TYPE_F32) return memcpy(&word, memory + 4 * at, 4), word;
+    return memcpy(&half, memory + 2 * at, 2), (uint32_t)half << 16;
+}
+
+INLINE void pack_as(DType panel_type, DType type, uint32_t *cells, const char *from, const int64_t *strides,
+                    int64_t depth, int64_t columns) {
+    int64_t width = vectors_for(columns) * LANES, down = strides[0], along = strides[1];
+    for (int64_t at = 0; at < depth; at += K_STEP_BYTES / size_of(panel_type), cells += width) {
+        const char *row = from + at * down * size_of(type);
+        bool paired = panel_type == TYPE_BF16 && at + 1 < depth;
+        int64_t column = 0;
+        for (; along == 1 && column + LANES <= columns; column += LANES) {
+            Words first = (Words)load_vector(row, type, column);
+            if (panel_type == TYPE_BF16) first >>= 16;
+            store_floats(cells + column,
+                         (Floats)(paired ? first | (Words)load_bf16(row + 2 * (down + column)) : first));
+        }
+        for (; paired && down == 1 && column < columns; column++)
+            memcpy(cells + column, row + 2 * column * along, K_STEP_BYTES);
+        for (; column < columns; column++)
+            cells[column] = bits_at(row, type, column * along) >> (panel_type == TYPE_BF16 ? 16 : 0) |
+                            (paired ? bits_at(row, type, column * along + down) : 0);
+        for (; column < width; column++) cells[column] = 0;
+    }
+}
+
+static void pack(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
+                 int64_t columns) {
+    if (panel_type == TYPE_BF16)
+        pack_as(TYPE_BF16, TYPE_BF16, panel, from, strides, depth, columns);
+    else if (type == TYPE_BF16)
+        pack_as(TYPE_F32, TYPE_BF16, panel, from, strides, depth, columns);
+    else
+        pack_as(TYPE_F32, TYPE_F32, panel, from, strides, depth, columns);
+}
+
+/* Reads and writes whole vectors, whose excess the next run overwrites. */
+INLINE void copy_run(char *to, DType to_type, const char *from, DType type, int64_t size) {
+    for (int64_t i = 0; i < size; i += VECTOR)
+        store_floats(to + i, to_type == type ? load_floats(from + i) : load_bf16(from + i / 2));
+}
+
+INLINE void zero_run(char *to, int64_t size) {
+    for (int64_t i = 0; i < size; i += VECTOR) store_floats(to + i, splat(0));
+}
+
+/* Reads no more than `count` elements. */
+INLINE void copy_exactly(char *to, DType to_type, const char *from, DType type, int64_t count) {
+    if (to_type != type) {
+        for (int64_t at = 0; at < count; at += LANES)
+            store_floats(to + at * size_of(to_type), load_some(from + at * size_of(type), type, count - at));
+        return;
+    }
+    const int64_t size = count * size_of(type);
+    for (int64_t at = 0; at < size; at += VECTOR) store_floats(to + at, load_bytes(from + at, size - at));
+}
+
+/* One plane under a window that reaches into the padding, is dilated, or lies too near the end of the tensor to be read
+ * in whole vectors. */
+INLINE char *im2col_edge(char *to, DType to_type, const Patches *patches, const char *plane, DType type, int64_t top,
+                         int64_t left) {
+    const int64_t tap_size = patches->channels * size_of(to_type);
+    const bool taps_adjoin = patches->dilations[1] == 1 && patches->pixel_stride == patches->channels;
+    for (int64_t i = 0; i < patches->size[0]; i++) {
+        const int64_t y = top + i * patches->dilations[0];
+        for (int64_t j = 0, taps; j < patches->size[1]; j += taps, to += taps * tap_size) {
+            const int64_t x = left + j * patches->dilations[1], taps_left = patches->size[1] - j;
+            if (y < 0 || y >= patches->in[0] || x >= patches->in[1]) {
+                taps = taps_left;
+                zero_run(to, taps * tap_size);
+            } else if (x < 0) {
+                taps = 1;
+                zero_run(to, tap_size);
+            } else {
+                taps = taps_adjoin ? MIN(taps_left, patches->in[1] - x) : 1;
+                const char *pixel = plane + (y * patches->in[1] + x) * patches->pixel_stride * size_of(type);
+                copy_exactly(to, to_type, pixel, type, taps * patches->channels);
+            }
+        }
+    }
+    return to;
+}
+
+/* The bytes between the lines and planes of the images, and those of one line of a staged window. */
+typedef struct {
+    int64_t line, plane, run;
+} Pitches;
+
+/* All planes under a window whose lines can be read in whole vectors. */
+INLINE char *im2col_inside(char *to, DType to_type, const Patches *patches, Pitches pitches, const char *corner,
+                           DType type) {
+    /* Such a run is one move, which crosses fewer cache lines than a vector would. */
+    enum { SHORT = 16 };
+    if (pitches.run <= SHORT && to_type == type) {
+        for (int64_t i = 0; i < patches->planes; i++)
+            for (int64_t j = 0; j < patches->size[0]; j++, to += pitches.run)
+                memcpy(to, corner + i * pitches.plane + j * pitches.line, SHORT);
+        return to;
+    }
+    for (int64_t i = 0; i < patches->planes; i++)
+        for (int64_t j = 0; j < patches->size[0]; j++, to += pitches.run)
+            copy_run(to, to_type, corner + i * pitches.plane + j * pitches.line, type, pitches.run);
+    return to;
+}
+
+INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given, const char *from, int64_t first,
+                      int64_t count) {
+    const Patches patches = *given; /* which the stores below cannot alias */
+    const int64_t *in = patches.in, *out = patches.out, *size = patches.size;
+    const int64_t pixel = patches.pixel_stride * size_of(type);
+    const Pitches pitches = {
+        .line = in[1] * pixel,
+        .plane = in[0] * in[1] * pixel,
+        .run = size[1] * patches.channels * size_of(to_type),
+    };
+    const int64_t image_size = patches.planes * pitches.plane;
+    const int64_t window_span = (size[0] - 1) * pitches.line + size[1] * pixel + VECTOR;
+    const int64_t last_safe_corner = (patches.images - 1) * image_size + pitches.plane - window_span;
+    const bool dense = patches.dilations[0] == 1 && patches.dilations[1] == 1;
+
+    for (int64_t row = 0, x = first % out[1], y = first / out[1]; row < count; x = 0, y++) {
+        const int64_t image = y / out[0] * image_size, top = y % out[0] * patches.strides[0] - patches.pad[0];
+        const bool lines_inside = dense && top >= 0 && top + size[0] <= in[0];
+        for (; x < out[1] && row < count; x++, row++) {
+            const int64_t left = x * patches.strides[1] - patches.pad[1];
+            const int64_t corner = image + top * pitches.line + left * pixel;
+            char *next = to.data + row * to.stride * size_of(to_type);
+            if (lines_inside && left >= 0 && left + size[1] <= in[1] && corner <= last_safe_corner) {
+                next = im2col_inside(next, to_type, &patches, pitches, from + corner, type);
+            } else {
+                for (int64_t i = 0; i < patches.planes; i++)
+                    next = im2col_edge(next, to_type, &patches, from + image + i * pitches.plane, type, top, left);
+            }
+            memset(next, 0, (size_t)size_of(to_type));
+        }
+    }
+}
+
+static void im2col(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count) {
+    if (to.type == TYPE_BF16)
+        im2col_as(TYPE_BF16, TYPE_BF16, to, patches, from, first, count);
+    else if (patches->type == TYPE_BF16)
+        im2col_as(TYPE_F32, TYPE_BF16, to, patches, from, first, count);
+    else
+        im2col_as(TYPE_F32, TYPE_F32, to, patches, from, first, count);
+}

@@ -1,0 +1,88 @@
+/* Reading decisions: what they are called, and which precision they give to each value and each use. */
+#include "passes/amp/internal.h"
+
+const char *precision_name(Precision precision) {
+    static const char *const names[] = {
+        [PRECISION_OTHER] = "-",
+        [PRECISION_FP32] = "fp32",
+        [PRECISION_BF16] = "bf16",
+        [PRECISION_GRAY] = "gray",
+    };
+    return names[precision];
+}
+
+const char *rule_name(Rule rule) {
+    static const char *const names[] = {
+        [RULE_LEGALITY] = "legality",
+        [RULE_NAME] = "name",
+        [RULE_GUARD] = "guard",
+        [RULE_USER_LIST] = "user list",
+        [RULE_PROTECTION] = "protection",
+        [RULE_DEFAULT_LIST] = "default list",
+        [RULE_GRAY] = "gray",
+    };
+    return names[rule];
+}
+
+const char *decision_title(const Decision *decision, Arena *arena) {
+    return arena_printf(arena, "%s \"%s\"", decision->node->type, decision->label);
+}
+
+Value *value_source_weight(Value *value) {
+    /* Exporters chain one or two; the bound keeps a long chain from costing its square. */
+    enum { LONGEST_CHAIN = 16 };
+    for (int i = 0; i < LONGEST_CHAIN; i++) {
+        if (!value->producer || !op_has(value->producer, OP_IDENTITY)) break;
+        value = value->producer->inputs[0];
+    }
+    return value_is_constant(value) ? value : NULL;
+}
+
+bool use_ignores_precision(const Use *use) {
+    const Node *node = use->node;
+    return op_has(node, OP_READS_SHAPE) ||
+           (op_has(node, OP_CONVERTS) && !use->slot && node->outputs[0]->type && node->outputs[0]->type != TYPE_F32);
+}
+
+static bool covers(const Decision *decision, const char *pattern, int slot) {
+    int variable = schema_variable(pattern, slot);
+    return variable != NO_VARIABLE && decision->variables >> variable & 1;
+}
+
+bool decision_covers_input(const Decision *decision, int slot) {
+    return decision && decision->schema && covers(decision, decision->schema->inputs, slot);
+}
+
+bool decision_covers_output(const Decision *decision, int slot) {
+    return decision && decision->schema && covers(decision, decision->schema->outputs, slot);
+}
+
+Precision amp_made_in(const Rewrite *rewrite, const Value *value) {
+    const Node *node = value->producer;
+    if (!node) return rewrite->bf16_io[value->id] ? PRECISION_BF16 : PRECISION_FP32;
+    const Decision *decision = decision_of(rewrite, node);
+    return decision_covers_output(decision, value_slot(value)) ? decision->precision : PRECISION_FP32;
+}
+
+Precision amp_wanted_in(const Rewrite *rewrite, const Value *value, const Use *use) {
+    if (use->node == value->graph->model->graph->sink)
+        return rewrite->bf16_io[value->id] ? PRECISION_BF16 : PRECISION_FP32;
+    if (use_ignores_precision(use)) return PRECISION_OTHER;
+    const Decision *decision = decision_of(rewrite, use->node);
+    return decision_covers_input(decision, use->slot) ? decision->precision : PRECISION_FP32;
+}
+
+double *amp_sizes(Pass *pass) {
+    double *sizes = NEW_ARRAY(&pass->scratch, double, pass->model->value_count);
+    for (int i = 0; i < pass->values.count; i++) {
+        const Value *value = pass->values.items[i];
+        double *size = &sizes[value->id];
+        *size = sizeof(float) * (shape_is_known(&value->shape) ? (double)shape_count(&value->shape) : 1);
+        if (shape_is_known(&value->shape) || !value->producer) continue;
+        for (int slot = 0; slot < value->producer->input_count; slot++) {
+            Value *operand = value->producer->inputs[slot];
+            if (operand && !value_source_weight(operand)) *size = MAX(*size, sizes[operand->id]);
+        }
+    }
+    return sizes;
+}

@@ -1,0 +1,44 @@
+/* After the last product bf16 gains nothing, and rounding there reaches outputs and rankings undiluted. */
+#include "passes/amp/hazards.h"
+
+static bool is_not_ranking(void *context, const Node *node, int slot, const Node *origin) {
+    (void)context;
+    (void)slot;
+    (void)origin;
+    return !op_has(node, OP_RANKS);
+}
+
+static bool protect_last_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
+    Hazards *hazards = context;
+    if (op_has(node, OP_MATMUL_OR_CONV) || flood_has(&hazards->excluded, node->outputs[slot])) return false;
+    hazards_protect(hazards, node, origin);
+    return true;
+}
+
+/* `end` ranks its operands, or is the graph's sink. */
+static void seed_end(Hazards *hazards, const Node *end, const Flood *after_products, Flood *flood) {
+    for (int slot = 0; slot < end->input_count; slot++) {
+        if (!flood_has(after_products, end->inputs[slot])) continue;
+        hazards_protect(hazards, end, end);
+        flood_add(flood, end->inputs[slot], end);
+    }
+}
+
+void protect_tail(Hazards *hazards) {
+    Flood after_products = flood_create(&hazards->flow), flood = flood_create(&hazards->flow);
+    hazards->excluded = flood_create(&hazards->flow);
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        if (!op_has(node, OP_MATMUL_OR_CONV)) continue;
+        flood_add_results(&after_products, node, node);
+        flood_add_operands(&hazards->excluded, node, node);
+    }
+    flood_forward(&after_products, flood_everywhere, NULL);
+    flood_backward(&hazards->excluded, is_not_ranking, NULL);
+
+    for (int i = 0; i < hazards->nodes.count; i++)
+        if (op_has(hazards->nodes.items[i], OP_RANKS))
+            seed_end(hazards, hazards->nodes.items[i], &after_products, &flood);
+    seed_end(hazards, hazards->pass->model->graph->sink, &after_products, &flood);
+    flood_backward(&flood, protect_last_arithmetic, hazards);
+}
