@@ -1,12 +1,17 @@
-"""Check every include against the table of folders in docs/architecture.md."""
+"""Check the includes, and the symbols of the built objects, against the table of folders in docs/architecture.md."""
 
 import re
+import subprocess
 import sys
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # Each library is the business of one folder.
 OWNERS = {"oneapi": "kernels", "immintrin.h": "kernels", "libxml": "formats", "zip.h": "formats"}
+# An op's formula names other ops, so the files that define them call each other by design.
+MAY_HAVE_CIRCLES = {"ops"}
 
 
 def allowed_uses() -> dict[str, set[str]]:
@@ -14,17 +19,58 @@ def allowed_uses() -> dict[str, set[str]]:
     return {folder: {folder, *re.findall(r"`([\w/.]+)`", uses)} for folder, uses in rows}
 
 
-def main() -> int:
-    allowed, faults = allowed_uses(), []
+def folder_of(source: str) -> str:
+    return source.split("/")[0]
+
+
+def forbidden_includes(allowed: dict[str, set[str]]) -> Iterator[str]:
     for path in sorted((ROOT / "src").rglob("*.[ch]")):
-        folder = path.relative_to(ROOT / "src").parts[0]
+        source = str(path.relative_to(ROOT / "src"))
+        folder = folder_of(source)
         for bracket, header in re.findall(r'^#include (["<])(.+)[">]', path.read_text(), re.MULTILINE):
-            first = header.split("/")[0]
+            first = folder_of(header)
             foreign = bracket == '"' and "/" in header and not {first, header} & allowed.get(folder, set())
             if foreign or OWNERS.get(first, folder) != folder:
-                faults.append(f"{path.relative_to(ROOT)}: src/{folder} may not include {header}")
-    print("\n".join(faults), end="\n" * bool(faults))
-    return int(bool(faults))
+                yield f"src/{source}: src/{folder} may not include {header}"
+
+
+def read_uses(build: Path) -> dict[str, dict[str, str]]:
+    """For each source file, the files whose symbols it uses, each with one such symbol."""
+    sources = [path.relative_to(ROOT / "src") for path in sorted((ROOT / "src").rglob("*.c"))]
+    objects = {str(build / "src" / path.with_suffix(".o")): str(path) for path in sources if "vector" not in path.parts}
+    listing = subprocess.run(["nm", "-APg", *objects], capture_output=True, text=True, check=True).stdout
+    rows = [(objects[path[:-1]], symbol, kind) for path, symbol, kind, *_ in map(str.split, listing.splitlines())]
+    homes = {symbol: source for source, symbol, kind in rows if kind != "U"}
+    uses: dict[str, dict[str, str]] = {source: {} for source in objects.values()}
+    for source, symbol, kind in rows:
+        if kind == "U" and symbol in homes:
+            uses[source][homes[symbol]] = symbol
+    return uses
+
+
+def forbidden_symbols(allowed: dict[str, set[str]], uses: dict[str, dict[str, str]]) -> Iterator[str]:
+    for source, used in uses.items():
+        for home, symbol in used.items():
+            header = str(Path(home).with_suffix(".h"))
+            if not {folder_of(home), header} & allowed.get(folder_of(source), set()):
+                yield f"src/{source}: src/{folder_of(source)} may not use {symbol}, of src/{home}"
+
+
+def circles(uses: dict[str, dict[str, str]]) -> Iterator[str]:
+    ordered = {source: used for source, used in uses.items() if folder_of(source) not in MAY_HAVE_CIRCLES}
+    try:
+        TopologicalSorter(ordered).prepare()
+    except CycleError as error:
+        yield "these files use each other: " + " <- ".join(error.args[1])
+
+
+def main() -> int:
+    allowed = allowed_uses()
+    uses = read_uses(Path(sys.argv[1]))
+    faults = [*forbidden_includes(allowed), *forbidden_symbols(allowed, uses), *circles(uses)]
+    for fault in faults:
+        print(fault)
+    return 1 if faults else 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-/* A comparison in each form. The page is compare_report.html with the JSON put in; its script draws everything from that. */
+/* A comparison in each form. The page is compare_report.html with the JSON put in; its script draws everything from
+ * that. */
 #include "accuracy/compare.h"
 
 #include "accuracy/metrics_report.h"

@@ -140,6 +140,7 @@ static const char *limit_missed_by(const Limits *limits, const Metrics *metrics,
                             limits->min_cosine);
     if (top1 < limits->min_top1)
         return arena_printf(arena, "has a top-1 agreement of %.4f, below --min-top1 %g", top1, limits->min_top1);
+
     if (is_elementwise(limits) && outside > fmax(limits->etol, 0))
         return arena_printf(arena, "has %.3g of its elements outside the tolerance, above --etol %g", outside,
                             fmax(limits->etol, 0));

@@ -33,6 +33,7 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
         bf16r_model_free(shared);
         return api_outcome(false, &error);
     }
+
     bf16r_context *made = *context = api_allocate(sizeof *made);
     *made = (bf16r_context){shared, shared->model->graph,
                             context_create(shared->executable, &(RunOptions){.threads = threads})};

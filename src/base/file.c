@@ -13,6 +13,7 @@ bool file_map(const char *path, Bytes *bytes, Error *error) {
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) return FAIL(error, "%s: %s", path, strerror(errno));
+
     struct stat status;
     const char *cause = NULL;
     *bytes = (Bytes){(const uint8_t *)"", 0};

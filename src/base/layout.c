@@ -25,13 +25,15 @@ static bool has_place(const Layout *layout, int axis) {
 static void memory_order(const Layout *layout, int *order) {
     int rank = layout->shape.rank;
     for (int i = 0; i < rank; i++) order[i] = i;
-    for (int i = 0; i < rank; i++)
-        for (int j = i + 1; j < rank && has_place(layout, order[i]); j++)
+    for (int i = 0; i < rank; i++) {
+        if (!has_place(layout, order[i])) continue;
+        for (int j = i + 1; j < rank; j++)
             if (has_place(layout, order[j]) && llabs(layout->strides[order[j]]) > llabs(layout->strides[order[i]])) {
                 int outer = order[j];
                 order[j] = order[i];
                 order[i] = outer;
             }
+    }
 }
 
 Layout layout_dense(DType type, const Shape *shape) {
@@ -87,7 +89,12 @@ bool layout_reshape(Layout *layout, const Shape *shape) {
     /* From the inside out, each new axis takes its elements from a run of old axes that are evenly spaced. */
     int old = layout->shape.rank;
     int64_t run = 1, stride = 1;
-    for (int axis = shape->rank - 1; axis >= 0 && shape_count(shape); axis--) {
+    if (!shape_count(shape)) {
+        *layout = result;
+        return true;
+    }
+
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
         while (run % shape->dims[axis]) {
             old--;
             if (layout->shape.dims[old] == 1) continue;
@@ -114,12 +121,13 @@ void layouts_coalesce(Layout *layouts, int count) {
         for (int i = 0; i < count && merges; i++)
             merges = layouts[i].strides[rank - 1] == layouts[i].strides[axis] * dim;
         int64_t merged = merges ? layouts[0].shape.dims[rank - 1] * dim : dim;
-        rank += !merges;
+        if (!merges) rank++;
         for (int i = 0; i < count; i++) {
             layouts[i].shape.dims[rank - 1] = merged;
             layouts[i].strides[rank - 1] = layouts[i].strides[axis];
         }
     }
+
     for (int i = 0; i < count; i++) {
         if (!rank) layouts[i].shape.dims[0] = layouts[i].strides[0] = 1;
         layouts[i].shape.rank = MAX(rank, 1);
@@ -142,6 +150,7 @@ void layout_copy(void *to, const Layout *to_layout, const void *from, const Layo
     int last = both[0].shape.rank - 1;
     int64_t size = (int64_t)dtype_size(to_layout->type), length = both[0].shape.dims[last];
     int64_t to_step = both[0].strides[last] * size, from_step = both[1].strides[last] * size;
+
     for (int64_t row = 0, rows = shape_span(&both[0].shape, 0, last); row < rows; row++) {
         char *target = (char *)to + layout_locate(&both[0], last, row) * size;
         const char *source = (const char *)from + layout_locate(&both[1], last, row) * size;

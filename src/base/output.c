@@ -36,11 +36,13 @@ bool output_open(Output *output, const char *path, Error *error) {
     struct stat status;
     bool exists = !stat(path, &status);
     if (exists && !S_ISREG(status.st_mode)) return FAIL(error, "cannot write %s: not a regular file", path);
+
     unsigned salt = 0;
     if (getrandom(&salt, sizeof salt, 0) < 0) return cannot_write(output, error);
     snprintf(output->temporary, sizeof output->temporary, "%s.%08x.tmp", path, salt);
     mode_t mode = exists ? status.st_mode & 0777 : 0666;
     int descriptor = create(output, mode);
+
     /* This only undoes the umask, and some file systems have no modes. */
     if (exists && descriptor >= 0) (void)fchmod(descriptor, mode);
     output->stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");

@@ -15,6 +15,7 @@ bool pages_reserve(Pages *pages, size_t size, Error *error) {
     size = align_up(size + 1, alignment);
     char *mapped = mmap(NULL, size + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) return FAIL(error, "needs %.1f MB of memory, and cannot get it", (double)size / 1e6);
+
     size_t before = align_up((uintptr_t)mapped, alignment) - (uintptr_t)mapped;
     if (before) munmap(mapped, before);
     munmap(mapped + before + size, alignment - before);

@@ -49,12 +49,21 @@ typedef struct {
 
 static inline void index_step(Index *index, const Shape *shape) {
     index->flat++;
-    for (int axis = shape->rank - 1; axis >= 0 && ++index->at[axis] == shape->dims[axis]; axis--) index->at[axis] = 0;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (++index->at[axis] != shape->dims[axis]) return;
+        index->at[axis] = 0;
+    }
 }
 
 /* Visits every index of a shape in row-major order. */
 #define EACH_INDEX(index, shape)                                                                                       \
     for (Index index = {.count = shape_count(shape)}; (index).flat < (index).count; index_step(&(index), shape))
+
+/* `lowest` wins where the bounds cross. */
+static inline int64_t clamp(int64_t value, int64_t lowest, int64_t highest) {
+    if (value > highest) value = highest;
+    return value < lowest ? lowest : value;
+}
 
 static inline int64_t divide_up(int64_t count, int64_t size) {
     return (count + size - 1) / size;

@@ -49,7 +49,7 @@ void **table_slot_bytes(Table *table, Arena *arena, const void *key, size_t size
     uint32_t hash = (uint32_t)hash_bytes(key, size);
     TableEntry *entry = probe(table, key, size, hash);
     if (!entry->key) {
-        *entry = (TableEntry){key, (uint32_t)size, hash, NULL};
+        *entry = (TableEntry){.key = key, .size = (uint32_t)size, .hash = hash, .value = NULL};
         table->count++;
     }
     return &entry->value;

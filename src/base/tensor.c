@@ -38,10 +38,12 @@ bool tensor_clone(Tensor *copy, const Tensor *tensor, DType type, Arena *arena, 
     Tensor source = *tensor;
     *copy = (Tensor){type, source.shape, NULL};
     if (!tensor_allocate(copy, arena, error)) return false;
+
     if (type != TYPE_SEQUENCE) {
         tensor_copy(copy, 0, &source, 0, shape_count(&source.shape));
         return true;
     }
+
     const Tensor *items = source.data;
     for (int64_t i = 0; i < source.shape.dims[0]; i++)
         if (!tensor_clone((Tensor *)copy->data + i, &items[i], items[i].type, arena, error)) return false;
@@ -73,7 +75,8 @@ static void store(const Tensor *tensor, int64_t at, Element element) {
 
 static int64_t truncate_to_int(double value) {
     if (isnan(value)) return 0;
-    return value >= 0x1p63 ? INT64_MAX : value < -0x1p63 ? INT64_MIN : (int64_t)value;
+    if (value >= 0x1p63) return INT64_MAX;
+    return value < -0x1p63 ? INT64_MIN : (int64_t)value;
 }
 
 /* The bits of a uint64. */

@@ -90,7 +90,7 @@ NumberText text_from_bytes(double bytes) {
     int unit = 0;
     for (; bytes >= 1000 && unit + 1 < COUNT_OF(units); unit++) bytes /= 1000;
     NumberText number;
-    snprintf(number.text, sizeof number.text, "%.*f %s", unit > 0, bytes, units[unit]);
+    snprintf(number.text, sizeof number.text, "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
     return number;
 }
 
@@ -103,8 +103,11 @@ static bool sets_direction(uint32_t code) {
 int text_printable_length(Bytes bytes) {
     uint8_t lead = bytes.data[0];
     if (lead < 0x80) return lead >= ' ' && lead != 0x7F;
-    int length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+    int length = 2;
+    if (lead >= 0xE0) length = 3;
+    if (lead >= 0xF0) length = 4;
     if (lead < 0xC2 || lead > 0xF4 || (size_t)length > bytes.size) return 0;
+
     uint32_t code = lead & (0x7FU >> length);
     for (int i = 1; i < length; i++) {
         if (bytes.data[i] >> 6 != 2) return 0;
@@ -117,8 +120,12 @@ int text_printable_length(Bytes bytes) {
 
 const char *text_printable(Arena *arena, const char *text) {
     size_t size = strlen(text), at = 0;
-    for (int length; at < size && (length = text_printable_length((Bytes){(const uint8_t *)text + at, size - at}));)
+    while (at < size) {
+        int length = text_printable_length((Bytes){(const uint8_t *)text + at, size - at});
+        if (!length) break;
         at += (size_t)length;
+    }
+
     if (at == size) return text;
     char *safe = arena_alloc(arena, 4 * size + 1), *end = safe;
     for (at = 0; at < size;) {
@@ -136,6 +143,7 @@ static int edit_distance(const char *a, const char *b) {
     b += strlen(b) - MIN(strlen(b), LONGEST);
     int row[LONGEST + 1] = {0}, length = (int)strlen(b);
     for (int j = 0; j <= length; j++) row[j] = j;
+
     for (; *a; a++) {
         int diagonal = row[0]++;
         for (int j = 1; j <= length; j++) {

@@ -74,6 +74,7 @@ bool explain_model(const Explainer *explainer) {
     Tallies ops = {0}, scopes = tally_scopes(&nodes, arena);
     Strings obstacles;
     if (!model_obstacles(model, arena, &obstacles, explainer->error)) return false;
+
     document_line(out, "model    %s: %d nodes, opset %d, %s of weights", model->path, nodes.count,
                   graph_opset(model->graph), text_from_bytes(model_weight_bytes(model)).text);
     for (int i = 0; i < model->graph->inputs.count; i++) {
@@ -81,9 +82,11 @@ bool explain_model(const Explainer *explainer) {
         document_line(out, "input    %s: %s%s", input->name, value_describe(input, arena),
                       input->constant ? ", has a default" : "");
     }
+
     for (int slot = 0; slot < model->graph->sink->input_count; slot++)
         document_line(out, "output   %s: %s", model->graph->sink->inputs[slot]->name,
                       value_describe(model->graph->sink->inputs[slot], arena));
+
     for (int i = 0; i < nodes.count; i++) count(&ops, nodes.items[i]->type, arena);
     print_tallies(out, "ops", &ops, arena);
     print_tallies(out, "scopes", &scopes, arena);

@@ -31,6 +31,7 @@ static bool explain_tensor(const Explainer *explainer, const char *name, const V
                       origin_of(value, maker));
         if (!value->constant) print_chain(out, maker, 1);
     }
+
     for (int i = 0; i < rewrite->casts.count; i++) {
         const Cast *cast = &rewrite->casts.items[i];
         if (strcmp(cast->tensor, name) != 0 && strcmp(cast->result, name) != 0) continue;
@@ -48,6 +49,7 @@ bool explain_why(const Explainer *explainer, const char *name) {
     Values values = model_values(explainer->model, explainer->arena);
     Nearest nearest = {.wanted = name};
     bool found = false;
+
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
         /* A node without a name goes by its result's, which is explained below. */
@@ -55,6 +57,7 @@ bool explain_why(const Explainer *explainer, const char *name) {
         found = true;
         print_chain(out, decision, 0);
     }
+
     if (explain_tensor(explainer, name, &values) || found) return true;
     for (int i = 0; i < rewrite->decisions.count; i++) nearest_offer(&nearest, rewrite->decisions.items[i].label);
     for (int i = 0; i < values.count; i++) nearest_offer(&nearest, values.items[i]->name);

@@ -29,6 +29,7 @@ static bool refuse_foreign(Bytes bytes, Error *error) {
         {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX first"},
     };
     if (!bytes.size) return FAIL(error, "the file is empty");
+
     for (int i = 0; i < COUNT_OF(foreign); i++)
         if (has_at(bytes, foreign[i].offset, foreign[i].magic)) return FAIL(error, "this is %s", foreign[i].advice);
     if (has_at(bytes, 8, "{\"") && !bytes.data[7])
@@ -102,10 +103,12 @@ static bool save_with_side_file(Saver *saver, const char *side_path, Error *erro
     side_file_write(&saver->side, weights.stream);
     const char *link_path = arena_printf(&saver->arena, "%s.new", weights.temporary);
     if (!output_flush(&weights, error)) return false;
+
     if (!prepare_model(saver, side_path, &model, error)) {
         output_discard(&weights);
         return false;
     }
+
     if (!bridge(saver, &weights, link_path, error) || !output_commit(&weights, error) ||
         !output_commit(&model, error)) {
         output_discard(&weights);
@@ -119,7 +122,7 @@ static bool save_with_side_file(Saver *saver, const char *side_path, Error *erro
 bool model_write_file(const Model *model, const char *path, AttributeTyper *typer, Error *error) {
     enum { LARGEST_INLINE_XML = 256, LARGEST_INLINE_ONNX = 1023 };
     if (!model_check_destination(model, path, error)) return false;
-    Saver saver = {model, path, typer, path_has_suffix(path, ".xml")};
+    Saver saver = {.model = model, .path = path, .typer = typer, .xml = path_has_suffix(path, ".xml")};
     if (saver.xml || model->external_weights || !onnx_fits_one_file(model))
         side_file_plan(&saver.side, model, saver.xml ? LARGEST_INLINE_XML : LARGEST_INLINE_ONNX, &saver.arena);
     const char *side_path = saver.xml ? arena_printf(&saver.arena, "%.*s.bin", (int)strlen(path) - 4, path)

@@ -40,6 +40,7 @@ static bool parse_header(const char *header, Tensor *tensor, Storage *storage, E
         return FAIL_UNSUPPORTED(error, "the array has type %.*s; save plain numbers, without objects, text or records",
                                 (int)MIN(strcspn(descr, ","), 20), descr);
     }
+
     for (at++; *(at += strspn(at, " ,L")) != ')';) {
         char *end;
         int64_t dim = strtoll(at, &end, 10);
@@ -50,22 +51,27 @@ static bool parse_header(const char *header, Tensor *tensor, Storage *storage, E
     return shape_check(&tensor->shape, error);
 }
 
-/* Copies through a layout that walks the axes, and the bytes of each element, in the order of the file. */
-static bool normalise(Tensor *tensor, Storage storage, Arena *arena, Error *error) {
-    const void *stored = tensor->data;
-    if (!tensor_allocate(tensor, arena, error)) return false;
-    Layout to = layout_dense(tensor->type, &tensor->shape), from = to;
-    for (int axis = 0; storage.fortran_order && axis < to.shape.rank; axis++)
-        from.strides[axis] = shape_span(&to.shape, 0, axis);
-    layout_copy(tensor->data, &to, stored, &from);
+static void swap_bytes(const Tensor *tensor) {
     size_t size = dtype_size(tensor->type);
-    for (uint8_t *element = tensor->data, *end = element + tensor_bytes(tensor); storage.big_endian && element < end;
-         element += size)
+    uint8_t *element = tensor->data;
+    for (const uint8_t *end = element + tensor_bytes(tensor); element < end; element += size) {
         for (size_t i = 0; i < size / 2; i++) {
             uint8_t byte = element[i];
             element[i] = element[size - 1 - i];
             element[size - 1 - i] = byte;
         }
+    }
+}
+
+/* Copies through a layout that walks the axes, and the bytes of each element, in the order of the file. */
+static bool normalise(Tensor *tensor, Storage storage, Arena *arena, Error *error) {
+    const void *stored = tensor->data;
+    if (!tensor_allocate(tensor, arena, error)) return false;
+    Layout to = layout_dense(tensor->type, &tensor->shape), from = to;
+    if (storage.fortran_order)
+        for (int axis = 0; axis < to.shape.rank; axis++) from.strides[axis] = shape_span(&to.shape, 0, axis);
+    layout_copy(tensor->data, &to, stored, &from);
+    if (storage.big_endian) swap_bytes(tensor);
     return true;
 }
 
@@ -82,9 +88,11 @@ bool npy_parse(Bytes bytes, Arena *arena, Tensor *tensor, Error *error) {
     size_t length_size = version == 1 ? 2 : 4, start = MAGIC_SIZE + 2 + length_size, length = 0;
     memcpy(&length, bytes.data + MAGIC_SIZE + 2, length_size);
     if (length > bytes.size - start) return FAIL(error, "the .npy header runs past the end; the file may be truncated");
+
     Storage storage;
     if (!parse_header(arena_strndup(arena, (const char *)bytes.data + start, length), tensor, &storage, error))
         return false;
+
     start += length;
     if (tensor_bytes(tensor) > bytes.size - start)
         return FAIL(error, "%s%s takes %zu bytes, and only %zu follow the header; the file may be truncated",
@@ -105,6 +113,7 @@ bool npy_format(const Tensor *tensor, Arena *arena, Bytes *bytes, Error *error) 
     int start = (PREAMBLE + (int)strlen(header) + ALIGNMENT) / ALIGNMENT * ALIGNMENT, length = start - PREAMBLE;
     Tensor file = {TYPE_U8, SHAPE(start + (int64_t)tensor_bytes(&saved) + 1), NULL};
     if (!tensor_allocate(&file, arena, error)) return false;
+
     sprintf(file.data, "%s%c%c%c%c%-*s\n", magic, 1, 0, length & 255, length >> 8, length - 1, header);
     saved.data = (char *)file.data + start;
     tensor_copy(&saved, 0, tensor, 0, shape_count(&saved.shape));

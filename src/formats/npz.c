@@ -27,6 +27,7 @@ static bool read_entry(zip_t *archive, const zip_stat_t *entry, Arena *arena, Te
     if (!tensor_allocate(&contents, arena, error)) return false;
     zip_file_t *file = zip_fopen_index(archive, entry->index, 0);
     if (!file) return FAIL(error, "%s", zip_strerror(archive));
+
     /* Asking for a byte too many reaches the end, where the checksum is tested. */
     zip_int64_t size = zip_fread(file, contents.data, entry->size + 1);
     bool whole = size == (zip_int64_t)entry->size && zip_fread(file, &(char){0}, 1) == 0;
@@ -46,6 +47,7 @@ static bool read_entries(zip_t *archive, Arena *arena, Tensors *tensors, Error *
             return FAIL_UNSUPPORTED(error,
                                     "unpacks to more than the limit of %d GiB; split it into a folder of samples",
                                     (int)(MAX_UNPACKED_BYTES >> 30));
+
     for (zip_uint64_t i = 0; !zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &entry); i++) {
         if (!path_has_suffix(entry.name, ".npy") || !strncmp(entry.name, "__MACOSX/", 9)) continue;
         NamedTensor array = {
@@ -94,6 +96,7 @@ bool npz_list(const char *path, Arena *arena, Strings *files, Error *error) {
         PUSH(arena, *files, path);
         return true;
     }
+
     for (int i = 0; i < count; i++) {
         PUSH(arena, *files, arena_printf(arena, "%s/%s", path, entries[i]->d_name));
         free(entries[i]);
@@ -128,6 +131,7 @@ static bool build_archive(zip_source_t *memory, const Tensors *tensors, Error *e
     Arena arena = {0};
     zip_t *archive = zip_open_from_source(memory, ZIP_TRUNCATE, NULL);
     if (!archive) return FAIL(error, "cannot create an archive");
+
     zip_source_keep(memory);
     bool ok = tensors->count || FAIL(error, "there are no arrays to save");
     for (int i = 0; ok && i < tensors->count; i++)

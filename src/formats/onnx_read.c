@@ -42,9 +42,10 @@ static const Bytes *copy_strings(const Reader *reader, const ProtobufCBinaryData
 static AttributeKind kind_of(const Pb__Attribute *message) {
     const bool present[] = {false,      message->has_f,    message->has_i,  message->has_s,    message->t,
                             message->g, message->n_floats, message->n_ints, message->n_strings};
-    for (int kind = 0; !message->kind && kind < COUNT_OF(present); kind++)
+    if (message->kind) return (AttributeKind)message->kind;
+    for (int kind = 0; kind < COUNT_OF(present); kind++)
         if (present[kind]) return (AttributeKind)kind;
-    return (AttributeKind)message->kind;
+    return ATTRIBUTE_NONE;
 }
 
 /* Leaves a subgraph for later, when the names that it may capture are known. */
@@ -164,6 +165,7 @@ static bool read_initializers(Reader *reader, const Pb__Graph *message, Linker *
             !linker_define(linker, graph_add_initializer(linker->graph, name, constant), reader->error))
             return in_named(reader, "weight", name);
     }
+
     for (size_t i = 0; i < message->n_sparse_initializers; i++) {
         ProtobufCBinaryData bytes = message->sparse_initializers[i];
         Constant *constant = NEW(reader->arena, Constant);
@@ -183,6 +185,7 @@ static bool read_graph(Reader *reader, const Pb__Graph *message, Graph *graph, c
     graph->name = text(reader, message->name);
     graph->extra = wire_extra(message, reader->arena);
     if (!read_initializers(reader, message, &linker)) return false;
+
     for (size_t i = 0; i < message->n_inputs; i++) {
         const char *name = message->inputs[i]->name ? message->inputs[i]->name : "";
         /* Up to IR version 3 every weight has to be listed as an input, and none is meant as one. */
@@ -191,6 +194,7 @@ static bool read_graph(Reader *reader, const Pb__Graph *message, Graph *graph, c
         if (!linker_add_input(&linker, name, &value, reader->error)) return in_named(reader, "input", name);
         if (!declare(reader, message->inputs[i], value)) return false;
     }
+
     if (!read_nodes(reader, message->nodes, message->n_nodes, &linker)) return false;
     for (size_t i = 0; i < message->n_outputs; i++)
         if (!add_output(reader, &linker, message->outputs[i]->name)) return false;
@@ -222,6 +226,7 @@ static bool read_function(Reader *reader, const Pb__Function *message) {
         ok = kind_of(message->defaults[i]) == ATTRIBUTE_GRAPH
                  ? FAIL_UNSUPPORTED(reader->error, "a graph as an attribute's default is not supported")
                  : read_attribute(reader, message->defaults[i], &function->defaults);
+
     for (size_t i = 0; ok && i < message->n_inputs; i++)
         ok = linker_add_input(&linker, message->inputs[i], &input, reader->error);
     if (!ok) return in_named(reader, "function", function->name);
@@ -235,6 +240,7 @@ static bool read_model(Reader *reader, Bytes bytes) {
     const Pb__Model *message =
         wire_unpack_without_weights(&pb__model__descriptor, bytes, model->files.count, &reader->scratch, reader->error);
     if (!message) return in_file(reader);
+
     if (!message->graph || (!message->n_opsets && message->ir_version >= 3))
         return FAIL(reader->error, "not a whole ONNX model: it has no %s; the file may be truncated",
                     message->graph ? "opset" : "graph") ||

@@ -10,9 +10,12 @@ static bool view_external(const Pb__Tensor *tensor, Model *model, int64_t size, 
         const char *key = tensor->external_data[i]->key, *value = tensor->external_data[i]->value;
         if (!key || !value) continue;
         if (!strcmp(key, "location")) location = value;
-        int64_t *number = !strcmp(key, "offset") ? &offset : !strcmp(key, "length") ? &length : NULL;
+        int64_t *number = NULL;
+        if (!strcmp(key, "offset")) number = &offset;
+        if (!strcmp(key, "length")) number = &length;
         if (number && !text_to_int(value, number)) return FAIL(error, "its %s \"%s\" is not a number", key, value);
     }
+
     if (!model || !location) return FAIL(error, "its external data has no location that can be used");
     Bytes file;
     model->external_weights = true;
@@ -57,6 +60,7 @@ bool wire_constant(const Pb__Tensor *tensor, Model *model, Arena *arena, Constan
     for (size_t i = 0; i < tensor->n_dims; i++)
         if (!shape_append(&constant->shape, tensor->dims[i], error)) return false;
     if (!shape_check(&constant->shape, error)) return false;
+
     size_t size = tensor_bytes(&(Tensor){constant->type, constant->shape, NULL});
     if (tensor->data_location == 1) {
         if (!view_external(tensor, model, (int64_t)size, constant, error)) return false;
@@ -71,6 +75,7 @@ bool wire_constant(const Pb__Tensor *tensor, Model *model, Arena *arena, Constan
     } else {
         constant->bytes = gather_typed(tensor, dtype_bits(constant->type), arena);
     }
+
     if (dtype_bits(constant->type) && constant->bytes.size != size)
         return FAIL(error, "%s%s takes %zu bytes, and it has %zu", dtype_name(constant->type),
                     shape_text(&constant->shape).text, size, constant->bytes.size);

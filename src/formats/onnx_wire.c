@@ -59,8 +59,11 @@ static void emit(Scanner *scanner, const void *data, size_t size) {
 /* A length is padded to five bytes, so that it can be filled in after what it measures. */
 static void patch_length(Scanner *scanner, size_t start) {
     size_t length = scanner->size - start - LENGTH_SIZE;
-    for (int i = 0; scanner->skeleton && i < LENGTH_SIZE; i++)
-        scanner->skeleton[start + (size_t)i] = (uint8_t)((length >> 7 * i & 0x7F) | (i + 1 < LENGTH_SIZE) << 7);
+    if (!scanner->skeleton) return;
+    for (int i = 0; i < LENGTH_SIZE; i++) {
+        unsigned more = i + 1 < LENGTH_SIZE ? 0x80 : 0;
+        scanner->skeleton[start + (size_t)i] = (uint8_t)((length >> 7 * i & 0x7F) | more);
+    }
 }
 
 static bool read_varint(const uint8_t **at, const uint8_t *end, uint64_t *value) {
@@ -97,46 +100,68 @@ static void release_behind(Scanner *scanner, const uint8_t *at) {
     scanner->released = at;
 }
 
+typedef struct {
+    const ProtobufCFieldDescriptor *descriptor; /* NULL if we do not interpret it */
+    unsigned number;
+    Bytes tag, payload;
+} Field;
+
+/* Checks the field that starts at `at`, which moves past it. */
+static bool read_field(const Scanner *scanner, const ProtobufCMessageDescriptor *type, const uint8_t **at,
+                       const uint8_t *end, Field *field) {
+    const uint8_t *start = *at;
+    uint64_t tag;
+    if (!read_varint(at, end, &tag) || tag < 8 || tag > UINT32_MAX)
+        return corrupt(scanner, start, type, "no field starts here");
+    field->number = (unsigned)(tag >> 3);
+    field->descriptor = protobuf_c_message_descriptor_get_field(type, field->number);
+    field->tag = (Bytes){start, (size_t)(*at - start)};
+
+    unsigned wire_type = tag & 7;
+    uint64_t size = 0;
+    bool whole = true;
+    switch (wire_type) {
+    case WIRE_32: size = 4; break;
+    case WIRE_64: size = 8; break;
+    case WIRE_BYTES: whole = read_varint(at, end, &size); break;
+    case WIRE_VARINT: whole = read_varint(at, end, &(uint64_t){0}); break;
+    default: return corrupt(scanner, start, type, "a field has an unknown wire type");
+    }
+    if (field->descriptor && !wire_type_fits(field->descriptor, wire_type))
+        return corrupt(scanner, start, type, "a field has the wrong wire type");
+    if (!whole || size > (uint64_t)(end - *at))
+        return corrupt(scanner, start, type, "a field runs past the end; the file may be truncated");
+    if (field->descriptor && field->descriptor->type == PROTOBUF_C_TYPE_STRING && memchr(*at, 0, size))
+        return corrupt(scanner, start, type, "a name holds a NUL byte");
+
+    field->payload = (Bytes){*at, size};
+    *at += size;
+    return true;
+}
+
 static bool scan(Scanner *scanner, const ProtobufCMessageDescriptor *type, Bytes message, int depth) {
     const uint8_t *at = message.data, *end = at + message.size;
     /* Each level of subgraphs is a Graph, a Node and an Attribute. */
     if (depth > 3 * MAX_NESTING + 5)
         return FAIL_UNSUPPORTED(scanner->error, "at byte %td: graphs nest deeper than the limit of %d",
                                 at - scanner->file.data, MAX_NESTING);
+
     while (at < end) {
-        const uint8_t *start = at;
-        uint64_t tag, size = 0, ignored;
-        if (!read_varint(&at, end, &tag) || tag < 8 || tag > UINT32_MAX)
-            return corrupt(scanner, start, type, "no field starts here");
-        size_t tag_size = (size_t)(at - start);
-        unsigned wire_type = tag & 7;
-        const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, (unsigned)(tag >> 3));
-        bool whole = wire_type == WIRE_32 || wire_type == WIRE_64;
-        if (whole)
-            size = wire_type == WIRE_32 ? 4 : 8;
-        else if (wire_type == WIRE_VARINT || wire_type == WIRE_BYTES)
-            whole = read_varint(&at, end, wire_type == WIRE_BYTES ? &size : &ignored);
-        else
-            return corrupt(scanner, start, type, "a field has an unknown wire type");
-        if (field && !wire_type_fits(field, wire_type))
-            return corrupt(scanner, start, type, "a field has the wrong wire type");
-        if (!whole || size > (uint64_t)(end - at))
-            return corrupt(scanner, start, type, "a field runs past the end; the file may be truncated");
-        Bytes payload = {at, size};
-        at += size;
-        bool is_weight = type == &pb__tensor__descriptor && tag >> 3 == RAW_DATA;
-        if (field && field->type == PROTOBUF_C_TYPE_STRING && memchr(payload.data, 0, size))
-            return corrupt(scanner, start, type, "a name holds a NUL byte");
-        if (!is_weight && !(field && field->type == PROTOBUF_C_TYPE_MESSAGE)) {
-            emit(scanner, start, (size_t)(at - start));
+        Field field;
+        if (!read_field(scanner, type, &at, end, &field)) return false;
+        bool is_weight = type == &pb__tensor__descriptor && field.number == RAW_DATA;
+        bool is_message = field.descriptor && field.descriptor->type == PROTOBUF_C_TYPE_MESSAGE;
+        if (!is_weight && !is_message) {
+            emit(scanner, field.tag.data, (size_t)(at - field.tag.data));
             continue;
         }
-        emit(scanner, start, tag_size);
+
+        emit(scanner, field.tag.data, field.tag.size);
         size_t length_at = scanner->size;
         scanner->size += LENGTH_SIZE;
         if (is_weight)
-            emit(scanner, &payload, sizeof payload);
-        else if (!scan(scanner, field->descriptor, payload, depth + 1))
+            emit(scanner, &field.payload, sizeof field.payload);
+        else if (!scan(scanner, field.descriptor->descriptor, field.payload, depth + 1))
             return false;
         patch_length(scanner, length_at);
         release_behind(scanner, at);
@@ -154,6 +179,7 @@ void *wire_unpack_without_weights(const ProtobufCMessageDescriptor *type, Bytes 
                   measurer.size);
         return NULL;
     }
+
     scan(&writer, type, bytes, 0);
     void *message = wire_unpack(type, (Bytes){writer.skeleton, writer.size}, arena);
     if (!message) error_set(error, ERROR_INVALID, "not valid ONNX: a list of numbers or a tag is malformed");

@@ -84,6 +84,7 @@ static Pb__ValueInfo *write_value_info(Writer *writer, const char *name, const D
     Pb__ValueInfo *info = MESSAGE(writer, value_info, declared ? declared->extra : no_extra);
     info->name = (char *)name;
     if (!declared || !(declared->type || declared->whole_type.size)) return info;
+
     Pb__Type *type = wire_unpack(&pb__type__descriptor, declared->whole_type, &writer->arena);
     if (!declared->whole_type.size) {
         type->tensor = MESSAGE(writer, tensor_type, no_extra);
@@ -147,6 +148,7 @@ static Pb__Node *write_node(Writer *writer, const Node *node) {
         APPEND(message, metadata, write_entry(writer, ONNX_SCOPE_KEY, node->scope));
         writer->ir_version = MAX(writer->ir_version, IR_WITH_NODE_METADATA);
     }
+
     if (node->guard_levels)
         APPEND(message, metadata,
                write_entry(writer, ONNX_GUARDS_KEY, arena_printf(&writer->arena, "%" PRIx64, node->guard_levels)));
@@ -162,8 +164,9 @@ static Pb__Node *write_constant_node(Writer *writer, Value *value) {
 
 static Pb__Node **write_nodes(Writer *writer, const Graph *graph, size_t *count) {
     LIST(Pb__Node *) nodes = {0};
-    for (int i = 0; graph->function && !graph->owner && i < graph->initializers.count; i++)
-        PUSH(&writer->arena, nodes, write_constant_node(writer, graph->initializers.items[i]));
+    if (graph->function && !graph->owner)
+        for (int i = 0; i < graph->initializers.count; i++)
+            PUSH(&writer->arena, nodes, write_constant_node(writer, graph->initializers.items[i]));
     EACH_NODE (node, graph) PUSH(&writer->arena, nodes, write_node(writer, node));
     *count = (size_t)nodes.count;
     return nodes.items;
@@ -172,12 +175,14 @@ static Pb__Node **write_nodes(Writer *writer, const Graph *graph, size_t *count)
 static Pb__ValueInfo **write_declarations(Writer *writer, const Graph *graph, size_t *count) {
     bool in_function = graph->function && !graph->owner;
     Values values = {0};
-    for (int i = 0; in_function && i < graph->inputs.count; i++) PUSH(&writer->arena, values, graph->inputs.items[i]);
+    if (in_function)
+        for (int i = 0; i < graph->inputs.count; i++) PUSH(&writer->arena, values, graph->inputs.items[i]);
     for (int i = 0; i < graph->initializers.count; i++)
         if (!graph->initializers.items[i]->is_input) PUSH(&writer->arena, values, graph->initializers.items[i]);
     EACH_NODE (node, graph)
         for (int slot = 0; slot < node->output_count; slot++)
             if (node->outputs[slot] && node->outputs[slot]->declared) PUSH(&writer->arena, values, node->outputs[slot]);
+
     Pb__ValueInfo **infos = NEW_ARRAY(&writer->arena, Pb__ValueInfo *, values.count);
     for (int i = 0; i < values.count; i++) {
         const Value *value = values.items[i];
@@ -199,6 +204,7 @@ static Pb__Graph *write_graph(Writer *writer, const Graph *graph) {
     for (int i = 0; i < graph->inputs.count; i++)
         APPEND(message, inputs,
                write_value_info(writer, graph->inputs.items[i]->name, graph->inputs.items[i]->declared));
+
     for (int i = 0; i < graph->initializers.count; i++) {
         const Value *value = graph->initializers.items[i];
         if (value->constant->sparse)
@@ -209,6 +215,7 @@ static Pb__Graph *write_graph(Writer *writer, const Graph *graph) {
             APPEND(message, inputs,
                    write_value_info(writer, value->name, &(Declaration){.type = value->type, .shape = value->shape}));
     }
+
     for (int slot = 0; slot < graph->sink->input_count; slot++)
         APPEND(message, outputs,
                write_value_info(writer, graph->sink->inputs[slot]->name, graph->sink->inputs[slot]->declared));

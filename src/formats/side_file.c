@@ -25,10 +25,12 @@ bool side_file_map(Model *model, const char *name, Bytes *bytes, Error *error) {
         *bytes = model->files.items[i].bytes;
         if (!strcmp(model->files.items[i].path, path)) return true;
     }
+
     if (*name == '/' || strstr(arena_printf(arena, "/%s/", name), "/../"))
         return FAIL(error, "side file \"%s\" lies outside the model's folder", name);
     char resolved[PATH_MAX], real_model[PATH_MAX];
     if (!realpath(path, resolved)) return FAIL(error, "side file %s: %s", path, strerror(errno));
+
     /* In a Hugging Face cache, the model and its side file are both links into one folder of blobs. */
     if (!lies_beside(resolved, model->path, arena) &&
         !(realpath(model->path, real_model) && lies_beside(resolved, real_model, arena)))
@@ -93,7 +95,9 @@ void side_file_write(SideFile *side, FILE *stream) {
     for (int i = 0; i < side->places.count && !ferror(stream); i++) {
         Place *place = side->places.items[i];
         size_t size = constant_size(place->constant);
-        for (; end % (size >= (size_t)16 * PAGE ? PAGE : CACHE_LINE); end++) putc(0, stream);
+        /* From 16 pages on, the padding to a page is negligible. */
+        uint64_t alignment = size >= (size_t)16 * PAGE ? PAGE : CACHE_LINE;
+        for (; end % alignment; end++) putc(0, stream);
         place->offset = end;
         place->xxh3 = digest_constant(place->constant, stream);
         end += size;

@@ -56,13 +56,18 @@ static void on_start(void *context, const xmlChar *name, const xmlChar *prefix, 
     Element *element = NEW(parser->arena, Element), *parent = parser->open;
     *element = (Element){arena_strdup(parser->arena, (const char *)name), parser->path,
                          xmlSAX2GetLineNumber(parser->context), .parent = parent};
+
     /* Each attribute is a name, a prefix, a URI, and the two ends of its value. Prefixed ones are other tools'. */
     for (const xmlChar **at = attributes; count--; at += 5)
         if (!at[1])
             PUSH(parser->arena, element->attributes,
                  (Property){arena_strdup(parser->arena, (const char *)at[0]),
                             attribute_value(parser->arena, at[3], at[4])});
-    *(parent->last ? &parent->last->next : &parent->first) = element;
+
+    if (parent->last)
+        parent->last->next = element;
+    else
+        parent->first = element;
     parser->open = parent->last = element;
     if (++parser->depth > MAX_DEPTH)
         refuse(parser, arena_printf(parser->arena, "elements nest deeper than the limit of %d", MAX_DEPTH));
@@ -100,6 +105,7 @@ static bool check_root(const Element *element, const char *root, int newest, Err
         return FAIL(error, "the root element must be <%s>", root) || element_blame(element, error);
     if (!element_require(element, "version", &text, error) || !element_int(element, "version", &version, error))
         return false;
+
     if (version > newest)
         return FAIL_UNSUPPORTED(
                    error, "format version %s is newer than %d, the newest that this release reads; upgrade bf16rewrite",
@@ -120,6 +126,7 @@ const Element *xml_parse(const char *path, Bytes bytes, const char *root, int ne
     Parser *parser = NEW(arena, Parser);
     *parser = (Parser){.path = path, .arena = arena, .open = &parser->document, .error = error};
     xmlInitParser();
+
     /* Errors of character encoding bypass the parser's handler, and would be printed. */
     xmlStructuredErrorFunc previous = xmlStructuredError;
     void *previous_context = xmlStructuredErrorContext;
@@ -166,16 +173,18 @@ static bool is_word_of(const char *words, const char *word) {
 }
 
 bool element_allow(const Element *element, const char *attributes, const char *children, Error *error) {
-    for (int i = 0; attributes && i < element->attributes.count; i++)
-        if (!is_word_of(attributes, element->attributes.items[i].key))
-            return FAIL(error, "unknown attribute \"%s\"; it takes: %s", element->attributes.items[i].key,
-                        *attributes ? attributes : "none") ||
-                   element_blame(element, error);
-    for (const Element *child = element->first; children && child; child = child->next)
-        if (!is_word_of(children, child->name))
-            return FAIL(error, "not allowed in <%s>, which holds: %s", element->name,
-                        *children ? children : "no elements") ||
-                   element_blame(child, error);
+    if (attributes)
+        for (int i = 0; i < element->attributes.count; i++)
+            if (!is_word_of(attributes, element->attributes.items[i].key))
+                return FAIL(error, "unknown attribute \"%s\"; it takes: %s", element->attributes.items[i].key,
+                            *attributes ? attributes : "none") ||
+                       element_blame(element, error);
+    if (children)
+        for (const Element *child = element->first; child; child = child->next)
+            if (!is_word_of(children, child->name))
+                return FAIL(error, "not allowed in <%s>, which holds: %s", element->name,
+                            *children ? children : "no elements") ||
+                       element_blame(child, error);
     return true;
 }
 

@@ -15,11 +15,13 @@ static bool read_rule(Policy *policy, const Element *element, Arena *arena, Erro
             nearest_offer(&nearest, policy_option_name(option));
         return FAIL(error, "there is no such option%s", nearest_hint(&nearest, arena)) || element_blame(element, error);
     }
+
     if (!element_allow(element, "reason", "", error)) return false;
     if (element_get(element, "reason")) rule.reason = xml_unescape_text(arena, element_get(element, "reason"));
     Strings values = {0};
     text_split(arena, element_text(element, arena), ",\n", &values);
     if (!values.count && policy_option_is_switch(rule.option)) PUSH(arena, values, "");
+
     for (int i = 0; i < values.count; i++) {
         rule.value = xml_unescape_text(arena, values.items[i]);
         if (policy_add(policy, rule, error)) continue;
@@ -34,8 +36,9 @@ bool policy_read_memory(Policy *policy, const char *path, Bytes bytes, Error *er
     int before = policy->rules.count;
     const Element *root = xml_parse(path, bytes, "policy", XML_POLICY_VERSION, &arena, error);
     bool ok = root && element_allow(root, "version", NULL, error);
-    for (const Element *element = ok ? root->first : NULL; ok && element; element = element->next)
-        ok = read_rule(policy, element, &arena, error);
+    if (ok)
+        for (const Element *element = root->first; ok && element; element = element->next)
+            ok = read_rule(policy, element, &arena, error);
     if (!ok) policy->rules.count = before;
     arena_free(&arena);
     return ok;

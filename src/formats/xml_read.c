@@ -72,6 +72,7 @@ static bool view_weights(Reader *reader, const Element *element, int64_t offset,
         !side_file_view(file, offset, size, constant, reader->error))
         return false;
     if (!expected) return true;
+
     char *end;
     uint64_t actual = side_file_checksum(constant);
     return (strtoull(expected, &end, 16) == actual && !*end) ||
@@ -85,14 +86,17 @@ static bool read_constant(Reader *reader, const Element *element, Constant *cons
     Error *error = reader->error;
     const char *type, *shape = element_get(element, "shape"), *hex = element_get(element, "hex");
     if (!element_allow(element, "name type shape offset size xxh3 hex", "extra sparse", error)) return false;
+
     if (element_child(element, "sparse")) {
         *constant = (Constant){.shape = UNKNOWN_SHAPE, .sparse = true};
         return read_wire(reader, element, "sparse", &constant->extra);
     }
+
     int64_t offset = 0, size = UNKNOWN;
     if (!element_require(element, "type", &type, error) || !read_wire(reader, element, "extra", &constant->extra) ||
         !element_int(element, "offset", &offset, error) || !element_int(element, "size", &size, error))
         return false;
+
     bool ok = xml_parse_type(type, &constant->type, error) &&
               xml_parse_shape(shape ? shape : "", &constant->shape, NULL, &reader->scratch, error) &&
               shape_check(&constant->shape, error);
@@ -116,14 +120,26 @@ static bool declare(Reader *reader, const Element *element, Value *value) {
     const char *type = element_get(element, "type"), *shape = element_get(element, "shape");
     if (!element_allow(element, "name type shape", "extra onnx-type", error)) return false;
     if (value->declared || (!type && !shape && !element->first)) return true;
+
     Declaration *declared = value->declared = NEW(reader->arena, Declaration);
     Bytes whole_type = {0};
     if (!read_wire(reader, element, "onnx-type", &whole_type)) return false;
+
     bool ok = onnx_read_type(whole_type, reader->arena, declared, error);
     if (ok && type) ok = xml_parse_type(type, &declared->type, error);
     if (ok && shape && !whole_type.size)
         ok = xml_parse_shape(shape, &declared->shape, &declared->symbols, reader->arena, error);
     return ok ? read_wire(reader, element, "extra", &declared->extra) : element_blame(element, error);
+}
+
+static bool read_tensor_attribute(Reader *reader, const Element *element, Attribute *attribute) {
+    Constant *tensor = NEW(reader->arena, Constant);
+    if (!read_constant(reader, element, tensor)) return false;
+    if (tensor->sparse)
+        return FAIL(reader->error, "a tensor attribute cannot be sparse") || element_blame(element, reader->error);
+    if (element_get(element, "name")) tensor->name = text_of(reader, element, "name");
+    attribute->tensor = tensor;
+    return true;
 }
 
 /* `node` and `linker` are NULL for the default of a function's parameter. */
@@ -137,16 +153,13 @@ static bool read_attribute(Reader *reader, const Element *element, Node *node, c
         !read_wire(reader, element, "extra", &attribute.extra))
         return false;
     if (!xml_parse_kind(type, &attribute.kind, error)) return element_blame(element, error);
+
     const char *holds = attribute.kind == ATTRIBUTE_GRAPH ? "graph" : "const";
     const Element *child = element_child(element, holds);
     if (element_get(element, "ref")) {
         attribute.reference = text_of(reader, element, "ref");
     } else if (attribute.kind == ATTRIBUTE_TENSOR && child) {
-        Constant *tensor = NEW(reader->arena, Constant);
-        if (!read_constant(reader, child, tensor)) return false;
-        if (tensor->sparse) return FAIL(error, "a tensor attribute cannot be sparse") || element_blame(child, error);
-        if (element_get(child, "name")) tensor->name = text_of(reader, child, "name");
-        attribute.tensor = tensor;
+        if (!read_tensor_attribute(reader, child, &attribute)) return false;
     } else if (attribute.kind == ATTRIBUTE_GRAPH && child && node) {
         attribute.graph = graph_create(reader->model, node, NULL);
         if (!element_allow(child, "name", GRAPH_CONTENTS, error) || !read_graph(reader, child, attribute.graph, linker))
@@ -179,6 +192,7 @@ static bool define_op(Reader *reader, Item *item, Linker *linker) {
     if (!element_require(element, "type", &type, reader->error) ||
         !element_allow(element, NULL, "attribute meta extra", reader->error))
         return false;
+
     Strings outputs = names_in(reader, element, "out");
     Node *node = item->node = graph_add_node(linker->graph, NULL, xml_unescape_text(reader->arena, type),
                                              names_in(reader, element, "in").count, outputs.count);
@@ -202,6 +216,7 @@ static bool connect_op(Reader *reader, Item *item, Linker *linker) {
     for (int slot = 0; slot < inputs.count; slot++)
         if (!linker_connect(linker, node, slot, inputs.items[slot], reader->error))
             return node_blame(node, reader->error);
+
     for (const Element *child = item->element->first; child; child = child->next) {
         if (element_is(child, "attribute") && !read_attribute(reader, child, node, linker, &node->attributes))
             return false;
@@ -229,9 +244,10 @@ static bool enter_scope(Reader *reader, Item item, Items *items) {
     if (element_is(element, "guard")) item.guard_levels |= (uint64_t)1 << (item.depth - 1);
     int first = items->count;
     if (!flatten(reader, item, items)) return false;
+
     for (int i = first; i < items->count; i++)
         if (element_is(items->items[i].element, "op")) return true;
-    /* Guards travel on their nodes, so an empty one would be forgotten, and the rest of the model lowered. */
+    /* Guards travel on their nodes, so an empty one would be forgotten, and the rest of the model demoted. */
     return !element_is(element, "guard") || FAIL(reader->error, "it holds no <op>") ||
            element_blame(element, reader->error);
 }
@@ -328,6 +344,7 @@ static bool read_function(Reader *reader, const Element *element) {
                        reader->error) ||
         !name_of(reader, element, &function->name) || !read_opsets(reader, element, &function->opsets))
         return false;
+
     function->domain = text_of(reader, element, "domain");
     function->overload = text_of(reader, element, "overload");
     Strings parameters = names_in(reader, element, "parameters");
@@ -351,6 +368,7 @@ static bool read_model(Reader *reader, const Element *root) {
         !read_wire(reader, root, "model-extra", &model->extra))
         return false;
     if (!model->opsets.count) return element_require(root, "opset", &(const char *){NULL}, reader->error);
+
     model->ir_version = (int)ir_version;
     if (!element_get(root, "ir")) model_require_ir_for(model, graph_opset(model->graph));
     if (element_get(root, "weights")) reader->weights = text_of(reader, root, "weights");

@@ -71,10 +71,12 @@ static bool parse_number(const char *text, const Tensor *tensor, int64_t at, Err
         tensor_set(tensor, at, real);
         return true;
     }
+
     if (tensor->type == TYPE_U64 && text_to_unsigned(text, &natural)) {
         tensor_set_int(tensor, at, (int64_t)natural);
         return true;
     }
+
     if (!strcasecmp(text, "true") || !strcasecmp(text, "false"))
         whole = tolower(*text) == 't';
     else if (!text_to_int(text, &whole))
@@ -99,9 +101,11 @@ bool xml_parse_attribute(const char *text, Attribute *attribute, Arena *arena, E
         attribute->strings = strings;
         return true;
     }
+
     if (kind == ATTRIBUTE_TENSOR || kind == ATTRIBUTE_GRAPH || kind > ATTRIBUTE_STRINGS)
         return FAIL(error, "a %s needs an <attribute> element of its own", xml_kind_name(kind, arena));
     if (kind <= ATTRIBUTE_INT && items.count != 1) return FAIL(error, "\"%s\" is not one number", text);
+
     bool whole = kind == ATTRIBUTE_INT || kind == ATTRIBUTE_INTS;
     Tensor numbers = {whole ? TYPE_I64 : TYPE_F32, SHAPE(items.count), NEW_ARRAY(arena, int64_t, items.count)};
     for (int i = 0; i < items.count; i++)
@@ -164,6 +168,7 @@ const char *xml_format_numbers(const Tensor *tensor, Arena *arena) {
              dtype_is_float(tensor->type)
                  ? arena_strdup(arena, text_from_double(tensor_get(tensor, i), tensor->type != TYPE_F64).text)
                  : arena_printf(arena, "%" PRId64, tensor_get_int(tensor, i)));
+
     const char *text = text_join(arena, &items, " ");
     Tensor again = *tensor;
     return xml_parse_numbers(text, &again, arena, &(Error){0}) &&
@@ -187,6 +192,7 @@ bool xml_parse_numbers(const char *text, Tensor *tensor, Arena *arena, Error *er
                                 "; use ConstantOfShape",
                                 LARGEST_FILL, shape_text(&tensor->shape).text, count);
     }
+
     bool ok = fill || items.count == count ||
               FAIL(error, "shape %s needs %" PRId64 " numbers, and there are %d", shape_text(&tensor->shape).text,
                    count, items.count);

@@ -62,6 +62,7 @@ static void write_data(Writer *writer, const Constant *constant) {
         xml_attribute(writer->xml, "xxh3", arena_printf(arena, "%016" PRIx64, place->xxh3));
         return;
     }
+
     Tensor tensor = {constant->type, constant->shape, arena_alloc(arena, size)};
     constant_read(constant, tensor.data);
     const char *numbers = xml_format_numbers(&tensor, arena);
@@ -133,11 +134,13 @@ static void write_op(Writer *writer, const Node *node) {
     put_text(writer, "name", node->name);
     put_values(writer, "in", node->inputs, node->input_count);
     put_values(writer, "out", node->outputs, node->output_count);
+
     /* Attributes keep their order, so the short form ends at the first that does not fit it. */
     int i = 0;
     for (; i < attributes->count && fits_short_form(writer, node, &attributes->items[i]); i++)
         xml_attribute(writer->xml, attributes->items[i].name,
                       xml_format_attribute(&attributes->items[i], &writer->arena));
+
     for (; i < attributes->count; i++) write_attribute(writer, &attributes->items[i]);
     for (i = 0; i < node->metadata.count; i++) {
         xml_open(writer->xml, "meta");
@@ -157,6 +160,7 @@ static void change_scope(Writer *writer, OpenScopes *open, const char *scope, ui
     while (shared < MIN(names.count, open->names.count) && !strcmp(names.items[shared], open->names.items[shared]) &&
            !((guard_levels ^ open->guard_levels) >> shared & 1))
         shared++;
+
     for (int level = shared; level < open->names.count; level++) xml_close(writer->xml);
     for (int level = shared; level < names.count; level++) {
         xml_open(writer->xml, guard_levels >> level & 1 ? "guard" : "scope");
@@ -176,12 +180,14 @@ static void write_graph(Writer *writer, const Graph *graph) {
         write_constant(writer, graph->initializers.items[i]->name, graph->initializers.items[i]->constant);
         write_value(writer, graph->initializers.items[i]);
     }
+
     OpenScopes open = {0};
     EACH_NODE (node, graph) {
         change_scope(writer, &open, node->scope, node->guard_levels);
         write_op(writer, node);
         for (int slot = 0; slot < node->output_count; slot++) write_value(writer, node->outputs[slot]);
     }
+
     change_scope(writer, &open, NULL, 0);
     for (int slot = 0; slot < graph->sink->input_count; slot++)
         write_declaration(writer, "output", graph->sink->inputs[slot]);

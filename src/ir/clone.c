@@ -35,6 +35,7 @@ static void clone_attribute(Cloner *cloner, Attribute attribute, Node *node) {
         attribute = *given;
         attribute.name = name;
     }
+
     if (attribute.graph) {
         Graph *body = graph_create(node->graph->model, node, NULL);
         clone_graph(cloner, attribute.graph, body);
@@ -105,6 +106,7 @@ Model *model_clone(const Model *model) {
     Cloner cloner = {.scratch = &scratch};
     Table functions = {0};
     clone_graph(&cloner, model->graph, clone->graph);
+
     for (int i = 0; i < model->functions.count; i++) {
         Function *function = arena_copy(&clone->arena, model->functions.items[i], sizeof *function);
         function->opsets = clone_opsets(&clone->arena, &function->opsets);
@@ -113,6 +115,7 @@ Model *model_clone(const Model *model) {
         PUSH(&clone->arena, clone->functions, function);
         *table_slot_bytes(&functions, &scratch, &model->functions.items[i], sizeof(Function *)) = function;
     }
+
     Nodes nodes = model_nodes(clone, &scratch);
     for (int i = 0; i < nodes.count; i++)
         nodes.items[i]->callee = table_get_bytes(&functions, &nodes.items[i]->callee, sizeof(Function *));

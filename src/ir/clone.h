@@ -12,9 +12,9 @@ typedef struct {
 
 void cloner_bind(Cloner *cloner, const Value *value, Value *clone);
 Value *cloner_find(const Cloner *cloner, const Value *value);
-/* A copy of the value in `graph`, bound as its twin; an initializer there if it is one here. */
+/* A copy of the value in `graph`, bound as its clone; an initializer there if it is one here. */
 Value *clone_value(Cloner *cloner, const Value *value, Graph *graph);
-/* The node's operands must have twins. */
+/* The node's operands must have clones. */
 Node *clone_node(Cloner *cloner, const Node *node, Graph *graph, Node *before);
 /* Copies initializers and nodes, but neither inputs nor outputs. */
 void clone_contents(Cloner *cloner, const Graph *source, Graph *graph, Node *before);

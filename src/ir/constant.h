@@ -18,7 +18,7 @@ typedef struct {
 
 /* Views the tensor's data, which must outlive it. */
 Constant *constant_of(Arena *arena, const Tensor *tensor);
-/* The bf16 twin of an fp32 constant. Nothing is converted yet. */
+/* The bf16 form of an fp32 constant. Nothing is converted yet. */
 Constant *constant_rounded(Arena *arena, const Constant *constant, Rounding rounding);
 /* The bytes as they are stored, so in fp32 where `from_f32` is set. */
 Tensor constant_stored(const Constant *constant);

@@ -40,13 +40,25 @@ static void link_node(Node *node, Node *before) {
     Graph *graph = node->graph;
     node->next = before == graph->sink ? NULL : before;
     node->previous = node->next ? node->next->previous : graph->last;
-    *(node->previous ? &node->previous->next : &graph->first) = node;
-    *(node->next ? &node->next->previous : &graph->last) = node;
+    if (node->previous)
+        node->previous->next = node;
+    else
+        graph->first = node;
+    if (node->next)
+        node->next->previous = node;
+    else
+        graph->last = node;
 }
 
 static void unlink_node(Node *node) {
-    *(node->previous ? &node->previous->next : &node->graph->first) = node->next;
-    *(node->next ? &node->next->previous : &node->graph->last) = node->previous;
+    if (node->previous)
+        node->previous->next = node->next;
+    else
+        node->graph->first = node->next;
+    if (node->next)
+        node->next->previous = node->previous;
+    else
+        node->graph->last = node->previous;
 }
 
 Node *graph_add_node(Graph *graph, Node *before, const char *type, int input_count, int output_count) {
@@ -70,12 +82,16 @@ void graph_add_output(Graph *graph, Value *value) {
 static void connect(Node *node, int slot, Value *value) {
     Use *use = &node->uses[slot];
     if (node->inputs[slot]) {
-        *(use->previous ? &use->previous->next : &node->inputs[slot]->uses) = use->next;
+        if (use->previous)
+            use->previous->next = use->next;
+        else
+            node->inputs[slot]->uses = use->next;
         if (use->next) use->next->previous = use->previous;
     }
+
     node->inputs[slot] = value;
     if (!value) return;
-    *use = (Use){node, slot, NULL, value->uses};
+    *use = (Use){.node = node, .slot = slot, .previous = NULL, .next = value->uses};
     if (value->uses) value->uses->previous = use;
     value->uses = use;
 }
@@ -150,6 +166,7 @@ void graph_prune(Graph *graph) {
             needed |= node->outputs[slot] && node->outputs[slot]->uses;
         if (!needed) node_remove(node);
     }
+
     int kept = 0;
     for (int i = 0; i < graph->initializers.count; i++) {
         Value *value = graph->initializers.items[i];

@@ -15,6 +15,11 @@ Value *linker_local(const Linker *linker, const char *name) {
     return table_get(&linker->values, name);
 }
 
+Value *linker_visible(const Linker *linker, const char *name) {
+    Value *value = linker_local(linker, name);
+    return value || !linker->outer ? value : linker_visible(linker->outer, name);
+}
+
 bool linker_add_input(Linker *linker, const char *name, Value **value, Error *error) {
     *value = linker_local(linker, name);
     if (!*value || (*value)->is_input || !(*value)->constant) {
@@ -36,8 +41,7 @@ bool linker_add_results(Linker *linker, Node *node, const char *const *names, Er
 }
 
 bool linker_connect(const Linker *linker, Node *node, int slot, const char *name, Error *error) {
-    Value *value = linker_local(linker, name);
-    for (const Linker *scope = linker->outer; scope && !value; scope = scope->outer) value = linker_local(scope, name);
+    Value *value = linker_visible(linker, name);
     if (value || (!*name && !node_is_sink(node))) {
         node_set_input(node, slot, value);
         return true;
@@ -57,33 +61,47 @@ typedef struct {
     int next;
 } Visit;
 
-/* Depth first, on a stack of our own, since a chain can be millions of nodes long. */
-static bool sort_graph(Graph *graph, Mark *marks, Arena *scratch, Error *error) {
+typedef struct {
+    Mark *marks;       /* by node id */
+    LIST(Visit) stack; /* our own, since a chain can be millions of nodes long */
+    Arena *scratch;
+    Error *error;
+} Sorter;
+
+static void open_visit(Sorter *sorter, Node *node) {
+    sorter->marks[node->id] = OPEN;
+    PUSH(sorter->scratch, sorter->stack, (Visit){.node = node, .operands = node_operands(node, sorter->scratch)});
+}
+
+/* Appends to `order` all that the root needs and that is not placed yet, depth first, and then the root. */
+static bool place_from(Sorter *sorter, Node *root, Nodes *order) {
+    open_visit(sorter, root);
+    while (sorter->stack.count) {
+        Visit *top = &sorter->stack.items[sorter->stack.count - 1];
+        if (top->next == top->operands.count) {
+            sorter->marks[top->node->id] = PLACED;
+            PUSH(sorter->scratch, *order, top->node);
+            sorter->stack.count--;
+            continue;
+        }
+
+        const Value *operand = top->operands.items[top->next++];
+        Node *producer = operand->graph == root->graph ? operand->producer : NULL;
+        if (!producer || sorter->marks[producer->id] == PLACED) continue;
+        if (sorter->marks[producer->id] == OPEN)
+            return FAIL(sorter->error, "the graph has a cycle through tensor \"%s\"", operand->name) ||
+                   node_blame(producer, sorter->error);
+        open_visit(sorter, producer);
+    }
+    return true;
+}
+
+static bool sort_graph(Sorter *sorter, Graph *graph) {
     Nodes order = {0};
-    LIST(Visit) stack = {0};
     EACH_NODE (root, graph) {
         EACH_BODY (body, root)
-            if (!sort_graph(body, marks, scratch, error)) return false;
-        for (Node *node = marks[root->id] ? NULL : root; node || stack.count;) {
-            if (node) {
-                marks[node->id] = OPEN;
-                PUSH(scratch, stack, (Visit){node, node_operands(node, scratch), 0});
-                node = NULL;
-            }
-            Visit *top = &stack.items[stack.count - 1];
-            if (top->next == top->operands.count) {
-                marks[top->node->id] = PLACED;
-                PUSH(scratch, order, top->node);
-                stack.count--;
-                continue;
-            }
-            const Value *operand = top->operands.items[top->next++];
-            if (operand->graph != graph || !operand->producer || marks[operand->producer->id] == PLACED) continue;
-            node = operand->producer;
-            if (marks[node->id] == OPEN)
-                return FAIL(error, "the graph has a cycle through tensor \"%s\"", operand->name) ||
-                       node_blame(node, error);
-        }
+            if (!sort_graph(sorter, body)) return false;
+        if (sorter->marks[root->id] == UNSEEN && !place_from(sorter, root, &order)) return false;
     }
     for (int i = 0; i < order.count; i++) node_move(order.items[i], NULL);
     return true;
@@ -91,10 +109,9 @@ static bool sort_graph(Graph *graph, Mark *marks, Arena *scratch, Error *error) 
 
 bool model_sort(Model *model, Error *error) {
     Arena scratch = {0};
-    Mark *marks = NEW_ARRAY(&scratch, Mark, model->node_count);
-    bool ok = sort_graph(model->graph, marks, &scratch, error);
-    for (int i = 0; ok && i < model->functions.count; i++)
-        ok = sort_graph(model->functions.items[i]->body, marks, &scratch, error);
+    Sorter sorter = {.marks = NEW_ARRAY(&scratch, Mark, model->node_count), .scratch = &scratch, .error = error};
+    bool ok = sort_graph(&sorter, model->graph);
+    for (int i = 0; ok && i < model->functions.count; i++) ok = sort_graph(&sorter, model->functions.items[i]->body);
     arena_free(&scratch);
     return ok;
 }

@@ -15,6 +15,8 @@ typedef struct Linker {
 bool linker_define(Linker *linker, Value *value, Error *error);
 /* The value of this graph with that name, or NULL. */
 Value *linker_local(const Linker *linker, const char *name);
+/* The same, or else in the nearest graph around it. */
+Value *linker_visible(const Linker *linker, const char *name);
 /* Makes a named value an input; an initializer of that name becomes its default. */
 bool linker_add_input(Linker *linker, const char *name, Value **value, Error *error);
 /* Creates and defines a node's results. An empty name is one left out. */

@@ -24,33 +24,36 @@ bool model_map_file(Model *model, const char *path, Bytes *bytes, Error *error) 
     return true;
 }
 
-/* Either list may be NULL. */
-static void collect(const Graph *graph, Arena *arena, Nodes *nodes, Values *values) {
-    for (int i = 0; values && i < graph->inputs.count; i++) PUSH(arena, *values, graph->inputs.items[i]);
-    for (int i = 0; values && i < graph->initializers.count; i++)
-        if (!graph->initializers.items[i]->is_input) PUSH(arena, *values, graph->initializers.items[i]);
+static void collect_nodes(const Graph *graph, Arena *arena, Nodes *nodes) {
     EACH_NODE (node, graph) {
-        if (nodes) PUSH(arena, *nodes, node);
-        for (int slot = 0; values && slot < node->output_count; slot++)
-            if (node->outputs[slot]) PUSH(arena, *values, node->outputs[slot]);
-        EACH_BODY (body, node) collect(body, arena, nodes, values);
+        PUSH(arena, *nodes, node);
+        EACH_BODY (body, node) collect_nodes(body, arena, nodes);
     }
 }
 
-static void collect_all(const Model *model, Arena *arena, Nodes *nodes, Values *values) {
-    collect(model->graph, arena, nodes, values);
-    for (int i = 0; i < model->functions.count; i++) collect(model->functions.items[i]->body, arena, nodes, values);
-}
-
 Nodes model_nodes(const Model *model, Arena *arena) {
-    Nodes nodes = {NEW_ARRAY(arena, Node *, model->node_count), 0, model->node_count};
-    collect_all(model, arena, &nodes, NULL);
+    Nodes nodes = {.items = NEW_ARRAY(arena, Node *, model->node_count), .capacity = model->node_count};
+    collect_nodes(model->graph, arena, &nodes);
+    for (int i = 0; i < model->functions.count; i++) collect_nodes(model->functions.items[i]->body, arena, &nodes);
     return nodes;
 }
 
+static void collect_values(const Graph *graph, Arena *arena, Values *values) {
+    for (int i = 0; i < graph->inputs.count; i++) PUSH(arena, *values, graph->inputs.items[i]);
+    for (int i = 0; i < graph->initializers.count; i++)
+        if (!graph->initializers.items[i]->is_input) PUSH(arena, *values, graph->initializers.items[i]);
+
+    EACH_NODE (node, graph) {
+        for (int slot = 0; slot < node->output_count; slot++)
+            if (node->outputs[slot]) PUSH(arena, *values, node->outputs[slot]);
+        EACH_BODY (body, node) collect_values(body, arena, values);
+    }
+}
+
 Values model_values(const Model *model, Arena *arena) {
-    Values values = {NEW_ARRAY(arena, Value *, model->value_count), 0, model->value_count};
-    collect_all(model, arena, NULL, &values);
+    Values values = {.items = NEW_ARRAY(arena, Value *, model->value_count), .capacity = model->value_count};
+    collect_values(model->graph, arena, &values);
+    for (int i = 0; i < model->functions.count; i++) collect_values(model->functions.items[i]->body, arena, &values);
     return values;
 }
 

@@ -16,13 +16,14 @@ Node *node_ancestor_in(Node *node, const Graph *graph) {
 }
 
 static void add_captures(const Node *root, const Node *node, Arena *arena, Table *seen, Values *captures) {
-    for (int slot = 0; node != root && slot < node->input_count; slot++) {
-        Value *value = node->inputs[slot];
-        if (!value || node_ancestor_in(value->graph->owner, root->graph) == root) continue;
-        void **entry = table_slot_bytes(seen, arena, &value->id, sizeof value->id);
-        if (!*entry) PUSH(arena, *captures, value);
-        *entry = value;
-    }
+    if (node != root)
+        for (int slot = 0; slot < node->input_count; slot++) {
+            Value *value = node->inputs[slot];
+            if (!value || node_ancestor_in(value->graph->owner, root->graph) == root) continue;
+            void **entry = table_slot_bytes(seen, arena, &value->id, sizeof value->id);
+            if (!*entry) PUSH(arena, *captures, value);
+            *entry = value;
+        }
     EACH_BODY (body, node) {
         EACH_NODE (inner, body) add_captures(root, inner, arena, seen, captures);
         add_captures(root, body->sink, arena, seen, captures);
@@ -38,7 +39,8 @@ Values node_operands(const Node *node, Arena *arena) {
 }
 
 const char *node_label(const Node *node) {
-    for (int slot = 0; !*node->name && slot < node->output_count; slot++)
+    if (*node->name) return node->name;
+    for (int slot = 0; slot < node->output_count; slot++)
         if (node->outputs[slot]) return node->outputs[slot]->name;
     return node->name;
 }

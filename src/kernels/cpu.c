@@ -33,7 +33,9 @@ bool cpu_has_avx2(void) {
 
 const char *cpu_isa_name(void) {
     if (cpu_has_amx()) return "AMX";
-    return cpu_has_bf16() ? "AVX512-BF16" : cpu_has_avx512() ? "AVX-512" : cpu_has_avx2() ? "AVX2" : "SSE";
+    if (cpu_has_bf16()) return "AVX512-BF16";
+    if (cpu_has_avx512()) return "AVX-512";
+    return cpu_has_avx2() ? "AVX2" : "SSE";
 }
 
 const char *cpu_describe_bf16(void) {
@@ -59,12 +61,12 @@ Caches cpu_caches(void) {
 }
 
 const Routines *routines_for_cpu(void) {
-    return cpu_has_avx512() ? &routines_avx512 : cpu_has_avx2() ? &routines_avx2 : &routines_sse2;
+    if (cpu_has_avx512()) return &routines_avx512;
+    return cpu_has_avx2() ? &routines_avx2 : &routines_sse2;
 }
 
 const Tiles *tiles_for_cpu(void) {
-    return cpu_has_bf16()     ? &tiles_avx512bf16
-           : cpu_has_avx512() ? &tiles_avx512
-           : cpu_has_avx2()   ? &tiles_avx2
-                              : &tiles_sse2;
+    if (cpu_has_bf16()) return &tiles_avx512bf16;
+    if (cpu_has_avx512()) return &tiles_avx512;
+    return cpu_has_avx2() ? &tiles_avx2 : &tiles_sse2;
 }

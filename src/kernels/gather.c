@@ -23,6 +23,7 @@ static void gather_rows(void *argument, Range rows, int thread) {
     const Gatherer *state = call->kernel->state;
     const int64_t *indices = (const int64_t *)call->scratch;
     int64_t outer = rows.first / state->count, at = rows.first % state->count;
+
     for (int64_t row = rows.first; row < range_end(rows); row++) {
         copy_row((char *)call->results[0] + (size_t)row * state->row_size,
                  (const char *)call->operands[0] + (size_t)(outer * state->length + indices[at]) * state->row_size,
@@ -52,6 +53,7 @@ bool gather_create(const KernelRequest *request, Kernel *kernel) {
     Layout *data = &kernel->operands[0], *indices = &kernel->operands[1], *result = &kernel->results[0];
     int axis = kernel->spec->axis;
     int64_t length = data->shape.dims[axis];
+
     /* A list of indices keeps the rank, and can keep the order of the axes too. */
     bool keeps_order = indices->shape.rank == 1 && length > 1 && layout_is_compact(data);
     *data = keeps_order ? *data : layout_dense(result->type, &data->shape);
@@ -60,8 +62,10 @@ bool gather_create(const KernelRequest *request, Kernel *kernel) {
     *result =
         keeps_order ? layout_following(result->type, &result->shape, data) : layout_dense(result->type, &result->shape);
     int64_t inner = data->strides[axis];
-    Gatherer state = {shape_count(&data->shape) / length / inner, length, shape_count(&indices->shape),
-                      (size_t)inner * dtype_size(result->type)};
+    Gatherer state = {.outer = shape_count(&data->shape) / length / inner,
+                      .length = length,
+                      .count = shape_count(&indices->shape),
+                      .row_size = (size_t)inner * dtype_size(result->type)};
     kernel->state = arena_copy(kernel->arena, &state, sizeof state);
     kernel->scratch_size = (size_t)state.count * sizeof(int64_t);
     kernel->name = "gather";

@@ -29,7 +29,8 @@ static inline bool is_vector_type(DType type) {
 }
 
 static inline char *element_at(const void *memory, DType type, int64_t at) {
-    return (char *)memory + at * (type == TYPE_F32 ? 4 : type == TYPE_BOOL ? 1 : 2);
+    if (type == TYPE_BOOL) return (char *)memory + at;
+    return (char *)memory + at * (type == TYPE_F32 ? 4 : 2);
 }
 
 /* The threads that are worth waking for so many elements. */

@@ -29,9 +29,12 @@ static bool reads(const MapProgram *program, int operand) {
 static Mapper mapper_create(const MapProgram *program, const Layout *operands, int count, const Layout *result,
                             Arena *arena) {
     Layout order = layout_following(result->type, &result->shape, result);
-    Mapper mapper = {routines_for_cpu(),          program,
-                     shape_count(&result->shape), count,
-                     walk_of(&order, result),     NEW_ARRAY(arena, Layout, count)};
+    Mapper mapper = {.routines = routines_for_cpu(),
+                     .program = program,
+                     .count = shape_count(&result->shape),
+                     .operand_count = count,
+                     .result = walk_of(&order, result),
+                     .operands = NEW_ARRAY(arena, Layout, count)};
     for (int i = 0; i < count; i++)
         if (reads(program, i)) mapper.operands[i] = walk_of(&order, &operands[i]);
     return mapper;
@@ -190,6 +193,7 @@ bool map_create(const KernelRequest *request, Kernel *kernel) {
         kernel->run = bytes_run;
         return map_is_copy(program) && kernel->operands[0].type == result->type;
     }
+
     for (int i = kernel->operand_count - 1; i >= 0; i--) kernel_offer_in_place(request, kernel, i);
     Mapper *mapper = kernel->state = NEW(kernel->arena, Mapper);
     *mapper = mapper_create(program, kernel->operands, kernel->operand_count, result, kernel->arena);
@@ -230,6 +234,7 @@ bool concat_create(const KernelRequest *request, Kernel *kernel) {
         mappers[i] = mapper_create(&copy, &kernel->operands[i], 1, &part, kernel->arena);
         part.offset += part.shape.dims[kernel->spec->axis] * part.strides[kernel->spec->axis];
     }
+
     reserve_registers(kernel, &copy);
     kernel_set_name(kernel, "concat");
     kernel->run = concat_run;

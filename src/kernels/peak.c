@@ -45,7 +45,8 @@ static double least_seconds(int threads, int64_t count, ParallelBody *body, void
 double cpu_measure_peak(bool bf16, int threads) {
     if (!cpu_has_avx2()) return 0;
     bool native = bf16 && cpu_has_bf16();
-    double per_instruction = native ? 64 : cpu_has_avx512() ? 32 : 16;
+    double per_instruction = cpu_has_avx512() ? 32 : 16;
+    if (native) per_instruction = 64;
     return 1e-9 * per_instruction * SUMS * ROUNDS * threads / least_seconds(threads, threads, spin, &native);
 }
 

@@ -57,6 +57,7 @@ static void pool_channels(const Kernel *kernel, const void *x, const Reach *reac
     state->routines->load(totals, 1, &(float){reduction_start(kernel->spec->reduction)}, TYPE_F32, 0, width);
     Strided taps = {
         .type = type, .count = reach->counts[2], .width = width, .stride = reach->steps[2] * state->channels};
+
     for (int64_t d = 0; d < reach->counts[0]; d++) {
         for (int64_t h = 0; h < reach->counts[1]; h++) {
             int64_t pixel = reach->first_pixel + d * reach->steps[0] + h * reach->steps[1];
@@ -64,7 +65,8 @@ static void pool_channels(const Kernel *kernel, const void *x, const Reach *reac
             state->routines->accumulate(kernel->spec->reduction, totals, &taps);
         }
     }
-    for (int64_t i = 0; kernel->spec->reduction == REDUCE_MEAN && i < width; i++) totals[i] /= reach->divisor;
+    if (kernel->spec->reduction == REDUCE_MEAN)
+        for (int64_t i = 0; i < width; i++) totals[i] /= reach->divisor;
 }
 
 static void pool_rows(void *argument, Range rows, int thread) {
@@ -74,6 +76,7 @@ static void pool_rows(void *argument, Range rows, int thread) {
     const Pooler *state = kernel->state;
     const int64_t *out = state->out;
     DType type = kernel->results[0].type;
+
     for (int64_t row = rows.first; row < range_end(rows); row++) {
         float totals[CHANNELS];
         for (int64_t position[] = {row / out[1] % out[0], row % out[1], 0}, image = row / out[1] / out[0];
@@ -100,24 +103,29 @@ static bool pool_run(Call *call, Error *error) {
     return true;
 }
 
+/* Adds to dx an equal share of one window's gradient for each tap. */
+static void spread_evenly(const Kernel *kernel, const Reach *reach, int64_t channel, int64_t width, float *dy,
+                          float *dx) {
+    const Pooler *state = kernel->state;
+    for (int64_t i = 0; i < width; i++) dy[i] /= reach->divisor;
+    Strided shares = {.data = (char *)dy, .type = TYPE_F32, .count = 1, .width = width};
+    EACH_TAP (pixel, *reach) state->routines->accumulate(REDUCE_SUM, dx + pixel * state->channels + channel, &shares);
+}
+
 /* Adds one window's gradient to dx: all of it to the first largest tap, or an equal share to each. */
 static void spread(const Kernel *kernel, const void *x, const Reach *reach, int64_t channel, int64_t width, float *dy,
                    float *dx) {
+    if (kernel->spec->reduction != REDUCE_MAX) {
+        spread_evenly(kernel, reach, channel, width, dy, dx);
+        return;
+    }
+
     const Pooler *state = kernel->state;
     DType type = kernel->operands[0].type;
-    bool largest = kernel->spec->reduction == REDUCE_MAX;
     float best[CHANNELS], tap[CHANNELS];
-    if (largest)
-        pool_channels(kernel, x, reach, channel, width, best);
-    else
-        for (int64_t i = 0; i < width; i++) dy[i] /= reach->divisor;
+    pool_channels(kernel, x, reach, channel, width, best);
     EACH_TAP (pixel, *reach) {
         float *sums = dx + pixel * state->channels + channel;
-        if (!largest) {
-            state->routines->accumulate(REDUCE_SUM, sums,
-                                        &(Strided){.data = (char *)dy, .type = TYPE_F32, .count = 1, .width = width});
-            continue;
-        }
         state->routines->load(tap, 1, element_at(x, type, pixel * state->channels + channel), type, 1, width);
 #pragma omp simd
         for (int64_t i = 0; i < width; i++) {
@@ -177,6 +185,7 @@ static bool describe(Kernel *kernel, const Shape *out) {
         state->window.pad_begin[axis] = own < 0 ? 0 : given->pad_begin[own];
         state->window.pad_end[axis] = own < 0 ? 0 : given->pad_end[own];
     }
+
     for (int i = 0; i < kernel->operand_count; i++)
         kernel->operands[i] = layout_channels_last(kernel->operands[i].type, &kernel->operands[i].shape);
     kernel->results[0] = layout_channels_last(kernel->results[0].type, &kernel->results[0].shape);

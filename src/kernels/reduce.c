@@ -11,7 +11,8 @@ typedef struct {
 
 static double merge(Reduction reduction, double total, float part) {
     if (reduction == REDUCE_SUM || reduction == REDUCE_MEAN) return total + part;
-    return __builtin_isnan(part) || (reduction == REDUCE_MAX ? part > total : part < total) ? part : total;
+    bool wins = reduction == REDUCE_MAX ? part > total : part < total;
+    return wins || __builtin_isnan(part) ? part : total;
 }
 
 /* Leaves in `parts` the reduction of some rows of `width` neighbouring columns. */
@@ -62,6 +63,7 @@ static void reduce_strips(void *argument, Range tasks, int thread) {
     const Kernel *kernel = call->kernel;
     const Reducer *state = kernel->state;
     int64_t strips = divide_up(state->inner, state->columns);
+
     for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         int64_t outer = task / strips, column = task % strips * state->columns;
         reduce_columns(
@@ -117,6 +119,7 @@ bool reduce_create(const KernelRequest *request, Kernel *kernel) {
         with_axes = layout_following(result->type, &kept, x);
         split_in_three(x, &with_axes, state);
     }
+
     layout_reshape(&with_axes, &result->shape);
     *result = with_axes;
     state->routines = routines_for_cpu();

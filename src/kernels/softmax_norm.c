@@ -46,6 +46,7 @@ static bool row_wise_create(const KernelRequest *request, Kernel *kernel, Layout
         wanted.type = kernel->results[i].type;
         kernel->results[i] = wanted;
     }
+
     kernel->state = arena_copy(
         kernel->arena, &(RowWise){routines_for_cpu(), shape_count(&wanted.shape) / length, length}, sizeof(RowWise));
     kernel_offer_in_place(request, kernel, 0);

@@ -57,6 +57,7 @@ static bool attention_infer(Node *node, Error *error) {
     if (!attention_shapes(node, shapes, error) ||
         (node_input(node, MASK) && !node_require_rank(node, MASK, 1, 4, error)))
         return false;
+
     const int64_t *q = shapes[QUERY].dims, size = shapes[VALUE].dims[3];
     if (!shape_check(&SHAPE(q[1], size), error)) return false;
     set_shape(node, 0,
@@ -81,6 +82,7 @@ static Value *with_past(Emitter *emitter, Node *node, int slot, int64_t heads) {
     emit_replace(emitter, node_output(node, slot), value);
     const int64_t *dims = value->shape.dims;
     if (dims[1] == heads || emitter->failed) return value;
+
     Value *repeated = EMIT(emitter, expand, emit_unsqueeze(emitter, value, 1U << 2),
                            emit_ints(emitter, INTS(1, 1, heads / dims[1], 1, 1)));
     Value *sizes[] = {emit_sizes(emitter, value, 0, 1), emit_ints(emitter, INTS(heads)),
@@ -232,7 +234,8 @@ static bool rotary_expand(Emitter *emitter, Node *node) {
     Value *imaginary = interleaved ? emit_slice(emitter, x, 3, 1, size, 2) : emit_slice(emitter, x, 3, half, size, 1);
     Value *turned[] = {EMIT(emitter, sub, EMIT(emitter, mul, cosine, real), EMIT(emitter, mul, sine, imaginary)),
                        EMIT(emitter, add, EMIT(emitter, mul, sine, real), EMIT(emitter, mul, cosine, imaginary))};
-    for (int i = 0; interleaved && i < 2; i++) turned[i] = emit_unsqueeze(emitter, turned[i], 1U << 4);
+    if (interleaved)
+        for (int i = 0; i < 2; i++) turned[i] = emit_unsqueeze(emitter, turned[i], 1U << 4);
     Value *parts[] = {
         EMIT(emitter, reshape, emit_concat(emitter, turned, 2, -1), emit_ints(emitter, INTS(ANY, ANY, ANY, size))),
         emit_slice(emitter, x, 3, size, dims[3], 1)};

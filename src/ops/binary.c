@@ -124,27 +124,44 @@ static bool pow_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
+/* The result's slope along the base, or along the exponent, times dy. */
+static Value *power_partial(Emitter *emitter, Value *a, Value *b, Value *y, int slot, Value *dy) {
+    if (slot == 0) {
+        Value *lesser_power = EMIT(emitter, pow, a, EMIT(emitter, sub, b, emit_number(emitter, b, 1)));
+        return EMIT(emitter, mul, EMIT(emitter, mul, dy, b), lesser_power);
+    }
+    Value *zero = emit_number(emitter, dy, 0);
+    Value *where_defined = EMIT(emitter, mul, EMIT(emitter, mul, dy, y), EMIT(emitter, log, a));
+    return EMIT(emitter, where, EMIT(emitter, greater, a, zero), where_defined, zero);
+}
+
+static Value *prelu_partial(Emitter *emitter, Value *x, Value *slope, int slot, Value *dy) {
+    Value *positive = EMIT(emitter, greater, x, emit_number(emitter, dy, 0));
+    if (slot == 0) return EMIT(emitter, where, positive, dy, EMIT(emitter, mul, dy, slope));
+    return EMIT(emitter, where, positive, emit_number(emitter, dy, 0), EMIT(emitter, mul, dy, x));
+}
+
 /* The gradient for one operand, before it is summed over the axes along which that operand was broadcast. */
 static Value *partial(Emitter *emitter, const Node *node, int slot, Value *dy) {
     const OpDef *op = node->op;
-    if (op == &op_add || op == &op_sum || op == &op_mean)
-        return emit_scale(emitter, dy, op == &op_mean ? 1.0 / node->input_count : 1);
+    if (op == &op_add || op == &op_sum) return dy;
+    if (op == &op_mean) return emit_scale(emitter, dy, 1.0 / node->input_count);
     if (op == &op_sub) return slot ? EMIT(emitter, neg, dy) : dy;
+
     dy = emit_widen(emitter, dy);
-    Value *y = emit_widen(emitter, node->outputs[0]), *zero = emit_number(emitter, dy, 0);
-    if (op == &op_min || op == &op_max)
-        return EMIT(emitter, where, EMIT(emitter, equal, emit_widen(emitter, node->inputs[slot]), y), dy, zero);
+    Value *y = emit_widen(emitter, node->outputs[0]);
+    if (op == &op_min || op == &op_max) {
+        Value *chosen = EMIT(emitter, equal, emit_widen(emitter, node->inputs[slot]), y);
+        return EMIT(emitter, where, chosen, dy, emit_number(emitter, dy, 0));
+    }
+
     Value *a = emit_widen(emitter, node->inputs[0]), *b = emit_cast(emitter, node->inputs[1], dy->type);
-    if (op == &op_mul) return EMIT(emitter, mul, dy, slot ? a : b);
-    if (op == &op_div) return EMIT(emitter, div, slot ? EMIT(emitter, neg, EMIT(emitter, mul, dy, y)) : dy, b);
-    if (op == &op_prelu)
-        return EMIT(emitter, where, EMIT(emitter, greater, a, zero), slot ? zero : dy,
-                    EMIT(emitter, mul, dy, slot ? a : b));
-    if (slot)
-        return EMIT(emitter, where, EMIT(emitter, greater, a, zero),
-                    EMIT(emitter, mul, EMIT(emitter, mul, dy, y), EMIT(emitter, log, a)), zero);
-    return EMIT(emitter, mul, EMIT(emitter, mul, dy, b),
-                EMIT(emitter, pow, a, EMIT(emitter, sub, b, emit_number(emitter, b, 1))));
+    if (op == &op_prelu) return prelu_partial(emitter, a, b, slot, dy);
+    if (op == &op_pow) return power_partial(emitter, a, b, y, slot, dy);
+    Value *other = slot ? a : b;
+    if (op == &op_mul) return EMIT(emitter, mul, dy, other);
+    Value *numerator = slot ? EMIT(emitter, neg, EMIT(emitter, mul, dy, y)) : dy;
+    return EMIT(emitter, div, numerator, b);
 }
 
 static void binary_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {

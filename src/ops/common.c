@@ -30,12 +30,10 @@ bool node_require_scalars(const Node *node, unsigned slots, Error *error) {
 bool node_require_rank(const Node *node, int slot, int least, int most, Error *error) {
     const Shape *shape = input_shape(node, slot);
     if (shape->rank >= least && shape->rank <= most) return true;
+    bool too_few = shape->rank < least;
+    const char *bound = too_few ? "at least" : "at most";
     return FAIL(error, "\"%s\" has shape %s, and must have %s %d dimensions", node->inputs[slot]->name,
-                shape_text(shape).text,
-                least == most         ? "exactly"
-                : shape->rank < least ? "at least"
-                                      : "at most",
-                shape->rank < least ? least : most);
+                shape_text(shape).text, least == most ? "exactly" : bound, too_few ? least : most);
 }
 
 bool axis_check(int64_t axis, int rank, int *normal, Error *error) {
@@ -89,7 +87,8 @@ void node_become(Node *node, const OpDef *op) {
 }
 
 void tensors_concat(const Tensor *out, const Tensor *parts, int64_t count, int64_t rows) {
-    for (int64_t row = 0, at = 0; row < rows && shape_count(&out->shape); row++)
+    if (!shape_count(&out->shape)) return;
+    for (int64_t row = 0, at = 0; row < rows; row++)
         for (int64_t i = 0; i < count; i++) {
             int64_t length = shape_count(&parts[i].shape) / rows;
             tensor_copy(out, at, &parts[i], row * length, length);

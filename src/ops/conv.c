@@ -4,26 +4,35 @@
 
 typedef enum { FIND_Y, FIND_X, FIND_WEIGHTS } Unknown;
 
+/* The size along an axis before the padding is taken off. */
+static bool unpadded_size(const Window *window, int axis, int64_t in, int64_t extra, int64_t *size, Error *error) {
+    int64_t spread;
+    if (__builtin_mul_overflow(in, window->strides[axis], &spread) || spread > MAX_ELEMENTS || extra < 0 ||
+        extra > MAX_ELEMENTS)
+        return FAIL(error, "the output's size is out of range");
+    *size = spread - window->strides[axis] + window_extent(window, axis) + extra;
+    return true;
+}
+
 static bool transposed_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     Ints extra = attribute_ints(node, "output_padding"), wanted = attribute_ints(node, "output_shape");
-    bool upper = attribute_is(node, "auto_pad", "", "SAME_UPPER"),
-         same = upper || attribute_is(node, "auto_pad", "", "SAME_LOWER");
     if ((extra.count && extra.count != window->rank) || (wanted.count && wanted.count < window->rank))
         return FAIL(error, "output_padding and output_shape need %d entries", window->rank);
+
     *out = *input_shape(node, 0);
     for (int axis = 0; axis < window->rank; axis++) {
-        int64_t *size = &out->dims[2 + axis], more = extra.count ? extra.items[axis] : 0, spread;
-        int64_t stated = wanted.count ? wanted.items[wanted.count - window->rank + axis] : 0;
-        if (__builtin_mul_overflow(*size, window->strides[axis], &spread) ||
-            MAX(spread, MAX(more, stated)) > MAX_ELEMENTS || MIN(more, stated) < 0)
-            return FAIL(error, "the output's size is out of range");
-        int64_t full = spread - window->strides[axis] + window_extent(window, axis) + more;
-        if (wanted.count || same) {
-            int64_t total = MAX(full - (wanted.count ? stated : spread), 0);
-            window->pad_begin[axis] = upper ? total / 2 : total - total / 2;
-            window->pad_end[axis] = total - window->pad_begin[axis];
+        int64_t *size = &out->dims[2 + axis];
+        int64_t full;
+        if (!unpadded_size(window, axis, *size, extra.count ? extra.items[axis] : 0, &full, error)) return false;
+
+        if (wanted.count) {
+            *size = wanted.items[wanted.count - window->rank + axis];
+            if (*size < 0 || *size > MAX_ELEMENTS) return FAIL(error, "the output's size is out of range");
+            window_share_padding(node, window, axis, full - *size);
+            continue;
         }
-        *size = wanted.count ? stated : full - window->pad_begin[axis] - window->pad_end[axis];
+        if (window_pads_to_same(node)) window_share_padding(node, window, axis, full - *size * window->strides[axis]);
+        *size = full - window->pad_begin[axis] - window->pad_end[axis];
     }
     return true;
 }
@@ -34,6 +43,7 @@ static bool conv_geometry(const Node *node, Window *window, Shape *out, Error *e
     if (!node_require_rank(node, 0, 3, MAX_RANK, error) || !node_require_rank(node, 1, in->rank, in->rank, error) ||
         !window_read(node, in->rank - 2, weights, window, error))
         return false;
+
     int64_t narrow = weights->dims[1] * window->groups, takes = transposed ? weights->dims[0] : narrow;
     if (takes != in->dims[1])
         return FAIL(error, "weight has %" PRId64 " input channels, input has %" PRId64, takes, in->dims[1]);
@@ -41,6 +51,7 @@ static bool conv_geometry(const Node *node, Window *window, Shape *out, Error *e
         return FAIL(error, "%" PRId64 " groups do not divide %" PRId64 " channels", window->groups, weights->dims[0]);
     if (!(transposed ? transposed_geometry(node, window, out, error) : window_slide(node, in, window, out, error)))
         return false;
+
     out->dims[1] = transposed ? narrow : weights->dims[0];
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), &SHAPE(out->dims[1])) ||
            FAIL(error, "bias has shape %s, and there are %" PRId64 " output channels",
@@ -62,32 +73,60 @@ static bool conv_infer(Node *node, Error *error) {
 }
 
 static double conv_work(const Node *node) {
-    const Shape *weights = node->op == &op_conv_weight_grad ? &node->outputs[0]->shape : input_shape(node, 1);
-    const Shape *y =
-        node->op == &op_conv ? &node->outputs[0]->shape : input_shape(node, node->op == &op_conv_weight_grad);
+    const Shape *weights = input_shape(node, 1);
+    const Shape *y = node->op == &op_conv ? &node->outputs[0]->shape : input_shape(node, 0);
+    if (node->op == &op_conv_weight_grad) {
+        weights = &node->outputs[0]->shape;
+        y = input_shape(node, 1);
+    }
     return (double)shape_count(y) * (double)shape_span(weights, 1, weights->rank);
 }
 
 /* The unknown one of the three tensors is a zeroed sum in f64. */
-static void accumulate(const Window *window, Unknown unknown, const Tensor *x, const Tensor *weights, const Tensor *y) {
+typedef struct {
+    Unknown unknown;
+    const Tensor *x, *weights, *y;
+} Relation;
+
+static void add_product(const Relation *of, int64_t at_x, int64_t at_weight, int64_t at_y) {
+    switch (of->unknown) {
+    case FIND_Y: ((double *)of->y->data)[at_y] += tensor_get(of->x, at_x) * tensor_get(of->weights, at_weight); break;
+    case FIND_X: ((double *)of->x->data)[at_x] += tensor_get(of->y, at_y) * tensor_get(of->weights, at_weight); break;
+    case FIND_WEIGHTS:
+        ((double *)of->weights->data)[at_weight] += tensor_get(of->y, at_y) * tensor_get(of->x, at_x);
+        break;
+    }
+}
+
+static void accumulate(const Window *window, Relation relation) {
+    const Shape *x = &relation.x->shape, *y = &relation.y->shape;
     Shape taps = window_shape(window);
-    int64_t plane = shape_span(&x->shape, 2, x->shape.rank), narrow = weights->shape.dims[1],
-            per_group = y->shape.dims[1] / window->groups;
-    double *sums = (unknown == FIND_Y ? y : unknown == FIND_X ? x : weights)->data;
-    if (!shape_count(&weights->shape)) return;
-    EACH_INDEX (position, &y->shape)
+    int64_t plane = shape_span(x, 2, x->rank);
+    int64_t narrow = relation.weights->shape.dims[1];
+    int64_t per_group = y->dims[1] / window->groups;
+    if (!shape_count(&relation.weights->shape)) return;
+
+    EACH_INDEX (position, y) {
+        int64_t first_channel = position.at[0] * x->dims[1] + position.at[1] / per_group * narrow;
         EACH_INDEX (tap, &taps) {
-            int64_t offset = window_offset(window, &x->shape, position.at + 2, tap.at);
-            for (int64_t channel = 0; offset != UNKNOWN && channel < narrow; channel++) {
-                int64_t at_x =
-                    (position.at[0] * x->shape.dims[1] + position.at[1] / per_group * narrow + channel) * plane +
-                    offset;
+            int64_t offset = window_offset(window, x, position.at + 2, tap.at);
+            if (offset == UNKNOWN) continue;
+            for (int64_t channel = 0; channel < narrow; channel++) {
                 int64_t at_weight = (position.at[1] * narrow + channel) * tap.count + tap.flat;
-                if (unknown == FIND_Y) sums[position.flat] += tensor_get(x, at_x) * tensor_get(weights, at_weight);
-                if (unknown == FIND_X) sums[at_x] += tensor_get(y, position.flat) * tensor_get(weights, at_weight);
-                if (unknown == FIND_WEIGHTS) sums[at_weight] += tensor_get(y, position.flat) * tensor_get(x, at_x);
+                add_product(&relation, (first_channel + channel) * plane + offset, at_weight, position.flat);
             }
         }
+    }
+}
+
+static void sum_each_channel(const Tensor *dy, const Tensor *sums) {
+    Lines channels = lines_along(&dy->shape, 1);
+    for (int64_t channel = 0; channel < channels.length; channel++) {
+        double total = 0;
+        for (int64_t line = 0; line < channels.count; line++)
+            total += tensor_get(dy, line_element(&channels, line, channel));
+        tensor_set(sums, channel, total);
+    }
 }
 
 static bool conv_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
@@ -95,29 +134,24 @@ static bool conv_eval(const Node *node, const Tensor *in, const Tensor *out, Err
     Window window = window_of(node);
     Tensor sums = {TYPE_F64, out->shape, NULL};
     if (!tensor_allocate(&sums, &scratch, error)) return false;
+
     if (node->op == &op_conv)
-        accumulate(&window, FIND_Y, &in[0], &in[1], &sums);
+        accumulate(&window, (Relation){FIND_Y, .x = &in[0], .weights = &in[1], .y = &sums});
     else if (node->op == &op_conv_transpose)
-        accumulate(&window, FIND_X, &sums, &in[1], &in[0]);
+        accumulate(&window, (Relation){FIND_X, .x = &sums, .weights = &in[1], .y = &in[0]});
     else
-        accumulate(&window, FIND_WEIGHTS, &in[0], &sums, &in[1]);
+        accumulate(&window, (Relation){FIND_WEIGHTS, .x = &in[0], .weights = &sums, .y = &in[1]});
     EACH_INDEX (index, &out->shape)
         tensor_set(out, index.flat, tensor_get(&sums, index.flat) + (in[2].type ? tensor_get(&in[2], index.at[1]) : 0));
-    Lines channels = lines_along(&in[1].shape, 1);
-    for (int64_t channel = 0; out[1].type && channel < channels.length; channel++) {
-        double total = 0;
-        for (int64_t line = 0; line < channels.count; line++)
-            total += tensor_get(&in[1], line_element(&channels, line, channel));
-        tensor_set(&out[1], channel, total);
-    }
+    if (out[1].type) sum_each_channel(&in[1], &out[1]);
     arena_free(&scratch);
     return true;
 }
 
 static bool conv_lower(const Node *node, KernelSpec *spec) {
-    spec->kind = node->op == &op_conv             ? KERNEL_CONV
-                 : node->op == &op_conv_transpose ? KERNEL_CONV_DATA_GRAD
-                                                  : KERNEL_CONV_WEIGHT_GRAD;
+    spec->kind = KERNEL_CONV;
+    if (node->op == &op_conv_transpose) spec->kind = KERNEL_CONV_DATA_GRAD;
+    if (node->op == &op_conv_weight_grad) spec->kind = KERNEL_CONV_WEIGHT_GRAD;
     spec->window = window_of(node);
     return true;
 }
@@ -156,6 +190,7 @@ static void conv_grad(Emitter *emitter, const Node *node, Value *const *dy, Valu
         left_over[axis] = (input_shape(node, 0)->dims[2 + axis] + window.pad_begin[axis] + window.pad_end[axis] -
                            window_extent(&window, axis)) %
                           window.strides[axis];
+
     window_write(data, &window);
     attribute_set_ints(data, "output_padding", (Ints){left_over, window.rank});
     dx[0] = emit_end_wide(emitter, data);

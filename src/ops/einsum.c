@@ -41,6 +41,7 @@ static bool parse_operand(const char *text, size_t length, const Shape *shape, T
         return false;
     if ((int)strlen(term->labels) != shape->rank)
         return FAIL(error, "\"%.*s\" does not fit shape %s", (int)length, text, shape_text(shape).text);
+
     for (int axis = 0; axis < shape->rank; axis++) {
         int64_t *size = &equation->sizes[(int)term->labels[axis]], dim = shape->dims[axis];
         if (*size == UNKNOWN || *size == 1) *size = dim;
@@ -54,6 +55,7 @@ static bool parse_equation(const Node *node, Equation *equation, Error *error) {
     const char *text = attribute_string(node, "equation", ""), *arrow = strstr(text, "->");
     int seen[LABEL_COUNT] = {0}, ellipsis_rank = 0;
     if (node->input_count > MAX_TERMS) return FAIL_UNSUPPORTED(error, "more than %d operands", MAX_TERMS);
+
     for (int label = 0; label < LABEL_COUNT; label++) equation->sizes[label] = UNKNOWN;
     for (int slot = 0; slot < node->input_count; slot++) {
         size_t length = strcspn(text, ",-");
@@ -62,14 +64,17 @@ static bool parse_equation(const Node *node, Equation *equation, Error *error) {
         if (!parse_operand(text, length, input_shape(node, slot), &equation->operands[slot], equation, error))
             return false;
         for (const char *label = equation->operands[slot].labels; *label; label++) seen[(int)*label]++;
-        text += length + (text[length] == ',');
+        text += length;
+        if (*text == ',') text++;
     }
+
     while (seen[ellipsis_rank + 1]) ellipsis_rank++;
     char implied[LABEL_COUNT] = "...", *end = implied + 3;
     for (int label = 'A'; label <= 'z'; label++)
         if (seen[label] == 1) *end++ = (char)label;
     text = arrow ? arrow + 2 : implied;
     if (!parse_term(text, strlen(text), ellipsis_rank, &equation->result, error)) return false;
+
     for (const char *label = equation->result.labels; *label; label++)
         if (!seen[(int)*label] || strchr(label + 1, *label))
             return FAIL(error, "the result has a label twice, or one that no operand has");
@@ -91,8 +96,9 @@ static bool einsum_infer(Node *node, Error *error) {
 
 static double einsum_work(const Node *node) {
     Equation equation;
-    double work = parse_equation(node, &equation, &(Error){0});
-    for (int label = 0; work && label < LABEL_COUNT; label++)
+    if (!parse_equation(node, &equation, &(Error){0})) return 0;
+    double work = 1;
+    for (int label = 0; label < LABEL_COUNT; label++)
         work *= equation.sizes[label] == UNKNOWN ? 1 : (double)equation.sizes[label];
     return work;
 }
@@ -112,16 +118,17 @@ static Value *arrange(Emitter *emitter, Factor factor, const char *labels) {
 
 /* Takes the diagonal of each pair of axes with one label, which becomes the last. */
 static Factor take_diagonals(Emitter *emitter, const Equation *equation, Factor factor) {
-    for (char *label = factor.term.labels, *twin; *label;) {
-        if (!(twin = strchr(label + 1, *label))) {
+    for (char *label = factor.term.labels; *label;) {
+        char *repeat = strchr(label + 1, *label);
+        if (!repeat) {
             label++;
             continue;
         }
         char name = *label;
         int last = (int)strlen(factor.term.labels) - 1;
-        Value *value = emit_move_axis(emitter, factor.value, (int)(twin - factor.term.labels), last);
+        Value *value = emit_move_axis(emitter, factor.value, (int)(repeat - factor.term.labels), last);
         value = emit_move_axis(emitter, value, (int)(label - factor.term.labels), last);
-        memmove(twin, twin + 1, strlen(twin));
+        memmove(repeat, repeat + 1, strlen(repeat));
         memmove(label, label + 1, strlen(label));
         factor.term.labels[last - 1] = name;
         factor.term.labels[last] = 0;
@@ -144,7 +151,7 @@ static Term sift(Term term, const char *others, bool among) {
 static Factor sum_unneeded(Emitter *emitter, const Equation *equation, Factor factor, const char *needed) {
     unsigned axes = 0;
     for (int axis = 0; factor.term.labels[axis]; axis++)
-        axes |= (unsigned)!strchr(needed, factor.term.labels[axis]) << axis;
+        if (!strchr(needed, factor.term.labels[axis])) axes |= 1U << axis;
     if (!axes) return factor;
     Term kept = sift(factor.term, needed, true);
     return (Factor){emit_reshape(emitter, emit_reduce(emitter, &op_reduce_sum, factor.value, axes),
@@ -175,10 +182,12 @@ static Factor contract(Emitter *emitter, const Equation *equation, Factor a, Fac
         emitter->failed = !FAIL_UNSUPPORTED(emitter->error, "the rank is above the limit of %d", MAX_RANK);
         return a;
     }
+
     if (a.value->type != b.value->type) {
         a.value = emit_widen(emitter, a.value);
         b.value = emit_widen(emitter, b.value);
     }
+
     Value *product = emit_product(emitter, as_batch_of_matrices(emitter, equation, a, batch, rows, summed),
                                   as_batch_of_matrices(emitter, equation, b, batch, summed, columns));
     Factor result = {emit_reshape(emitter, product, shape_of(equation, labels))};
@@ -198,7 +207,9 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
     Equation equation;
     Factor total = {0};
     if (!parse_equation(node, &equation, emitter->error)) return false;
-    for (int slot = 0; slot < node->input_count && !emitter->failed; slot++) {
+
+    for (int slot = 0; slot < node->input_count; slot++) {
+        if (emitter->failed) return true;
         Term term = equation.operands[slot];
         Factor factor =
             take_diagonals(emitter, &equation,

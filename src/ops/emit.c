@@ -24,6 +24,7 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
         node->metadata = emitter->origin->metadata;
         node->metadata.capacity = 0;
     }
+
     for (int slot = 0; slot < input_count; slot++) node_set_input(node, slot, inputs[slot]);
     for (int slot = 0; slot < output_count; slot++)
         node_set_output(node, slot, graph_add_value(emitter->graph, node->name));
@@ -37,10 +38,11 @@ Node *emit_begin(Emitter *emitter, const OpDef *op, int input_count, Value *cons
 Value *emit_end(Emitter *emitter, Node *node) {
     emitter->failed = emitter->failed || !node_infer(node, emitter->error);
     /* The formula goes on to its end, so give it something to go on with. */
-    for (int slot = 0; emitter->failed && slot < node->output_count; slot++) {
-        node->outputs[slot]->type = node->inputs[0]->type;
-        node->outputs[slot]->shape = node->inputs[0]->shape;
-    }
+    if (emitter->failed)
+        for (int slot = 0; slot < node->output_count; slot++) {
+            node->outputs[slot]->type = node->inputs[0]->type;
+            node->outputs[slot]->shape = node->inputs[0]->shape;
+        }
     return node->outputs[0];
 }
 
@@ -148,7 +150,7 @@ Value *emit_transpose(Emitter *emitter, Value *value, Ints order) {
 Value *emit_move_axis(Emitter *emitter, Value *value, int from, int to) {
     int64_t order[MAX_RANK] = {0};
     for (int axis = 0, other = 0; axis < value->shape.rank; axis++) {
-        other += other == from;
+        if (other == from) other++;
         order[axis] = axis == to ? from : other++;
     }
     return emit_transpose(emitter, value, (Ints){order, value->shape.rank});

@@ -66,7 +66,8 @@ static Exact combine(const char *reduction, DType type, Exact old, Exact update)
     if (!strcmp(reduction, "add")) return exact_add(type, old, update);
     if (!strcmp(reduction, "mul")) return exact_multiply(type, old, update);
     if (isnan(update)) return update;
-    return (!strcmp(reduction, "min") ? update < old : update > old) ? update : old;
+    bool wins = !strcmp(reduction, "min") ? update < old : update > old;
+    return wins ? update : old;
 }
 
 /* Moves `count` elements between a place in the data and a place in the result or, for a scatter, the updates. */
@@ -89,9 +90,11 @@ static bool finish_infer(Node *node, const Shape *picked, Error *error) {
     bool known = false;
     for (int i = 0; i < COUNT_OF(reductions); i++) known |= attribute_is(node, "reduction", "none", reductions[i]);
     if (!known) return FAIL(error, "there is no reduction \"%s\"", attribute_string(node, "reduction", ""));
+
     DType type = node->inputs[0]->type;
     if (attribute_is(node, "reduction", "none", "mean") && (type == TYPE_I64 || type == TYPE_U64))
         return FAIL_UNSUPPORTED(error, "a mean of 64-bit integers");
+
     set_shape(node, 0, node_input(node, 2) ? *input_shape(node, 0) : *picked);
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), picked) ||
            FAIL(error, "the updates have shape %s, and must have %s", shape_text(input_shape(node, 2)).text,
@@ -142,6 +145,7 @@ static bool tuples_move(const Node *node, const char *reduction, const Tensor *i
     int64_t length = shape_span(&in->shape, batch + depth, in->shape.rank),
             per_batch = shape_span(indices, batch, indices->rank - 1);
     if (in[2].type) tensor_copy(out, 0, in, 0, shape_count(&out->shape));
+
     for (int64_t tuple = 0, tuples = length ? shape_span(indices, 0, indices->rank - 1) : 0; tuple < tuples; tuple++) {
         int64_t row = tuple / per_batch;
         for (int i = 0; i < depth; i++) {
@@ -183,6 +187,7 @@ static bool scatter_mean(const Node *node, Scatter *scatter, const Tensor *in, c
         operands[0] = counts;
         ok = scatter(node, "add", operands, &counts, error);
     }
+
     for (int64_t i = 0; ok && i < shape_count(&out->shape); i++) {
         Exact mean = exact_get(&sums, i) / exact_get(&counts, i);
         exact_set(out, i, wide == TYPE_I64 ? floorl(mean) : mean);

@@ -42,6 +42,7 @@ static bool types_from_schema(Node *node, const Schema *schema, Error *error) {
                         dtype_name(bound[variable]->type), value->name, dtype_name(value->type));
         bound[variable] = value;
     }
+
     for (int slot = 0; slot < node->output_count; slot++) {
         Value *value = node->outputs[slot];
         int variable = schema_variable(schema->outputs, slot);
@@ -92,8 +93,10 @@ static bool is_foldable(const Node *node) {
     if (!(op->view || op->eval || op->eval_dynamic_shape) ||
         op->traits & (OP_MATMUL_OR_CONV | OP_WINDOWED | OP_INTERNAL))
         return false;
-    for (int slot = 0; slot < node->input_count && !(op->traits & OP_READS_SHAPE); slot++)
-        if (node->inputs[slot] && !node->inputs[slot]->known) return false;
+
+    bool needs_contents = !(op->traits & OP_READS_SHAPE);
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (needs_contents && node->inputs[slot] && !node->inputs[slot]->known) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *value = node->outputs[slot];
         if (value && (!dtype_size(value->type) || (!op->eval_dynamic_shape && shape_count(&value->shape) > FOLD_LIMIT)))
@@ -111,16 +114,19 @@ static void fold(Node *node, Arena *arena) {
     Tensor *out = node->output_count <= MOST_OPTIONAL_SLOTS ? few_out : node_tensors(node->output_count, &scratch);
     Error error;
     bool ok = true, measured = op_has(node, OP_READS_SHAPE);
+
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *value = node->inputs[slot];
         if (value) in[slot] = value->known ? *value->known : (Tensor){value->type, value->shape, NULL};
         measured |= value && value->measured;
     }
+
     for (int slot = 0; ok && slot < node->output_count; slot++) {
         if (!node->outputs[slot]) continue;
         out[slot] = (Tensor){node->outputs[slot]->type, node->outputs[slot]->shape, NULL};
         ok = node->op->eval_dynamic_shape || tensor_allocate(&out[slot], arena, &error);
     }
+
     ok = ok && (node->op->eval_dynamic_shape ? node->op->eval_dynamic_shape(node, in, out, arena, &error)
                                              : node_eval(node, in, out, &error));
     for (int slot = 0; ok && slot < node->output_count; slot++) {
@@ -157,6 +163,7 @@ bool node_infer_shapes(Node *node, Arena *arena, Error *error) {
         shaped &= node->outputs[slot]->shape.rank != UNKNOWN;
         ok = shape_check(&node->outputs[slot]->shape, error);
     }
+
     if (!ok)
         forget_shapes(node);
     else if ((shaped || node->op->eval_dynamic_shape) && is_foldable(node))

@@ -4,7 +4,8 @@
 /* A vector counts as one row on the left, and as one column on the right. */
 static Shape as_matrix(const Node *node, int slot) {
     const Shape *shape = input_shape(node, slot);
-    return shape->rank != 1 ? *shape : slot ? SHAPE(shape->dims[0], 1) : SHAPE(1, shape->dims[0]);
+    if (shape->rank != 1) return *shape;
+    return slot ? SHAPE(shape->dims[0], 1) : SHAPE(1, shape->dims[0]);
 }
 
 static bool matmul_infer(Node *node, Error *error) {
@@ -104,12 +105,12 @@ static bool gemm_infer(Node *node, Error *error) {
     if (!node_require_rank(node, 0, 1, MAX_RANK, error) || !node_require_rank(node, 1, 2, 2, error)) return false;
     const Shape *a = input_shape(node, 0), *b = input_shape(node, 1);
     bool turn_a = transposes_a(node), turn_b = attribute_int(node, "transB", 0);
-    if (a->dims[a->rank - (turn_a ? 2 : 1)] != b->dims[turn_b])
+    if (a->dims[a->rank - (turn_a ? 2 : 1)] != b->dims[turn_b ? 1 : 0])
         return FAIL(error, "cannot multiply %s%s by %s%s", turn_a ? "transposed " : "", shape_text(a).text,
                     turn_b ? "transposed " : "", shape_text(b).text);
     Shape shape = *a;
     if (turn_a) shape.dims[a->rank - 2] = a->dims[a->rank - 1];
-    shape.dims[a->rank - 1] = b->dims[!turn_b];
+    shape.dims[a->rank - 1] = b->dims[turn_b ? 0 : 1];
     Shape with_bias = shape;
     set_shape(node, 0, shape);
     return !node_input(node, 2) ||

@@ -23,6 +23,7 @@ static bool layer_infer(Node *node, Error *error) {
         if (node->inputs[slot] && !shape_broadcast(&shape, input_shape(node, slot), error)) return false;
     if (!shape_equal(&shape, input_shape(node, 0)))
         return FAIL(error, "scale or bias is larger than the input, %s", shape_text(input_shape(node, 0)).text);
+
     set_shape(node, 0, shape);
     for (int axis = node_axis(node, -1); axis < shape.rank; axis++) shape.dims[axis] = 1;
     set_shape(node, 1, shape);
@@ -30,25 +31,34 @@ static bool layer_infer(Node *node, Error *error) {
     return true;
 }
 
+typedef struct {
+    double mean, inverse_deviation;
+} RowStatistics;
+
+static RowStatistics measure_row(const Node *node, const Tensor *x, int64_t first, int64_t length) {
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < length; i++) sum += tensor_get(x, first + i);
+    double mean = node->op == &op_layer_normalization ? sum / (double)length : 0;
+    for (int64_t i = 0; i < length; i++) squares += pow(tensor_get(x, first + i) - mean, 2);
+    return (RowStatistics){mean, 1 / sqrt(squares / (double)length + epsilon_of(node))};
+}
+
 static bool layer_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
     int rank = in->shape.rank;
     int64_t length = shape_span(&in->shape, node_axis(node, -1), rank);
-    double mean = 0, inverse = 0;
+    RowStatistics row = {0};
     EACH_INDEX (index, &in->shape) {
         if (index.flat % length == 0) {
-            double sum = 0, squares = 0;
-            for (int64_t i = 0; i < length; i++) sum += tensor_get(in, index.flat + i);
-            mean = node->op == &op_layer_normalization ? sum / (double)length : 0;
-            for (int64_t i = 0; i < length; i++) squares += pow(tensor_get(in, index.flat + i) - mean, 2);
-            inverse = 1 / sqrt(squares / (double)length + epsilon_of(node));
-            if (out[1].type) tensor_set(&out[1], index.flat / length, mean);
-            if (out[2].type) tensor_set(&out[2], index.flat / length, inverse);
+            row = measure_row(node, in, index.flat, length);
+            if (out[1].type) tensor_set(&out[1], index.flat / length, row.mean);
+            if (out[2].type) tensor_set(&out[2], index.flat / length, row.inverse_deviation);
         }
-        double y = (tensor_get(in, index.flat) - mean) * inverse;
+
+        double y = (tensor_get(in, index.flat) - row.mean) * row.inverse_deviation;
         if (in[1].type) y *= tensor_get(&in[1], shape_offset(&in[1].shape, index.at, rank));
-        tensor_set(out, index.flat,
-                   in[2].type ? y + tensor_get(&in[2], shape_offset(&in[2].shape, index.at, rank)) : y);
+        if (in[2].type) y += tensor_get(&in[2], shape_offset(&in[2].shape, index.at, rank));
+        tensor_set(out, index.flat, y);
     }
     return true;
 }
@@ -64,6 +74,7 @@ static Moments emit_moments(Emitter *emitter, const Node *node) {
         moments.mean = emit_reduce(emitter, &op_reduce_mean, x, trailing_axes(node));
         x = EMIT(emitter, sub, x, moments.mean);
     }
+
     Value *variance = emit_reduce(emitter, &op_reduce_mean, EMIT(emitter, mul, x, x), trailing_axes(node));
     moments.inverse =
         EMIT(emitter, reciprocal,

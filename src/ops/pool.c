@@ -30,7 +30,7 @@ typedef struct {
 
 static Pooled pool_window(const KernelSpec *spec, const Tensor *x, int64_t channel_start, const int64_t *position) {
     const Window *window = &spec->window;
-    Pooled pooled = {-INFINITY, 0, 0, UNKNOWN};
+    Pooled pooled = {.largest = -INFINITY, .largest_at = UNKNOWN};
     Shape taps = window_shape(window);
     EACH_INDEX (tap, &taps) {
         int64_t offset = window_offset(window, &x->shape, position, tap.at);
@@ -39,7 +39,7 @@ static Pooled pool_window(const KernelSpec *spec, const Tensor *x, int64_t chann
         for (int axis = 0; axis < window->rank; axis++)
             padding &= window_tap(window, axis, position[axis], tap.at[axis]) <
                        x->shape.dims[2 + axis] + window->pad_end[axis];
-        pooled.divisor += padding || offset != UNKNOWN;
+        if (padding || offset != UNKNOWN) pooled.divisor++;
         if (offset == UNKNOWN) continue;
         double value = tensor_get(x, channel_start + offset);
         pooled.sum += value;
@@ -53,8 +53,11 @@ static Pooled pool_window(const KernelSpec *spec, const Tensor *x, int64_t chann
 
 static int64_t column_major(const Shape *shape, int64_t offset) {
     int64_t turned = 0;
-    for (int axis = shape->rank - 1; axis >= 2 && offset != UNKNOWN; offset /= shape->dims[axis--])
+    if (offset == UNKNOWN) return 0;
+    for (int axis = shape->rank - 1; axis >= 2; axis--) {
         turned = turned * shape->dims[axis] + offset % shape->dims[axis];
+        offset /= shape->dims[axis];
+    }
     return turned;
 }
 

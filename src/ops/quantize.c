@@ -7,6 +7,7 @@ static bool quantization_infer(Node *node, Error *error) {
     int64_t block = attribute_int(node, "block_size", 0);
     if (node_input(node, 2) && shape_count(input_shape(node, 2)) != shape_count(scale))
         return FAIL(error, "scale and zero point differ in size");
+
     if (shape_count(scale) != 1) {
         if (!node_check_axis(node, 1, error)) return false;
         int axis = node_axis(node, 1);
@@ -26,6 +27,7 @@ static bool quantization_eval(const Node *node, const Tensor *in, const Tensor *
     int axis = per_tensor ? 0 : node_axis(node, 1);
     int64_t block = attribute_int(node, "block_size", 0);
     double levels = ldexp(1, dtype_bits(out->type)), lowest = is_signed ? -levels / 2 : 0;
+
     EACH_INDEX (index, &out->shape) {
         int64_t at = per_tensor ? 0 : index.at[axis];
         if (!per_tensor && block > 0) {

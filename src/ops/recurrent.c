@@ -20,17 +20,22 @@ typedef struct {
     Value *weights, *bias; /* of the state: [hidden, gates * hidden], and a row or NULL */
 } Cell;
 
+static int64_t count_gates(const Node *node) {
+    if (node->op == &op_lstm) return 4;
+    return node->op == &op_gru ? 3 : 1;
+}
+
 static Sizes sizes_of(const Node *node) {
     const Shape *x = input_shape(node, DATA);
     bool batch_first = attribute_int(node, "layout", 0);
-    return (Sizes){x->dims[batch_first],
-                   x->dims[!batch_first],
-                   input_shape(node, STATE_WEIGHTS)->dims[2],
-                   attribute_is(node, "direction", "", "bidirectional") ? 2 : 1,
-                   node->op == &op_lstm  ? 4
-                   : node->op == &op_gru ? 3
-                                         : 1,
-                   batch_first};
+    return (Sizes){
+        .steps = x->dims[batch_first ? 1 : 0],
+        .batch = x->dims[batch_first ? 0 : 1],
+        .hidden = input_shape(node, STATE_WEIGHTS)->dims[2],
+        .directions = attribute_is(node, "direction", "", "bidirectional") ? 2 : 1,
+        .gates = count_gates(node),
+        .batch_first = batch_first,
+    };
 }
 
 static const OpDef *activation_named(const char *name) {
@@ -45,9 +50,10 @@ static bool check_activations(const Node *node, Sizes sizes, Error *error) {
     const Attribute *names = attribute_get(node, "activations", ATTRIBUTE_STRINGS);
     if (names && names->count < sizes.directions * MAX(sizes.gates - 1, 1))
         return FAIL(error, "there are too few activations");
-    for (int i = 0; names && i < names->count; i++)
-        if (!activation_named((const char *)names->strings[i].data))
-            return FAIL_UNSUPPORTED(error, "the activation \"%s\" cannot be executed", names->strings[i].data);
+    if (names)
+        for (int i = 0; i < names->count; i++)
+            if (!activation_named((const char *)names->strings[i].data))
+                return FAIL_UNSUPPORTED(error, "the activation \"%s\" cannot be executed", names->strings[i].data);
     return true;
 }
 
@@ -68,6 +74,7 @@ static bool recurrent_infer(Node *node, Error *error) {
         if (node->inputs[slot] && !shape_equal(input_shape(node, slot), &expected[slot]))
             return FAIL(error, "\"%s\" has shape %s, and must have %s", node->inputs[slot]->name,
                         shape_text(input_shape(node, slot)).text, shape_text(&expected[slot]).text);
+
     if (s.steps > LONGEST_UNROLLED)
         return FAIL_UNSUPPORTED(error, "%" PRId64 " steps are more than the limit of %d", s.steps, LONGEST_UNROLLED);
     set_shape(node, 0,
@@ -88,11 +95,13 @@ static double recurrent_work(const Node *node) {
 static void take_parameter(const Cell *cell, Node *activation, int position, const char *list, const char *name) {
     const Attribute *names = attribute_get(cell->node, "activations", ATTRIBUTE_STRINGS),
                     *values = attribute_get(cell->node, list, ATTRIBUTE_FLOATS);
-    for (int i = 0, next = 0; names && values && i <= position && next < values->count; i++) {
+    if (!names || !values) return;
+    for (int i = 0, next = 0; i <= position; i++) {
+        if (next == values->count) return;
         const OpDef *op = activation_named((const char *)names->strings[i].data);
         bool takes = op == &op_hard_sigmoid || (*name == 'a' && (op == &op_leaky_relu || op == &op_elu));
         if (takes && i == position) attribute_set_float(activation, name, values->floats[next]);
-        next += takes;
+        if (takes) next++;
     }
 }
 
@@ -104,9 +113,8 @@ static Value *activate(const Cell *cell, int which, Value *value) {
     float limit = attribute_float(cell->node, "clip", 0);
     if (limit > 0 && which < 2)
         value = EMIT(emitter, clip, value, emit_number(emitter, value, -limit), emit_number(emitter, value, limit));
-    const OpDef *op = names                             ? activation_named((const char *)names->strings[position].data)
-                      : which || cell->sizes.gates == 1 ? &op_tanh
-                                                        : &op_sigmoid;
+    const OpDef *op = which || cell->sizes.gates == 1 ? &op_tanh : &op_sigmoid;
+    if (names) op = activation_named((const char *)names->strings[position].data);
     Node *node = emit_begin(emitter, op, 1, &value);
     take_parameter(cell, node, position, "activation_alpha", "alpha");
     take_parameter(cell, node, position, "activation_beta", "beta");
@@ -121,8 +129,9 @@ static Value *gates(const Cell *cell, Value *value, int64_t first, int64_t count
 static Value *own_part(const Cell *cell, int slot) {
     Value *value = node_input(cell->node, slot);
     if (!value) return NULL;
-    int axis = cell->sizes.batch_first && (slot == FIRST_HIDDEN || slot == FIRST_CELL), last = value->shape.rank - 1;
-    Shape shape = SHAPE(last == 2 ? value->shape.dims[!axis] : 1, value->shape.dims[last]);
+    bool batch_leads = cell->sizes.batch_first && (slot == FIRST_HIDDEN || slot == FIRST_CELL);
+    int axis = batch_leads ? 1 : 0, last = value->shape.rank - 1;
+    Shape shape = SHAPE(last == 2 ? value->shape.dims[1 - axis] : 1, value->shape.dims[last]);
     value = emit_reshape(cell->emitter, emit_slice(cell->emitter, value, axis, cell->direction, cell->direction + 1, 1),
                          shape);
     return slot >= BIASES ? emit_widen(cell->emitter, value) : value;
@@ -198,6 +207,7 @@ static void unroll(Cell *cell, Value *rows, Value **results) {
     for (int i = 0; i < 2; i++)
         state[i] = node_input(cell->node, FIRST_HIDDEN + i) ? own_part(cell, FIRST_HIDDEN + i)
                                                             : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
+
     bool reverse = cell->direction || attribute_is(cell->node, "direction", "", "reverse");
     if (!s.steps) outputs[0] = emit_zeros(emitter, inputs, SHAPE(0, s.hidden));
     for (int64_t i = 0; i < s.steps; i++)
@@ -210,12 +220,14 @@ static void unroll(Cell *cell, Value *rows, Value **results) {
 static bool recurrent_expand(Emitter *emitter, Node *node) {
     Sizes sizes = sizes_of(node);
     Value *x = node->inputs[DATA], *results[2][3] = {0};
-    Value *rows = emit_reshape(emitter, emit_move_axis(emitter, x, sizes.batch_first, 0),
+    Value *rows = emit_reshape(emitter, emit_move_axis(emitter, x, sizes.batch_first ? 1 : 0, 0),
                                SHAPE(sizes.steps * sizes.batch, x->shape.dims[2]));
     for (int direction = 0; direction < sizes.directions; direction++)
-        unroll(&(Cell){emitter, node, sizes, direction}, rows, results[direction]);
+        unroll(&(Cell){.emitter = emitter, .node = node, .sizes = sizes, .direction = direction}, rows,
+               results[direction]);
+
     for (int slot = 0; slot < node->output_count; slot++) {
-        int axis = slot == 0;
+        int axis = slot == 0 ? 1 : 0;
         Value *joined =
             emit_concat(emitter, (Value *[]){results[0][slot], results[1][slot]}, (int)sizes.directions, axis);
         emit_replace(emitter, node->outputs[slot],

@@ -45,7 +45,7 @@ static double reduced_count(const Node *node) {
 
 static Exact fold_of_nothing(const Node *node, DType type) {
     Reduction fold = ((const Reducer *)node->op->family)->fold;
-    if (fold < REDUCE_MAX) return node->op == &op_reduce_prod;
+    if (fold == REDUCE_SUM || fold == REDUCE_MEAN) return node->op == &op_reduce_prod;
     if (dtype_is_float(type)) return fold == REDUCE_MAX ? -INFINITY : INFINITY;
     return fold == REDUCE_MAX ? exact_lowest(type) : exact_highest(type);
 }
@@ -90,6 +90,7 @@ static bool reduce_expand(Emitter *emitter, Node *node) {
     const Reducer *reducer = node->op->family;
     Value *value = node->inputs[0], *largest = NULL;
     if (!dtype_is_fast(value->type) || !shape_count(&value->shape)) return false;
+
     value = emit_widen(emitter, value);
     if (reducer->before_op == &op_exp) {
         /* Shifted by the largest element, so that nothing overflows; and that is made finite, so that -inf stays. */
@@ -97,6 +98,7 @@ static bool reduce_expand(Emitter *emitter, Node *node) {
                        emit_number(emitter, value, -3e38), emit_number(emitter, value, 3e38));
         value = EMIT(emitter, sub, value, largest);
     }
+
     value = apply(emitter, reducer->after_op,
                   emit_reduce(emitter, &op_reduce_sum, apply(emitter, reducer->before_op, value), axes_of(node)));
     if (largest) value = EMIT(emitter, add, value, largest);
@@ -115,11 +117,12 @@ static void reduce_grad(Emitter *emitter, const Node *node, Value *const *dy, Va
     Value *x = node->inputs[0];
     Shape kept = reduced_shape(&x->shape, axes_of(node), true);
     Value *spread = emit_reshape(emitter, dy[0], kept);
-    if (fold < REDUCE_MAX) {
+    if (fold == REDUCE_SUM || fold == REDUCE_MEAN) {
         dx[0] = emit_expand(emitter, emit_scale(emitter, spread, fold == REDUCE_MEAN ? 1 / reduced_count(node) : 1),
                             x->shape);
         return;
     }
+
     /* Ties share the gradient. */
     spread = emit_widen(emitter, spread);
     Value *chosen =
@@ -199,7 +202,9 @@ static bool cum_sum_eval(const Node *node, const Tensor *in, const Tensor *out, 
     if (!running_axis(node, &axis, error)) return false;
     Lines lines = lines_along(&in->shape, axis);
     bool exclusive = attribute_int(node, "exclusive", 0), reverse = attribute_int(node, "reverse", 0);
-    for (int64_t line = 0; line < lines.count && lines.length; line++) {
+    if (!lines.length) return true;
+
+    for (int64_t line = 0; line < lines.count; line++) {
         Exact total = 0;
         for (int64_t i = 0; i < lines.length; i++) {
             int64_t at = line_element(&lines, line, reverse ? lines.length - 1 - i : i);

@@ -15,12 +15,14 @@ static bool reshape_infer(Node *node, Error *error) {
     Shape shape = SCALAR_SHAPE;
     int open = UNKNOWN;
     if (!node_operand_ints(node, 1, &dims, error)) return false;
+
     for (int axis = 0; axis < dims.count; axis++) {
         int64_t dim = dims.items[axis];
         if (!dim && !attribute_int(node, "allowzero", 0) && axis < in->rank) dim = in->dims[axis];
         if (dim == -1 && open == UNKNOWN) open = axis;
         if (!shape_append(&shape, open == axis ? 1 : dim, error)) return false;
     }
+
     if (!shape_check(&shape, error)) return false;
     int64_t given = shape_count(&shape), count = shape_count(in);
     bool fits = open == UNKNOWN ? given == count : given && count % given == 0;
@@ -42,6 +44,7 @@ static bool squeeze_infer(Node *node, Error *error) {
     unsigned mask;
     Shape shape = SCALAR_SHAPE;
     if (!node_operand_ints(node, 1, &axes, error) || !axes_check(&axes, in->rank, &mask, error)) return false;
+
     /* Which axes go depends on the real sizes, and others rely on a guessed shape having the right rank. */
     if (!axes.count && node->inputs[0]->guessed) return true;
     for (int axis = 0; axis < in->rank; axis++) {
@@ -60,9 +63,11 @@ static bool unsqueeze_infer(Node *node, Error *error) {
     unsigned mask;
     Shape shape = SCALAR_SHAPE;
     if (!node_operand_ints(node, 1, &axes, error)) return false;
+
     int rank = in->rank + axes.count;
     if (rank > MAX_RANK) return FAIL_UNSUPPORTED(error, "the rank is above the limit of %d", MAX_RANK);
     if (!axes_check(&axes, rank, &mask, error)) return false;
+
     for (int next = 0; shape.rank < rank; shape.rank++)
         shape.dims[shape.rank] = mask >> shape.rank & 1 ? 1 : in->dims[next++];
     set_shape(node, 0, shape);

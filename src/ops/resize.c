@@ -23,36 +23,54 @@ static double common_scale(const Node *node, const Axis *axes, const int *listed
     double scale = 0;
     if (!known_list(node, SIZES) || !(inside || attribute_is(node, "keep_aspect_ratio_policy", "", "not_smaller")))
         return 0;
-    for (int i = 0; i < count; i++)
-        scale = !i ? axes[listed[i]].scale : (inside ? fmin : fmax)(scale, axes[listed[i]].scale);
+    for (int i = 0; i < count; i++) {
+        double own = axes[listed[i]].scale;
+        if (i == 0) scale = own;
+        scale = inside ? fmin(scale, own) : fmax(scale, own);
+    }
     return scale;
 }
 
-static bool resize_axes(const Node *node, Axis *axes, Error *error) {
+/* Gives the axes that are `listed` their scales and regions, and leaves the others as they are. */
+static bool read_axes(const Node *node, Axis *axes, int *listed, int *count, Error *error) {
     const Shape *shape = input_shape(node, 0);
-    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? known_list(node, ROI) : NULL,
-                 *sizes = known_list(node, SIZES);
+    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? known_list(node, ROI) : NULL;
+    const Tensor *sizes = known_list(node, SIZES);
     const Tensor *given = sizes ? sizes : known_list(node, SCALES);
     Ints chosen = attribute_ints(node, "axes");
-    int count = chosen.count ? chosen.count : shape->rank, listed[MAX_RANK];
-    if (!given || count > shape->rank || shape_count(&given->shape) != count ||
-        (roi && shape_count(&roi->shape) != 2 * (int64_t)count))
-        return FAIL(error, "it needs scales or sizes, with an entry for each of %d axes", count);
-    for (int axis = 0; axis < shape->rank; axis++) axes[axis] = (Axis){shape->dims[axis], shape->dims[axis], 1, 0, 1};
-    for (int i = 0; i < count; i++) {
+    *count = chosen.count ? chosen.count : shape->rank;
+    if (!given || *count > shape->rank || shape_count(&given->shape) != *count ||
+        (roi && shape_count(&roi->shape) != 2 * (int64_t)*count))
+        return FAIL(error, "it needs scales or sizes, with an entry for each of %d axes", *count);
+
+    for (int axis = 0; axis < shape->rank; axis++)
+        axes[axis] = (Axis){.in = shape->dims[axis], .out = shape->dims[axis], .scale = 1, .start = 0, .end = 1};
+    for (int i = 0; i < *count; i++) {
         if (!axis_check(chosen.count ? chosen.items[i] : i, shape->rank, &listed[i], error)) return false;
         Axis *axis = &axes[listed[i]];
-        axis->scale = tensor_get(given, i) / (sizes ? (double)axis->in : 1);
-        if (roi) axis->start = tensor_get(roi, i), axis->end = tensor_get(roi, count + i);
+        axis->scale = tensor_get(given, i);
+        if (sizes) axis->scale /= (double)axis->in;
+        if (!roi) continue;
+        axis->start = tensor_get(roi, i);
+        axis->end = tensor_get(roi, *count + i);
     }
+    return true;
+}
+
+static bool resize_axes(const Node *node, Axis *axes, Error *error) {
+    int count, listed[MAX_RANK];
+    if (!read_axes(node, axes, listed, &count, error)) return false;
+
+    const Tensor *sizes = known_list(node, SIZES);
     double common = common_scale(node, axes, listed, count);
     for (int i = 0; i < count; i++) {
         Axis *axis = &axes[listed[i]];
-        if (common) axis->scale = common;
         /* In fp32, as other runtimes do it, or a scale such as 0.6 would lose a row. */
-        double out = common  ? floor(common * (double)axis->in + 0.5)
-                     : sizes ? tensor_get(sizes, i)
-                             : floorf((float)axis->scale * (float)axis->in);
+        double out = sizes ? tensor_get(sizes, i) : floorf((float)axis->scale * (float)axis->in);
+        if (common) {
+            axis->scale = common;
+            out = floor(common * (double)axis->in + 0.5);
+        }
         if (!(out >= 0 && out < (double)MAX_ELEMENTS) || (out && !axis->in))
             return FAIL(error, "cannot resize axis %d from %" PRId64 " to %g", listed[i], axis->in, out);
         axis->out = (int64_t)out;
@@ -98,7 +116,8 @@ static double nearest_to(const Node *node, double source) {
 static double filter_weight(const Node *node, bool cubic, double distance) {
     double a = attribute_float(node, "cubic_coeff_a", -0.75F), d = fabs(distance);
     if (!cubic) return fmax(1 - d, 0);
-    return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
+    if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
+    return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
 }
 
 static int64_t clamp_cell(const Axis *axis, double cell) {
@@ -135,6 +154,7 @@ static Value *interpolate(Emitter *emitter, const Node *node, Value *value, cons
             tensor_set_int(&cells, i, clamp_cell(axis, nearest_to(node, source_of(node, axis, i))));
         return emit_gather(emitter, value, indices, along);
     }
+
     bool cubic = attribute_is(node, "mode", "", "cubic");
     double squeeze = attribute_int(node, "antialias", 0) ? fmin(axis->scale, 1) : 1;
     int64_t taps = 2 * (int64_t)ceil((cubic ? 2 : 1) / squeeze);
@@ -143,6 +163,7 @@ static Value *interpolate(Emitter *emitter, const Node *node, Value *value, cons
     Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(taps, axis->out), &cells), *sum = NULL;
     Value *factors = emit_constant(emitter, value->type, SHAPE(taps, axis->out), &weights);
     if (emitter->failed) return value;
+
     design_filter(node, axis, cubic, squeeze, &cells, &weights);
     for (int64_t tap = 0; tap < taps; tap++) {
         Value *term = EMIT(emitter, mul, emit_gather(emitter, value, table_row(emitter, indices, tap), along),
@@ -171,9 +192,11 @@ static bool resize_expand(Emitter *emitter, Node *node) {
         if (axis->scale != 1 || axis->start != 0 || axis->end != 1)
             value = interpolate(emitter, node, value, axis, along);
     }
+
     for (int along = 0; along < rank; along++)
         if (axes[along].start != 0 || axes[along].end != 1)
             value = extrapolate(emitter, node, value, &axes[along], along);
+
     /* A cubic overshoots, and must not wrap around. */
     DType type = node->inputs[0]->type;
     if (value->type != type && !dtype_is_float(type))
@@ -184,23 +207,30 @@ static bool resize_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-/* Opset 10 rounds down where it enlarges and up where it shrinks. Bit 0: some axis grows. Bit 1: some shrinks. */
-static int old_directions(const Node *node) {
+/* Opset 10 rounds down where it enlarges and up where it shrinks. */
+typedef struct {
+    bool down, up;
+} OldRounding;
+
+static OldRounding old_rounding(const Node *node) {
     const Value *scales = node_input(node, 1);
-    int directions = 0;
-    for (int64_t i = 0; scales && scales->known && i < shape_count(&scales->shape); i++)
-        directions |= (tensor_get(scales->known, i) > 1) | (tensor_get(scales->known, i) < 1) << 1;
-    return attribute_is(node, "mode", "nearest", "nearest") ? directions : 0;
+    OldRounding rounding = {0};
+    if (!scales || !scales->known || !attribute_is(node, "mode", "nearest", "nearest")) return rounding;
+    for (int64_t i = 0; i < shape_count(&scales->shape); i++) {
+        rounding.down |= tensor_get(scales->known, i) > 1;
+        rounding.up |= tensor_get(scales->known, i) < 1;
+    }
+    return rounding;
 }
 
 static bool rounds_one_way(const Node *node) {
-    return old_directions(node) != 3;
+    return !(old_rounding(node).down && old_rounding(node).up);
 }
 
 static void state_old_defaults(Emitter *emitter, Node *node) {
     (void)emitter;
     attribute_set_string(node, "coordinate_transformation_mode", "asymmetric");
-    attribute_set_string(node, "nearest_mode", old_directions(node) == 2 ? "ceil" : "floor");
+    attribute_set_string(node, "nearest_mode", old_rounding(node).up ? "ceil" : "floor");
     node_set_input(node, SCALES, node_input(node, 1));
     node_set_input(node, ROI, NULL);
 }

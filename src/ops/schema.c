@@ -83,6 +83,7 @@ bool schema_attribute_kind(const char *op, int opset, const char *name, Attribut
     const Schema *schema = schema_find(op, opset);
     *kind = schema ? kind_in(schema, name) : ATTRIBUTE_NONE;
     if (*kind || !schema || opset > NEWEST_OPSET) return true;
+
     Arena arena = {0};
     Strings words = {0};
     Nearest nearest = {.wanted = name};

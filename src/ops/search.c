@@ -16,9 +16,9 @@ static bool outranks(Exact a, Exact b) {
 /* Best first, and the earlier of two equals. */
 static int compare_candidates(const void *left, const void *right) {
     const Candidate *a = left, *b = right;
-    return outranks(a->score, b->score)   ? -1
-           : outranks(b->score, a->score) ? 1
-                                          : (a->index > b->index) - (a->index < b->index);
+    if (outranks(a->score, b->score)) return -1;
+    if (outranks(b->score, a->score)) return 1;
+    return COMPARE(a->index, b->index);
 }
 
 static Candidate *allocate_candidates(int64_t count, Arena *arena, Error *error) {
@@ -74,7 +74,10 @@ static bool top_k_eval(const Node *node, const Tensor *in, const Tensor *out, Er
     Arena scratch = {0};
     Candidate *candidates = allocate_candidates(from.length, &scratch, error);
     double sign = attribute_int(node, "largest", 1) ? 1 : -1;
-    for (int64_t line = 0; candidates && to.length && line < from.count; line++) {
+    if (!candidates) return false;
+
+    int64_t lines = to.length ? from.count : 0;
+    for (int64_t line = 0; line < lines; line++) {
         for (int64_t i = 0; i < from.length; i++)
             candidates[i] = (Candidate){sign * exact_get(in, line_element(&from, line, i)), i};
         qsort(candidates, (size_t)from.length, sizeof *candidates, compare_candidates);
@@ -83,9 +86,8 @@ static bool top_k_eval(const Node *node, const Tensor *in, const Tensor *out, Er
             tensor_set_int(&out[1], line_element(&to, line, i), candidates[i].index);
         }
     }
-    bool ok = candidates;
     arena_free(&scratch);
-    return ok;
+    return true;
 }
 
 static void top_k_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
@@ -112,6 +114,7 @@ static bool non_zero_compute(const Node *node, const Tensor *in, Tensor *out, Ar
     for (int64_t i = 0, size = shape_count(&in->shape); i < size; i++) count += tensor_get(in, i) != 0;
     *out = (Tensor){TYPE_I64, SHAPE(MAX(in->shape.rank, 1), count), NULL};
     if (!tensor_allocate(out, arena, error)) return false;
+
     EACH_INDEX (index, &in->shape) {
         if (tensor_get(in, index.flat) == 0) continue;
         for (int axis = 0; axis < in->shape.rank; axis++) tensor_set_int(out, axis * count + found, index.at[axis]);
@@ -160,8 +163,10 @@ static int64_t suppress(const Node *node, const Tensor *in, int64_t image, int64
     for (int64_t i = 0; i < boxes; i++)
         if (tensor_get(&in[1], row * boxes + i) > lowest)
             candidates[count++] = (Candidate){tensor_get(&in[1], row * boxes + i), i};
+
     qsort(candidates, (size_t)count, sizeof *candidates, compare_candidates);
-    for (int64_t i = 0; i < count && (double)kept < most; i++) {
+    for (int64_t i = 0; i < count; i++) {
+        if (!((double)kept < most)) break;
         Box box = box_at(in, image * boxes + candidates[i].index, centred);
         int64_t rival = 0;
         while (rival < kept &&
@@ -180,6 +185,7 @@ static bool suppression_compute(const Node *node, const Tensor *in, Tensor *out,
     Candidate *candidates = allocate_candidates(scores->dims[2], arena, error);
     *out = (Tensor){TYPE_I64, SHAPE(shape_count(scores), 3), NULL};
     if (!candidates || !tensor_allocate(out, arena, error)) return false;
+
     int64_t classes = scores->dims[1], *next = out->data;
     for (int64_t row = 0; row * scores->dims[2] < shape_count(scores); row++)
         for (int64_t i = 0, kept = suppress(node, in, row / classes, row, candidates); i < kept; i++) {

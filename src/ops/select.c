@@ -69,7 +69,8 @@ static bool clip_expand(Emitter *emitter, Node *node) {
 static bool clip_lower(const Node *node, KernelSpec *spec) {
     double low, high;
     if (!fixed_bounds(node, &low, &high)) return false;
-    map_append(&spec->program, (MapInstruction){MAP_CLIP, {0}, (float)fmin(low, high), (float)high});
+    map_append(&spec->program,
+               (MapInstruction){.op = MAP_CLIP, .in = {0}, .alpha = (float)fmin(low, high), .beta = (float)high});
     return true;
 }
 
@@ -106,11 +107,14 @@ static bool trilu_infer(Node *node, Error *error) {
 static bool trilu_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
     int64_t rows = out->shape.dims[out->shape.rank - 2], columns = out->shape.dims[out->shape.rank - 1];
-    int64_t diagonal = in[1].type ? MAX(MIN(tensor_get_int(&in[1], 0), columns), -rows) : 0;
+    int64_t diagonal = in[1].type ? clamp(tensor_get_int(&in[1], 0), -rows, columns) : 0;
     bool upper = attribute_int(node, "upper", 1);
+
     for (int64_t row = 0; row * columns < shape_count(&out->shape); row++) {
-        int64_t edge = MAX(MIN(row % rows + diagonal + !upper, columns), 0), start = row * columns + (upper ? edge : 0);
-        tensor_copy(out, start, in, start, upper ? columns - edge : edge);
+        int64_t on_diagonal = row % rows + diagonal;
+        int64_t first = upper ? clamp(on_diagonal, 0, columns) : 0;
+        int64_t end = upper ? columns : clamp(on_diagonal + 1, 0, columns);
+        tensor_copy(out, row * columns + first, in, row * columns + first, end - first);
     }
     return true;
 }

@@ -1,11 +1,11 @@
 /* Lists of tensors. Items are never changed, so lists share them. */
 #include "ops/common.h"
+#include <string.h>
 
 static void sequence_types(Node *node) {
     const Value *first = node_input(node, 0);
-    DType element = !first                         ? (DType)(attribute_int(node, "dtype", TYPE_F32) & 31)
-                    : first->type == TYPE_SEQUENCE ? first->element
-                                                   : first->type;
+    DType element = (DType)(attribute_int(node, "dtype", TYPE_F32) & 31);
+    if (first) element = first->type == TYPE_SEQUENCE ? first->element : first->type;
     set_type(node, 0, TYPE_SEQUENCE);
     node->outputs[0]->element = element;
 }
@@ -35,19 +35,24 @@ static bool position_in(const Tensor *position, int64_t size, int64_t *at, Error
 }
 
 static bool construct_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
-    Tensor *items = check_kinds(node, in, false, error) ? allocate_list(out, node->input_count, arena, error) : NULL;
-    for (int slot = 0; items && slot < node->input_count; slot++) items[slot] = in[slot];
-    return items;
+    if (!check_kinds(node, in, false, error) || !allocate_list(out, node->input_count, arena, error)) return false;
+    memcpy(out->data, in, (size_t)node->input_count * sizeof *in);
+    return true;
 }
 
 static bool insert_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     if (!check_kinds(node, in, true, error)) return false;
     int64_t count = in->shape.dims[0], at = count;
     bool at_end = !in[2].type || (shape_count(&in[2].shape) == 1 && tensor_get_int(&in[2], 0) == count);
-    Tensor *items =
-        at_end || position_in(&in[2], count, &at, error) ? allocate_list(out, count + 1, arena, error) : NULL;
-    for (int64_t i = 0; items && i <= count; i++) items[i] = i == at ? in[1] : ((const Tensor *)in->data)[i - (i > at)];
-    return items;
+    if (!at_end && !position_in(&in[2], count, &at, error)) return false;
+
+    const Tensor *old = in->data;
+    Tensor *items = allocate_list(out, count + 1, arena, error);
+    if (!items) return false;
+    for (int64_t i = 0; i < at; i++) items[i] = old[i];
+    items[at] = in[1];
+    for (int64_t i = at; i < count; i++) items[i + 1] = old[i];
+    return true;
 }
 
 static bool at_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
@@ -63,32 +68,48 @@ static bool length_compute(const Node *node, const Tensor *in, Tensor *out, Aren
     return check_kinds(node, in, true, error);
 }
 
+static bool copy_part(const Tensor *whole, int axis, int64_t first, int64_t size, Tensor *part, Arena *arena,
+                      Error *error) {
+    Layout from = layout_dense(whole->type, &whole->shape);
+    from.shape.dims[axis] = size;
+    from.offset = first * from.strides[axis];
+    *part = (Tensor){.type = whole->type, .shape = from.shape};
+    if (!tensor_allocate(part, arena, error)) return false;
+
+    Layout to = layout_dense(part->type, &part->shape);
+    layout_copy(part->data, &to, whole->data, &from);
+    return true;
+}
+
+static void remove_axis(Shape *shape, int axis) {
+    shape->rank--;
+    for (; axis < shape->rank; axis++) shape->dims[axis] = shape->dims[axis + 1];
+}
+
 static bool split_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     int axis;
     if (!check_kinds(node, in, false, error) ||
         !axis_check(attribute_int(node, "axis", 0), in->shape.rank, &axis, error))
         return false;
-    bool listed = in[1].type && in[1].shape.rank, squeezed = !in[1].type && !attribute_int(node, "keepdims", 1);
-    int64_t whole = in->shape.dims[axis], each = in[1].type && !listed ? tensor_get_int(&in[1], 0) : 1, done = 0;
+    const Tensor *sizes = &in[1];
+    bool listed = sizes->type && sizes->shape.rank;
+    int64_t each = sizes->type && !listed ? tensor_get_int(sizes, 0) : 1;
     if (each < 1) return FAIL(error, "cannot split into parts of %" PRId64, each);
-    Tensor *items =
-        allocate_list(out, listed ? shape_count(&in[1].shape) : whole / each + (whole % each != 0), arena, error);
-    for (int64_t i = 0; items && i < out->shape.dims[0]; i++) {
-        Layout part = layout_dense(in->type, &in->shape);
-        int64_t size = part.shape.dims[axis] = listed ? tensor_get_int(&in[1], i) : MIN(each, whole - done);
-        if (size < 0 || size > whole - done) break;
-        part.offset = done * part.strides[axis];
-        items[i] = (Tensor){in->type, part.shape, NULL};
-        if (!tensor_allocate(&items[i], arena, error)) return false;
-        Layout dense = layout_dense(in->type, &part.shape);
-        layout_copy(items[i].data, &dense, in->data, &part);
-        for (int later = axis; squeezed && later + 1 < part.shape.rank; later++)
-            items[i].shape.dims[later] = part.shape.dims[later + 1];
-        items[i].shape.rank -= squeezed;
+
+    int64_t whole = in->shape.dims[axis], done = 0;
+    int64_t count = listed ? shape_count(&sizes->shape) : divide_up(whole, MIN(each, whole + 1));
+    Tensor *items = allocate_list(out, count, arena, error);
+    if (!items) return false;
+
+    bool squeezed = !sizes->type && !attribute_int(node, "keepdims", 1);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t size = listed ? tensor_get_int(sizes, i) : MIN(each, whole - done);
+        if (size < 0 || size > whole - done) return FAIL(error, "the sizes do not add up to %" PRId64, whole);
+        if (!copy_part(in, axis, done, size, &items[i], arena, error)) return false;
+        if (squeezed) remove_axis(&items[i].shape, axis);
         done += size;
     }
-    bool complete = items && done == whole && (!out->shape.dims[0] || items[out->shape.dims[0] - 1].type);
-    return complete || (items && FAIL(error, "the sizes do not add up to %" PRId64, whole));
+    return done == whole || FAIL(error, "the sizes do not add up to %" PRId64, whole);
 }
 
 static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
@@ -98,10 +119,12 @@ static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena 
     bool stacked = attribute_int(node, "new_axis", 0);
     int axis;
     if (!count) return FAIL(error, "the sequence is empty");
+
     *out = *items;
     if ((stacked && !shape_append(&out->shape, 1, error)) ||
         !axis_check(attribute_int(node, "axis", 0), out->shape.rank, &axis, error))
         return false;
+
     for (int64_t i = 0; i < count; i++) {
         Shape others = items[i].shape;
         size += stacked ? 1 : others.dims[axis];
@@ -110,8 +133,10 @@ static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena 
             return FAIL(error, "cannot join %s and %s", shape_text(&items->shape).text,
                         shape_text(&items[i].shape).text);
     }
-    for (int later = axis; stacked && later < items->shape.rank; later++)
-        out->shape.dims[later + 1] = items->shape.dims[later];
+
+    if (stacked)
+        for (int later = axis; later < items->shape.rank; later++)
+            out->shape.dims[later + 1] = items->shape.dims[later];
     out->shape.dims[axis] = size;
     if (!tensor_allocate(out, arena, error)) return false;
     tensors_concat(out, items, count, shape_span(&out->shape, 0, axis));

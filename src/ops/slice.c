@@ -1,18 +1,28 @@
 /* Cutting and joining along axes: Slice, Split, Concat, Pad. */
 #include "ops/common.h"
+#include <stdlib.h>
 
 typedef struct {
     int64_t start, count, step;
 } Span;
 
+/* Counts a negative position from the end. */
+static int64_t clamp_position(int64_t position, int64_t size, int64_t lowest, int64_t highest) {
+    return clamp(position < 0 ? position + size : position, lowest, highest);
+}
+
 static Span clamp_span(int64_t start, int64_t end, int64_t step, int64_t size) {
-    int64_t shift = step < 0;
-    start = MAX(MIN(start < 0 ? start + size : start, size - shift), 0);
-    end = MAX(MIN(end < 0 ? end + size : end, size - shift), -shift);
-    step = MAX(MIN(step, size + 1), -size - 1);
-    int64_t distance = shift ? start - end : end - start, pace = shift ? -step : step;
-    if (!size || distance <= 0) return (Span){0, 0, 1};
-    return pace > 0 && pace < distance ? (Span){start, (distance - 1) / pace + 1, step} : (Span){start, 1, 1};
+    bool backward = step < 0;
+    int64_t last = backward ? size - 1 : size;
+    start = clamp_position(start, size, 0, last);
+    end = clamp_position(end, size, backward ? -1 : 0, last);
+    step = clamp(step, -size - 1, size + 1);
+
+    int64_t distance = backward ? start - end : end - start;
+    int64_t pace = llabs(step);
+    if (!size || distance <= 0) return (Span){.start = 0, .count = 0, .step = 1};
+    if (!pace || pace >= distance) return (Span){.start = start, .count = 1, .step = 1};
+    return (Span){.start = start, .count = divide_up(distance, pace), .step = step};
 }
 
 static bool slice_spans(const Node *node, Span *spans, Error *error) {
@@ -24,6 +34,7 @@ static bool slice_spans(const Node *node, Span *spans, Error *error) {
     if (ends.count != starts.count || (axes.present && axes.count != starts.count) ||
         (steps.present && steps.count != starts.count))
         return FAIL(error, "starts, ends, axes and steps differ in length");
+
     for (int axis = 0; axis < shape->rank; axis++) spans[axis] = (Span){0, shape->dims[axis], 1};
     for (int i = 0, axis; i < starts.count; i++) {
         if (!axis_check(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
@@ -60,14 +71,13 @@ static bool slice_view(const Node *node, int slot, Layout *layout) {
 static Value *surround(Emitter *emitter, Value *value, int axis, int64_t before, int64_t after, Value *number) {
     Value *parts[3];
     int count = 0;
-    for (int i = 0; i < 3; i++) {
-        Shape shape = value->shape;
-        shape.dims[axis] = i ? after : before;
-        if (i == 1)
-            parts[count++] = value;
-        else if (shape.dims[axis] > 0)
-            parts[count++] = emit_expand(emitter, number, shape);
-    }
+    Shape margin = value->shape;
+
+    margin.dims[axis] = before;
+    if (before > 0) parts[count++] = emit_expand(emitter, number, margin);
+    parts[count++] = value;
+    margin.dims[axis] = after;
+    if (after > 0) parts[count++] = emit_expand(emitter, number, margin);
     return emit_concat(emitter, parts, count, axis);
 }
 
@@ -112,9 +122,12 @@ static bool split_infer(Node *node, Error *error) {
     int64_t whole = shape.dims[axis], left = whole;
     if (sizes && shape_count(&sizes->shape) != parts)
         return FAIL(error, "there are %" PRId64 " sizes for %d outputs", shape_count(&sizes->shape), parts);
-    for (int slot = 0; slot < parts && left >= 0; slot++) {
+
+    for (int slot = 0; slot < parts; slot++) {
         shape.dims[axis] = sizes ? tensor_get_int(sizes->known, slot) : MIN(divide_up(whole, parts), left);
-        left = shape.dims[axis] < 0 ? -1 : left - shape.dims[axis];
+        if (shape.dims[axis] < 0 || shape.dims[axis] > left)
+            return FAIL(error, "the sizes do not add up to %" PRId64, whole);
+        left -= shape.dims[axis];
         set_shape(node, slot, shape);
     }
     return !left || FAIL(error, "the sizes do not add up to %" PRId64, whole);
@@ -123,8 +136,8 @@ static bool split_infer(Node *node, Error *error) {
 static bool split_view(const Node *node, int slot, Layout *layout) {
     int axis = node_axis(node, 0);
     Span span = {0, node->outputs[slot]->shape.dims[axis], 1};
-    for (int earlier = 0; earlier < slot && span.count; earlier++)
-        span.start += node->outputs[earlier]->shape.dims[axis];
+    if (span.count)
+        for (int earlier = 0; earlier < slot; earlier++) span.start += node->outputs[earlier]->shape.dims[axis];
     narrow(layout, axis, span);
     return true;
 }
@@ -214,18 +227,22 @@ static Margin spill_over(Margin margin, int64_t size) {
     return margin;
 }
 
+static bool is_bounded(int64_t size) {
+    return size >= -MAX_ELEMENTS && size <= MAX_ELEMENTS;
+}
+
 static bool pad_margins(const Node *node, Margin *margins, Error *error) {
     const Shape *shape = input_shape(node, 0);
     IntList pads, axes;
     if (!node_operand_ints(node, 1, &pads, error) || !node_operand_ints(node, 3, &axes, error)) return false;
+
     int count = axes.present ? axes.count : shape->rank;
     if (pads.count != 2 * count) return FAIL(error, "there are %d pads for %d axes", pads.count, count);
     for (int i = 0, axis; i < count; i++) {
         if (!axis_check(axes.present ? axes.items[i] : i, shape->rank, &axis, error)) return false;
         Margin margin = {pads.items[i], pads.items[count + i]};
         int64_t size = shape->dims[axis];
-        bool bounded =
-            MAX(margin.before, margin.after) <= MAX_ELEMENTS && MIN(margin.before, margin.after) >= -MAX_ELEMENTS;
+        bool bounded = is_bounded(margin.before) && is_bounded(margin.after);
         if (bounded && attribute_is(node, "mode", "constant", "constant")) margin = spill_over(margin, size);
         if (!bounded || MIN(margin.before, 0) + MIN(margin.after, 0) < -size)
             return FAIL(error, "the pads of axis %d are out of range", axis);
@@ -261,6 +278,7 @@ static bool pad_expand(Emitter *emitter, Node *node) {
     Value *number =
         node_input(node, 2) ? emit_reshape(emitter, node->inputs[2], SCALAR_SHAPE) : emit_number(emitter, value, 0);
     char mode = *attribute_string(node, "mode", "constant");
+
     for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
         Margin margin = margins[axis];
         value =

@@ -8,7 +8,9 @@ static bool softmax_infer(Node *node, Error *error) {
 static bool softmax_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
     Lines lines = lines_along(&in->shape, node_axis(node, -1));
-    for (int64_t line = 0; line < lines.count && lines.length; line++) {
+    if (!lines.length) return true;
+
+    for (int64_t line = 0; line < lines.count; line++) {
         int64_t first = line_element(&lines, line, 0), end = first + lines.length * lines.step;
         double largest = -INFINITY, total = 0;
         for (int64_t at = first; at < end; at += lines.step) largest = fmax(largest, tensor_get(in, at));
@@ -45,11 +47,13 @@ static void spell_out_flattening(Emitter *emitter, Node *node) {
         attribute_set_int(node, "axis", axis);
         return;
     }
+
     Node *flatten = BEGIN(emitter, flatten, x);
     attribute_set_int(flatten, "axis", axis);
     Node *inner = emit_begin(emitter, node->op, 1, (Value *[]){emit_end(emitter, flatten)});
     node_set_input(node, 0, emit_end(emitter, inner));
     node_set_input(node, 1, EMIT(emitter, shape, x));
+
     /* This node keeps its result, and so becomes the Reshape; its name goes to the op that the name stood for. */
     node_become(node, &op_reshape);
     attribute_remove(node, "axis");

@@ -7,10 +7,13 @@ static void constant_types(Node *node) {
     const Constant *constant = node->outputs[0]->constant ? node->outputs[0]->constant : attribute->tensor;
     if (!constant && (attribute->ints || attribute->floats)) {
         Tensor tensor = {attribute->ints ? TYPE_I64 : TYPE_F32,
-                         attribute->kind <= ATTRIBUTE_INT ? SCALAR_SHAPE : SHAPE(attribute->count),
+                         attribute->kind == ATTRIBUTE_INT || attribute->kind == ATTRIBUTE_FLOAT
+                             ? SCALAR_SHAPE
+                             : SHAPE(attribute->count),
                          attribute->ints ? (void *)attribute->ints : (void *)attribute->floats};
         constant = constant_of(node_arena(node), &tensor);
     }
+
     if (constant)
         value_set_constant(node->outputs[0], constant);
     else if (attribute->strings)
@@ -76,6 +79,7 @@ static bool range_infer(Node *node, Error *error) {
     Exact start = exact_get(node->inputs[0]->known, 0), limit = exact_get(node->inputs[1]->known, 0),
           step = exact_get(node->inputs[2]->known, 0);
     Exact count = ceill((limit - start) / step);
+
     /* As in ONNX Runtime, the span is rounded to the type, and the quotient is a double. */
     if (dtype_is_float(type))
         count = ceil((type == TYPE_F32 ? (float)(limit - start) : (double)(limit - start)) / (double)step);

@@ -20,11 +20,14 @@ static bool stft_frames(const Node *node, Frames *frames, Error *error) {
         !node_require_scalars(node, SLOT(STEP) | SLOT(LENGTH), error) || !node_operand_ints(node, STEP, &step, error) ||
         !node_operand_ints(node, LENGTH, &length, error))
         return false;
+
     int64_t samples = signal_shape(node).dims[1], parts = signal_shape(node).dims[2];
     if (parts != 1 && parts != 2) return FAIL(error, "its signal's last axis must be 1 (real) or 2 (complex)");
     frames->step = step.items[0];
-    frames->length = length.present ? length.items[0] : window ? window->shape.dims[0] : samples;
+    frames->length = window ? window->shape.dims[0] : samples;
+    if (length.present) frames->length = length.items[0];
     if (window && window->shape.dims[0] != frames->length) return FAIL(error, "its window is not as long as a frame");
+
     if (frames->step < 1 || frames->length < 1 || frames->length > samples)
         return FAIL(error, "cannot cut %" PRId64 " samples into frames of %" PRId64 ", %" PRId64 " apart", samples,
                     frames->length, frames->step);

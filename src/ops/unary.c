@@ -53,16 +53,21 @@ static bool unary_eval(const Node *node, const Tensor *in, const Tensor *out, Er
 
 static bool unary_lower(const Node *node, KernelSpec *spec) {
     const Unary *unary = unary_of(node);
-    map_append(&spec->program,
-               (MapInstruction){unary->instruction, {0}, parameter(node, unary->alpha), parameter(node, unary->beta)});
+    map_append(&spec->program, (MapInstruction){.op = unary->instruction,
+                                                .in = {0},
+                                                .alpha = parameter(node, unary->alpha),
+                                                .beta = parameter(node, unary->beta)});
     return true;
 }
 
 static void unary_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
     const Unary *unary = unary_of(node);
     if (!unary->slope) return;
-    Point at = {emitter, emit_widen(emitter, node->inputs[0]), emit_widen(emitter, node->outputs[0]),
-                parameter(node, unary->alpha), parameter(node, unary->beta)};
+    Point at = {.emitter = emitter,
+                .x = emit_widen(emitter, node->inputs[0]),
+                .y = emit_widen(emitter, node->outputs[0]),
+                .alpha = parameter(node, unary->alpha),
+                .beta = parameter(node, unary->beta)};
     dx[0] = EMIT(emitter, mul, emit_widen(emitter, dy[0]), unary->slope(at));
 }
 
@@ -89,7 +94,8 @@ static double soft_plus(double x) {
 }
 
 static double clip_unit(double x) {
-    return x < 0 ? 0 : x > 1 ? 1 : x;
+    if (x < 0) return 0;
+    return x > 1 ? 1 : x;
 }
 
 /* The derivative of x * sigmoid(u), given x * u'. */
@@ -120,7 +126,7 @@ VALUE(abs, fabs(x))
 SLOPE(abs, F(sign, at.x))
 VALUE(neg, -x)
 SLOPE(neg, K(-1))
-VALUE(sign, x > 0 ? 1 : x < 0 ? -1 : x)
+VALUE(sign, x == 0 || isnan(x) ? x : copysign(1, x))
 VALUE(floor, floor(x))
 VALUE(ceil, ceil(x))
 VALUE(round, nearbyint(x))

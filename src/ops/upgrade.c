@@ -6,9 +6,10 @@
 
 /* The first step in (from, to], or NULL. */
 static const Upgrade *next_step(const OpDef *op, int from, int to) {
-    for (int i = 0; op && i < COUNT_OF(op->upgrades); i++)
-        if (op->upgrades[i].opset && op->upgrades[i].opset > from && op->upgrades[i].opset <= to)
-            return &op->upgrades[i];
+    if (op)
+        for (int i = 0; i < COUNT_OF(op->upgrades); i++)
+            if (op->upgrades[i].opset && op->upgrades[i].opset > from && op->upgrades[i].opset <= to)
+                return &op->upgrades[i];
     return NULL;
 }
 

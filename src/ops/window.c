@@ -28,6 +28,7 @@ bool window_read(const Node *node, int rank, const Shape *weights, Window *windo
         !read_list(node, "dilations", rank, 1, window->dilations, error) ||
         !read_list(node, "pads", 2 * rank, -LARGEST_ATTRIBUTE, pads, error))
         return false;
+
     for (int axis = 0; axis < rank; axis++) {
         int64_t size = weights ? weights->dims[2 + axis] : window->size[axis];
         if (size < 1 || size > LARGEST_ATTRIBUTE || (stated && size != window->size[axis]))
@@ -40,17 +41,22 @@ bool window_read(const Node *node, int rank, const Shape *weights, Window *windo
     return shape_check(&taps, error);
 }
 
+bool window_pads_to_same(const Node *node) {
+    return attribute_is(node, "auto_pad", "", "SAME_UPPER") || attribute_is(node, "auto_pad", "", "SAME_LOWER");
+}
+
+void window_share_padding(const Node *node, Window *window, int axis, int64_t total) {
+    total = MAX(total, 0);
+    window->pad_begin[axis] = attribute_is(node, "auto_pad", "", "SAME_UPPER") ? total / 2 : total - total / 2;
+    window->pad_end[axis] = total - window->pad_begin[axis];
+}
+
 bool window_slide(const Node *node, const Shape *in, Window *window, Shape *out, Error *error) {
-    const char *automatic = attribute_string(node, "auto_pad", "NOTSET");
-    bool upper = !strcmp(automatic, "SAME_UPPER"), same = upper || !strcmp(automatic, "SAME_LOWER");
+    bool same = window_pads_to_same(node);
     *out = *in;
     for (int axis = 0; axis < window->rank; axis++) {
         int64_t size = in->dims[2 + axis], stride = window->strides[axis], extent = window_extent(window, axis);
-        if (same) {
-            int64_t total = MAX((divide_up(size, stride) - 1) * stride + extent - size, 0);
-            window->pad_begin[axis] = upper ? total / 2 : total - total / 2;
-            window->pad_end[axis] = total - window->pad_begin[axis];
-        }
+        if (same) window_share_padding(node, window, axis, (divide_up(size, stride) - 1) * stride + extent - size);
         int64_t room = size + window->pad_begin[axis] + window->pad_end[axis] - extent;
         bool round_up = attribute_int(node, "ceil_mode", 0) && !same;
         if (room + (round_up ? stride - 1 : 0) < 0)

@@ -5,6 +5,10 @@
 
 /* Reads strides, dilations, pads and groups. `weights` gives the window's size; if NULL, kernel_shape does. */
 bool window_read(const Node *node, int rank, const Shape *weights, Window *window, Error *error);
+/* Whether auto_pad asks for a result of the input's size, over the stride. */
+bool window_pads_to_same(const Node *node);
+/* Halves the padding of an axis, if there is any; auto_pad says which side gets an odd cell. */
+void window_share_padding(const Node *node, Window *window, int axis, int64_t total);
 /* Settles automatic padding, and gives the shape after sliding over `in`, with its batch and channels. */
 bool window_slide(const Node *node, const Shape *in, Window *window, Shape *out, Error *error);
 /* Sets explicit attributes, so that the node slides the same window whatever its operands are. */

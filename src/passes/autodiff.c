@@ -7,14 +7,17 @@
 static bool *find_dependents(const Graph *graph, const Node *last, const Values *targets, Arena *arena) {
     bool *depends = NEW_ARRAY(arena, bool, graph->model->value_count);
     for (int i = 0; i < targets->count; i++) depends[targets->items[i]->id] = true;
-    for (const Node *node = graph->first; last && node != last->next; node = node->next) {
+    if (!last) return depends;
+
+    for (const Node *node = graph->first; node != last->next; node = node->next) {
         Values operands = node_operands(node, arena);
         bool any = false;
         for (int i = 0; i < operands.count; i++) any |= depends[operands.items[i]->id];
-        for (int slot = 0; any && slot < node->output_count; slot++)
-            if (node->outputs[slot])
-                depends[node->outputs[slot]->id] |=
-                    dtype_is_float(node->outputs[slot]->type) || node->outputs[slot]->type == TYPE_SEQUENCE;
+        if (any)
+            for (int slot = 0; slot < node->output_count; slot++)
+                if (node->outputs[slot])
+                    depends[node->outputs[slot]->id] |=
+                        dtype_is_float(node->outputs[slot]->type) || node->outputs[slot]->type == TYPE_SEQUENCE;
     }
     return depends;
 }
@@ -25,13 +28,21 @@ static bool has_known_shapes(const Node *node) {
     return true;
 }
 
+static void add_gradient(Emitter *emitter, const Gradients *gradients, const Value *value, Value *part) {
+    Value **sum = &gradients->of[value->id];
+    DType wide = value->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
+    *sum = *sum ? EMIT(emitter, add, emit_cast(emitter, *sum, wide), emit_cast(emitter, part, wide)) : part;
+}
+
 static bool differentiate_node(Node *node, const bool *depends, Gradients *gradients, Arena *scratch, Error *error) {
     Emitter emitter = {.graph = node->graph, .origin = node, .error = error};
     Value **dy = NEW_ARRAY(scratch, Value *, node->output_count), **dx = NEW_ARRAY(scratch, Value *, node->input_count);
     Values operands = node_operands(node, scratch);
     bool wanted = false, given = false;
     for (int i = 0; i < operands.count; i++) wanted |= depends[operands.items[i]->id];
-    for (int slot = 0; wanted && slot < node->output_count; slot++) {
+    if (!wanted) return true;
+
+    for (int slot = 0; slot < node->output_count; slot++) {
         const Value *value = node->outputs[slot];
         if (!value || !gradients->of[value->id]) continue;
         dy[slot] = emit_cast(&emitter, gradients->of[value->id], value->type);
@@ -44,15 +55,9 @@ static bool differentiate_node(Node *node, const bool *depends, Gradients *gradi
                                 node->op->grad ? "its shapes depend on the data, so it has no gradient"
                                                : "this op has no gradient, and one is needed here");
     node->op->grad(&emitter, node, dy, dx);
-    for (int slot = 0; slot < node->input_count; slot++) {
-        if (!dx[slot] || !depends[node->inputs[slot]->id]) continue;
-        Value **sum = &gradients->of[node->inputs[slot]->id];
-        if (*sum) {
-            DType wide = node->inputs[slot]->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
-            dx[slot] = EMIT(&emitter, add, emit_cast(&emitter, *sum, wide), emit_cast(&emitter, dx[slot], wide));
-        }
-        *sum = dx[slot];
-    }
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (dx[slot] && depends[node->inputs[slot]->id])
+            add_gradient(&emitter, gradients, node->inputs[slot], dx[slot]);
     return !emitter.failed;
 }
 

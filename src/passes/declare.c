@@ -23,6 +23,7 @@ void model_declare_outputs(Model *model) {
         declared->shape = value->shape;
         bool sized = value->shape.rank != UNKNOWN && !value->guessed;
         if (value->shape.rank == UNKNOWN) declared->shape.rank = rank_without_sizes(value);
-        for (int axis = 0; !sized && axis < declared->shape.rank; axis++) declared->shape.dims[axis] = UNKNOWN;
+        if (!sized)
+            for (int axis = 0; axis < declared->shape.rank; axis++) declared->shape.dims[axis] = UNKNOWN;
     }
 }

@@ -21,7 +21,8 @@ static int64_t typical_size(int axis, int rank, const char *symbol) {
     enum { TOKENS = 128, CHANNELS = 3, PIXELS = 224, VOXELS = 32 };
     if ((symbol && strcasestr(symbol, "batch")) || (!axis && rank > 1)) return 1;
     if (rank < 4 || (symbol && (strcasestr(symbol, "seq") || strcasestr(symbol, "len")))) return TOKENS;
-    return axis == 1 ? CHANNELS : rank == 4 ? PIXELS : VOXELS;
+    if (axis == 1) return CHANNELS;
+    return rank == 4 ? PIXELS : VOXELS;
 }
 
 /* Fills in, from the declaration, what is still unknown. */
@@ -32,6 +33,7 @@ static void adopt_declaration(Inference *inference, Value *value) {
         value->type = declared->type ? declared->type : value->type;
         value->element = declared->element;
     }
+
     if (value->shape.rank != UNKNOWN || declared->shape.rank == UNKNOWN) return;
     value->shape = declared->shape;
     value->guessed = !value->is_input || !shape_is_known(&value->shape);
@@ -124,12 +126,14 @@ static bool infer_old_form(Node *node, int opset, Error *error) {
     Emitter emitter = emitter_at(copy, error);
     node_upgrade(&emitter, copy, opset, NEWEST_OPSET);
     bool ok = !emitter.failed && node_infer(copy, error);
+
     for (int slot = 0; ok && slot < copy->output_count; slot++) {
         if (!node->outputs[slot]) continue;
         node->outputs[slot]->shape = copy->outputs[slot]->shape;
         node->outputs[slot]->known = copy->outputs[slot]->known;
         node->outputs[slot]->guessed = copy->outputs[slot]->guessed;
     }
+
     while (node->previous != before) node_remove(node->previous);
     graph->initializers.count = initializers;
     arena_free(&scratch);
@@ -144,6 +148,7 @@ static bool infer_shapes(Node *node, Error *error) {
         value_learn(node->inputs[slot]);
         certain &= !node->inputs[slot]->guessed;
     }
+
     if (!node->op || node_upgrade_limit(node, opset, NEWEST_OPSET) < NEWEST_OPSET) return true;
     /* A misfit may come from a wrong guess, or lie in a branch that is never taken. */
     return (node_needs_upgrade(node, opset, NEWEST_OPSET) ? infer_old_form(node, opset, error)
@@ -165,6 +170,7 @@ static bool infer_node(Inference *inference, Node *node) {
         node->op = NULL;
         forget_results(node);
     }
+
     if (node->callee ? !infer_call(inference, node) : !infer_bodies(inference, node)) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
         Value *value = node->outputs[slot];

@@ -8,6 +8,7 @@ static void inline_call(Node *call) {
     Cloner cloner = {.scratch = &scratch, .call = call};
     for (int i = 0; i < body->inputs.count; i++) cloner_bind(&cloner, body->inputs.items[i], node_input(call, i));
     clone_contents(&cloner, body, call->graph, call);
+
     for (int slot = 0; slot < call->output_count; slot++) {
         /* Through an Identity, so that the result keeps its name and its declaration. */
         Node *identity = graph_add_node(call->graph, call, op_identity.name, 1, 1);

@@ -19,12 +19,14 @@ static const char *obstacle_in(Node *node, Arena *arena) {
     Error error;
     if (node_upgrade_limit(node, opset, HIGHEST_RAISED_OPSET) < HIGHEST_RAISED_OPSET)
         return arena_printf(arena, "this form of opset %d", opset);
+
     const char *unknown = schema_of(node) ? schema_unknown_attribute(schema_of(node), node) : NULL;
     if (unknown) return arena_printf(arena, "the unknown attribute \"%s\"", unknown);
     bool renamed = node->op == &op_upsample; /* it runs as the Resize that it is raised to */
     if (!renamed && !op_is_executable(node->op)) return "";
     if (!schema_of(node) || attributes_have_references(node)) return "a missing operand or attribute";
     if (node->op == &op_constant && !node->outputs[0]->constant) return "a string or sparse value";
+
     const char *type = unsupported_type(node->inputs, node->input_count, arena);
     if (!type) type = unsupported_type(node->outputs, node->output_count, arena);
     if (type) return type;
@@ -56,6 +58,7 @@ Strings obstacles_find(Model *model, Arena *arena) {
     LIST(Obstacle *) obstacles = {0};
     Table by_text = {0};
     Nodes nodes = model_nodes(model, arena);
+
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];
         const char *what = describe_obstacle(node, arena);
@@ -67,6 +70,7 @@ Strings obstacles_find(Model *model, Arena *arena) {
         }
         (*entry)->count++;
     }
+
     Strings texts = {0};
     for (int i = 0; i < obstacles.count; i++) {
         const Obstacle *obstacle = obstacles.items[i];

@@ -38,6 +38,7 @@ static bool bind_inputs(const Rebinder *rebinder, const Tensor *inputs) {
         Value *input = rebinder->graph->inputs.items[i];
         if (shape_is_known(&input->shape)) input->shape = inputs[i].shape;
     }
+
     for (int i = 0; i < rebinder->derived.count; i++) {
         Value *input = rebinder->graph->inputs.items[rebinder->given_count + i];
         input->known = rebinder->derived.items[i];
@@ -94,6 +95,7 @@ static bool find_what_varies(Rebinder *rebinder, const Tensor *other_inputs) {
             i >= rebinder->given_count ||
             (shape_is_known(&input->shape) && !shape_equal(&input->shape, &other_inputs[i].shape));
     }
+
     bool holds = bind_inputs(rebinder, other_inputs);
     EACH_NODE (node, rebinder->graph) {
         if (!holds || !reads_what_varies(rebinder, node)) continue;

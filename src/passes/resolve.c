@@ -42,10 +42,12 @@ static bool resolve_node(Resolver *resolver, Node *node) {
                FAIL(error, "the function takes %d inputs and gives %d outputs", body->inputs.count,
                     body->sink->input_count);
     }
+
     int opset = graph_opset(node->graph);
     const Schema *schema = *node->domain ? NULL : schema_find(node->type, opset);
     if (!schema) return true;
     if (opset < 1) return FAIL(error, "the model imports no valid opset of the standard domain");
+
     /* Outside the opsets that we know the op from, a misfit is no error: the node passes through as unknown. */
     if (!schema_check(schema, node, error) || !check_attributes(node, opset, error))
         return opset > NEWEST_OPSET || opset < schema->since;
@@ -54,33 +56,39 @@ static bool resolve_node(Resolver *resolver, Node *node) {
     return true;
 }
 
+static bool measure(Resolver *resolver, const Graph *graph, int depth, double *size, int *height);
+
+static bool measure_call(Resolver *resolver, const Node *call, int depth, double *size, int *height) {
+    Function *callee = call->callee;
+    double *inlined = &resolver->sizes[callee->body->sink->id];
+    if (!callee->height && depth < MAX_NESTING) {
+        int below = 0;
+        if (!measure(resolver, callee->body, depth + 1, inlined, &below)) return false;
+        callee->height = below + 1;
+    }
+
+    *size += *inlined;
+    *height = MAX(*height, callee->height);
+    if (!callee->height || depth + callee->height > MAX_NESTING)
+        return FAIL_UNSUPPORTED(resolver->error, "the function calls itself, or calls nest deeper than the limit of %d",
+                                MAX_NESTING) ||
+               node_blame(call, resolver->error);
+    if (*size > MAX_NODES)
+        return FAIL_UNSUPPORTED(resolver->error, "calls expand to more than the limit of %d nodes", MAX_NODES) ||
+               node_blame(call, resolver->error);
+    return true;
+}
+
 /* Adds the graph's inlined size to `size`, and raises `height` to that of the functions it calls. */
 static bool measure(Resolver *resolver, const Graph *graph, int depth, double *size, int *height) {
     EACH_NODE (node, graph) {
-        Function *callee = node->callee;
         *size += 1;
         EACH_BODY (body, node) {
             int inner = 0;
             if (!measure(resolver, body, depth + 1, size, &inner)) return false;
             *height = MAX(*height, inner + 1);
         }
-        if (!callee) continue;
-        double *inlined = &resolver->sizes[callee->body->sink->id];
-        int below = 0;
-        if (!callee->height && depth < MAX_NESTING) {
-            if (!measure(resolver, callee->body, depth + 1, inlined, &below)) return false;
-            callee->height = below + 1;
-        }
-        *size += *inlined;
-        *height = MAX(*height, callee->height);
-        if (!callee->height || depth + callee->height > MAX_NESTING)
-            return FAIL_UNSUPPORTED(resolver->error,
-                                    "the function calls itself, or calls nest deeper than the limit of %d",
-                                    MAX_NESTING) ||
-                   node_blame(node, resolver->error);
-        if (*size > MAX_NODES)
-            return FAIL_UNSUPPORTED(resolver->error, "calls expand to more than the limit of %d nodes", MAX_NODES) ||
-                   node_blame(node, resolver->error);
+        if (node->callee && !measure_call(resolver, node, depth, size, height)) return false;
     }
     return true;
 }
@@ -92,12 +100,14 @@ bool model_resolve(Model *model, Error *error) {
         *table_slot(&resolver.functions, &resolver.arena,
                     function_key(&resolver, function->domain, function->name, function->overload)) = function;
     }
+
     Nodes nodes = model_nodes(model, &resolver.arena);
     resolver.sizes = NEW_ARRAY(&resolver.arena, double, model->node_count);
     bool ok = true;
     for (int i = 0; ok && i < nodes.count; i++)
         ok = resolve_node(&resolver, nodes.items[i]) || node_blame(nodes.items[i], error);
     ok = ok && measure(&resolver, model->graph, 0, &(double){0}, &(int){0});
+
     /* A function that nothing calls has no height, but what it calls must be finite too. */
     for (int i = 0; ok && i < model->functions.count; i++)
         ok = measure(&resolver, model->functions.items[i]->body, 1, &(double){0}, &(int){0});

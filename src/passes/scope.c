@@ -19,6 +19,7 @@ const char *node_scope(const Node *node, Arena *arena) {
     for (int i = 0; i < node->metadata.count; i++)
         if (!strcmp(node->metadata.items[i].key, "pkg.torch.onnx.name_scopes"))
             return from_name_scopes(node->metadata.items[i].value, arena);
-    const char *start = node->name + (*node->name == '/'), *end = strrchr(start, '/');
+    const char *start = *node->name == '/' ? node->name + 1 : node->name;
+    const char *end = strrchr(start, '/');
     return end ? arena_strndup(arena, start, (size_t)(end - start)) : "";
 }

@@ -10,8 +10,13 @@ static bool is_bf16(const Value *value) {
 /* Right after the value is made, so that one cast serves all its readers. */
 static Value *widen(Value *value, Error *error) {
     Graph *graph = value->graph;
-    Emitter emitter = {graph, value->producer ? value->producer->next : graph->first, value->producer, true, false,
-                       error};
+    Emitter emitter = {
+        .graph = graph,
+        .before = value->producer ? value->producer->next : graph->first,
+        .origin = value->producer,
+        .for_file = true,
+        .error = error,
+    };
     return emit_cast(&emitter, value, TYPE_F32);
 }
 
@@ -22,7 +27,7 @@ static void round_result(Node *node, int slot, Error *error) {
                                   model_fresh_name(model, arena_printf(&model->arena, "%s.unrounded", rounded->name)));
     wide->type = TYPE_F32;
     node_set_output(node, slot, wide);
-    Emitter emitter = {node->graph, node->next, node, true, false, error};
+    Emitter emitter = {.graph = node->graph, .before = node->next, .origin = node, .for_file = true, .error = error};
     node_set_output(emit_cast(&emitter, wide, TYPE_BF16)->producer, 0, rounded);
     if (node->op && node->op->retype) node->op->retype(node, TYPE_F32);
 }

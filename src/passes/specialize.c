@@ -18,8 +18,9 @@ static bool fold_to_initializers(Node *node) {
 
 /* Optional results that nobody reads would keep a node off its kernel. */
 static void drop_unread_results(Node *node) {
-    for (int slot = 1; node->op->lower && slot < node->output_count; slot++)
-        if (node->outputs[slot] && !node->outputs[slot]->uses) node_set_output(node, slot, NULL);
+    if (node->op->lower)
+        for (int slot = 1; slot < node->output_count; slot++)
+            if (node->outputs[slot] && !node->outputs[slot]->uses) node_set_output(node, slot, NULL);
 }
 
 static bool check_operand_types(const Node *node, Error *error) {
@@ -31,26 +32,30 @@ static bool check_operand_types(const Node *node, Error *error) {
     return true;
 }
 
+static bool specialize_node(Node *node, Trace *trace, Error *error) {
+    drop_unread_results(node);
+    if (!check_operand_types(node, error) || !node_infer(node, error)) return false;
+    if (trace) trace_node(trace, node);
+    if (fold_to_initializers(node)) return true;
+
+    Emitter emitter = emitter_at(node, error);
+    bool ready = node->op == &op_identity || node_can_infer(node);
+    if (!ready || !node->op->expand || !node->op->expand(&emitter, node)) return true;
+    if (emitter.failed) return false;
+    if (trace) trace_expansion(trace, node);
+    node_remove(node);
+    return true;
+}
+
 bool graph_specialize(Graph *graph, Trace *trace, Error *error) {
     graph_prune(graph);
     for (Node *node = graph->first; node;) {
         Node *previous = node->previous;
-        Emitter emitter = emitter_at(node, error);
-        drop_unread_results(node);
-        if (!check_operand_types(node, error) || !node_infer(node, error)) return node_blame(node, error);
-        if (trace) trace_node(trace, node);
-        if (!fold_to_initializers(node)) {
-            bool ready = node->op == &op_identity || node_can_infer(node);
-            if (!ready || !node->op->expand || !node->op->expand(&emitter, node)) {
-                node = node->next;
-                continue;
-            }
-            if (emitter.failed) return node_blame(node, error);
-            if (trace) trace_expansion(trace, node);
-            node_remove(node);
-        }
-        /* What took the node's place may expand in its turn. */
-        node = previous ? previous->next : graph->first;
+        if (!specialize_node(node, trace, error)) return node_blame(node, error);
+
+        /* What took the place of a removed node may expand in its turn. */
+        const Node *done = node->graph ? node : previous;
+        node = done ? done->next : graph->first;
     }
     graph_prune(graph);
     return true;

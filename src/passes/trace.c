@@ -142,8 +142,9 @@ static void key_append_attribute(Trace *trace, const Attribute *attribute) {
     key_append(trace, &count, sizeof count);
     if (attribute->ints) key_append(trace, attribute->ints, count * sizeof(int64_t));
     if (attribute->floats) key_append(trace, attribute->floats, count * sizeof(float));
-    for (size_t i = 0; attribute->strings && i < count; i++)
-        key_append(trace, attribute->strings[i].data, attribute->strings[i].size + 1);
+    if (attribute->strings)
+        for (size_t i = 0; i < count; i++)
+            key_append(trace, attribute->strings[i].data, attribute->strings[i].size + 1);
     if (attribute->tensor) key_append(trace, attribute->tensor->bytes.data, attribute->tensor->bytes.size);
 }
 
@@ -168,6 +169,7 @@ static Node *copy_for_fact(Trace *trace, const Node *node, const Fact *fact) {
     attributes_copy(copy, node);
     for (int slot = 0; slot < node->input_count; slot++)
         if (fact->operands[slot]) node_set_input(copy, slot, fact->operands[slot]->value);
+
     for (int slot = 0; slot < node->output_count; slot++) {
         if (!node->outputs[slot]) continue;
         node_set_output(copy, slot, graph_add_value(graph, ""));
@@ -316,10 +318,11 @@ bool trace_replay(Trace *trace, const Tensor *inputs) {
     trace->replay++;
     arena_free(&trace->folded);
 
-    for (int i = 0; !trace->knows_what_varies && i < trace->all_terms.count; i++) {
-        Term *term = trace->all_terms.items[i];
-        if (term->pinned) bind_term(trace, term, &term->recorded);
-    }
+    if (!trace->knows_what_varies)
+        for (int i = 0; i < trace->all_terms.count; i++) {
+            Term *term = trace->all_terms.items[i];
+            if (term->pinned) bind_term(trace, term, &term->recorded);
+        }
     for (int i = 0; i < trace->inputs.count; i++)
         if (!replay_input(trace, &trace->inputs.items[i], &inputs[trace->inputs.items[i].index])) return false;
     for (int i = 0; i < trace->facts.count; i++)

@@ -46,11 +46,12 @@ static void correct_sizes_after_pools(Model *model) {
         Values operands = node_operands(node, &scratch);
         bool reached = attribute_int(node, "ceil_mode", 0);
         for (int j = 0; j < operands.count; j++) reached |= suspect[operands.items[j]->id];
-        for (int slot = 0; reached && slot < node->output_count; slot++) {
-            if (!node->outputs[slot]) continue;
-            suspect[node->outputs[slot]->id] = true;
-            correct_declaration(model, node->outputs[slot]);
-        }
+        if (reached)
+            for (int slot = 0; slot < node->output_count; slot++) {
+                if (!node->outputs[slot]) continue;
+                suspect[node->outputs[slot]->id] = true;
+                correct_declaration(model, node->outputs[slot]);
+            }
     }
     arena_free(&scratch);
 }
@@ -59,6 +60,7 @@ bool model_upgrade(Model *model, int opset, Error *error) {
     const Node *obstacle;
     int limit = model_upgrade_limit(model, opset, &obstacle);
     if (obstacle) return FAIL_UNSUPPORTED(error, "it has no form past opset %d", limit) || node_blame(obstacle, error);
+
     Arena scratch = {0};
     Nodes nodes = model_nodes(model, &scratch);
     for (int i = 0; i < nodes.count; i++) {
@@ -67,6 +69,7 @@ bool model_upgrade(Model *model, int opset, Error *error) {
         emitter.for_file = true;
         node_upgrade(&emitter, nodes.items[i], graph_opset(emitter.graph), opset);
     }
+
     arena_free(&scratch);
     bool resizes_pools = graph_opset(model->graph) < POOLS_SIZED_AS_RUN && opset >= POOLS_SIZED_AS_RUN;
     raise_import(&model->opsets, opset);

@@ -31,8 +31,9 @@ static void key_add_attribute(Key *key, Arena *arena, const Attribute *attribute
     KEY_ADD(key, arena, facts);
     if (attribute->ints) key_add(key, arena, attribute->ints, count * sizeof(int64_t));
     if (attribute->floats) key_add(key, arena, attribute->floats, count * sizeof(float));
-    for (size_t i = 0; attribute->strings && i < count; i++)
-        key_add_sized(key, arena, attribute->strings[i].data, attribute->strings[i].size);
+    if (attribute->strings)
+        for (size_t i = 0; i < count; i++)
+            key_add_sized(key, arena, attribute->strings[i].data, attribute->strings[i].size);
     if (attribute->tensor) key_add_constant(key, arena, attribute->tensor);
 }
 
@@ -73,11 +74,13 @@ static void key_add_value(Key *key, Arena *arena, const Value *value, Table *see
         KEY_ADD(key, arena, facts);
         return;
     }
+
     const Node *node = value->producer;
     if (!node) {
         key_add_constant(key, arena, value->constant);
         return;
     }
+
     *table_slot_bytes(seen, arena, &value->id, sizeof value->id) = arena_copy(arena, &key->count, sizeof key->count);
     key_add_node(key, arena, node);
     for (int slot = 0; slot < node->output_count; slot++) key_add_number(key, arena, node->outputs[slot] == value);

@@ -79,7 +79,8 @@ static KernelTarget choose_target(const RunOptions *options, int threads) {
 }
 
 static bool is_last_result(const Context *context, const Tensor *input) {
-    for (int i = 0; input->type && i < context->results.count; i++) {
+    if (!input->type) return false;
+    for (int i = 0; i < context->results.count; i++) {
         const Tensor *result = &context->results.items[i];
         if (result->data && (uintptr_t)input->data - (uintptr_t)result->data < tensor_bytes(result)) return true;
     }
@@ -97,6 +98,7 @@ static bool take_inputs(Context *context, const Tensor *given, Error *error) {
         if (ok && last && last->next_stage && is_last_result(context, &given[i]))
             ok = tensor_clone(&context->inputs[i], &given[i], given[i].type, &arena, error);
     }
+
     arena_free(&context->run_arena);
     context->run_arena = arena;
     context->results.count = 0;

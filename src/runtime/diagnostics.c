@@ -62,6 +62,7 @@ static Strings describe_steps(const Plan *plan, Arena *arena) {
              arena_printf(arena, "%s %s%s on %s  ; %s", step_title(step, arena), dtype_name(step->type),
                           shape_text(&step->shape).text, step->implementation, step->label));
     }
+
     PUSH(arena, lines,
          arena_printf(arena, "%d steps, of which %d depend on the sizes; %s of activations and scratch", steps.count,
                       plan->lowered.sized.steps.count,

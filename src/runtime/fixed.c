@@ -4,7 +4,8 @@
 #include "runtime/packing.h"
 
 static const Value *missing_operand(const Cloner *cloner, const Node *node) {
-    for (int slot = 0; node && slot < node->input_count; slot++)
+    if (!node) return NULL;
+    for (int slot = 0; slot < node->input_count; slot++)
         if (node->inputs[slot] && !cloner_find(cloner, node->inputs[slot])) return node->inputs[slot];
     return NULL;
 }
@@ -16,6 +17,7 @@ static Model *extract(const Value *value) {
     Cloner cloner = {.scratch = &scratch};
     LIST(const Value *) stack = {0};
     PUSH(&scratch, stack, value);
+
     while (stack.count) {
         const Value *top = stack.items[stack.count - 1], *missing = missing_operand(&cloner, top->producer);
         if (missing) {

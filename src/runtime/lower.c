@@ -29,6 +29,7 @@ static void leave_room(Lowering *lowering, const Node *node) {
         Storage *storage = node->inputs[slot] ? view_slot(lowered, node->inputs[slot])->storage : NULL;
         if (storage && storage->owner) storage->last = lowered->steady.steps.count;
     }
+
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *result = node->outputs[slot];
         bool is_alias = node->op->view || lower_is_widening(lowering, node);
@@ -118,7 +119,8 @@ bool lower_graph(Lowered *lowered, Error *error) {
 
     for (const Node *first = graph->first, *end; first; first = end) {
         bool reached = is_reached(lowered, first);
-        for (end = first; end && is_reached(lowered, end) == reached;) end = end->next;
+        end = first;
+        while (end && is_reached(lowered, end) == reached) end = end->next;
         if (reached)
             leave_gap(&lowering, first, end);
         else if (!lower_nodes(&lowering, first, end))

@@ -19,8 +19,9 @@ static const KernelSpec *spec_of(const Lowering *lowering, const Node *node) {
     if (lowering->lowered->reference || !node->op->lower || !node->op->lower(node, &spec)) return NULL;
 
     /* Kernels are spared empty tensors; a concatenation only skips them. */
-    for (int slot = 0; slot < node->input_count && spec.kind != KERNEL_CONCAT; slot++)
-        if (node->inputs[slot] && !shape_count(&node->inputs[slot]->shape)) return NULL;
+    if (spec.kind != KERNEL_CONCAT)
+        for (int slot = 0; slot < node->input_count; slot++)
+            if (node->inputs[slot] && !shape_count(&node->inputs[slot]->shape)) return NULL;
     if (node->annotations.spec) return node->annotations.spec;
     return arena_copy(&lowering->schedule->arena, &spec, sizeof spec);
 }

@@ -101,6 +101,7 @@ static bool lower_alone(Lowering *lowering, const Node *node) {
             if (node->outputs[slot]) view_allocate_for(lowering, node->outputs[slot]);
         return true;
     }
+
     if (node->op->view) return lower_view(lowering, node);
     if (lower_is_widening(lowering, node)) {
         view_bind(lowering, node->outputs[0], view_of(lowering, node->inputs[0]));

@@ -24,8 +24,13 @@ void schedule_plan_memory(Schedule *schedule) {
         int kept = 0, at = 0;
         for (int j = 0; j < live_count; j++)
             if (live[j]->last >= storage->first) live[kept++] = live[j];
-        for (storage->offset = 0; at < kept && storage->offset + storage->size > live[at]->offset; at++)
+
+        /* Into the first hole that is large enough. */
+        storage->offset = 0;
+        for (; at < kept; at++) {
+            if (storage->offset + storage->size <= live[at]->offset) break;
             storage->offset = align_up(live[at]->offset + live[at]->size, STORAGE_ALIGNMENT);
+        }
         memmove(live + at + 1, live + at, (size_t)(kept - at) * sizeof(Storage *));
         live[at] = storage;
         live_count = kept + 1;

@@ -104,6 +104,7 @@ bool schedule_get_weights(Schedule *schedule, WeightStore *store, Materializer *
     if (schedule->requests.count)
         qsort((void *)schedule->requests.items, (size_t)schedule->requests.count, sizeof(WeightRequest *),
               compare_requests);
+
     for (int i = 0; ok && i < schedule->requests.count; i++) {
         Weight *weight;
         maker.request = schedule->requests.items[i];

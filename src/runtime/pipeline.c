@@ -82,7 +82,7 @@ static bool specialize(Planning *planning) {
     return graph_specialize(planning->graph, planning->plan->trace, planning->error);
 }
 
-/* Adds the backward pass, for training and for the study of errors. */
+/* Adds the backward pass, for training and for the estimate of each node's error. */
 static bool differentiate_graph(Planning *planning) {
     const RunOptions *options = planning->options;
     if (!planning->cache->outermost || !options->transform) return true;
@@ -92,15 +92,17 @@ static bool differentiate_graph(Planning *planning) {
 /* If the sizes of an earlier plan would have given the same graph, what differs for them becomes an input. */
 static bool generalize(Planning *planning) {
     Plan *plan = planning->plan;
-    for (int i = 0; plan->trace && !plan->rebinder && i < MOST_PLANS; i++) {
+    if (!plan->trace) return true;
+    for (int i = 0; i < MOST_PLANS; i++) {
         const Plan *earlier = planning->cache->plans[i];
         if (!earlier || !plan_is_compatible(earlier, planning->inputs) ||
             !trace_replay(plan->trace, earlier->signature))
             continue;
         planning->other_inputs = earlier->signature;
         plan->rebinder = rebinder_create(planning->graph, plan->trace);
+        if (plan->rebinder) return true;
     }
-    if (plan->rebinder) return true;
+
     trace_free(plan->trace);
     plan->trace = NULL;
     return true;

@@ -23,6 +23,7 @@ PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values
         PUSH(&scratch, inputs, graph_add_value(model->graph, captures->items[i]->name));
         cloner_bind(&cloner, captures->items[i], inputs.items[i]);
     }
+
     clone_graph(&cloner, body, model->graph);
     for (int i = 0; i < inputs.count; i++) graph_add_input(model->graph, inputs.items[i]);
     arena_free(&scratch);

@@ -78,6 +78,7 @@ static bool run_step(const Step *step, ThreadScratch scratch, Error *error) {
         const Place *place = &step->places[i];
         step->pointers[i] = place->storage ? place->storage->data + place->offset : NULL;
     }
+
     if (step->packs) return step->kernel->pack(step->kernel, step->pointers[0], step->pointers[1], error);
     if (!step->kernel) return run_loops(step, error);
     Call call = {

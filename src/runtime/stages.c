@@ -2,6 +2,7 @@
 #include "ir/clone.h"
 #include "runtime/internal.h"
 
+/* In the order in which they run. */
 typedef enum { NOW, DYNAMIC, SPAN, LATER } Stage;
 
 static bool is_tensor_of_known_shape(const Value *value) {
@@ -22,6 +23,15 @@ static Stage stage_of_node(const Stage *stages, const Node *node, Arena *scratch
     return known && latest == NOW ? NOW : LATER;
 }
 
+/* The most dynamic ops on any way to the node, itself included. */
+static int depth_of(const Node *node, const int *depths, Arena *scratch) {
+    Values operands = node_operands(node, scratch);
+    int depth = 0;
+    for (int i = 0; i < operands.count; i++)
+        if (operands.items[i]->producer) depth = MAX(depth, depths[operands.items[i]->producer->id]);
+    return op_is_dynamic(node->op) ? depth + 1 : depth;
+}
+
 /* Each stage copies all that comes after it, so a long chain of dynamic ops would take quadratic time and memory. Its
  * first half then becomes a span: a plan cache of its own, which takes the dynamic graph's place and is halved in its
  * turn. */
@@ -29,11 +39,7 @@ static bool mark_span(const Graph *graph, Stage *stages, Arena *scratch) {
     enum { LONGEST_CHAIN = 8 };
     int *depths = NEW_ARRAY(scratch, int, graph->model->node_count), deepest = 0;
     EACH_NODE (node, graph) {
-        Values operands = node_operands(node, scratch);
-        int depth = 0;
-        for (int i = 0; i < operands.count; i++)
-            if (operands.items[i]->producer) depth = MAX(depth, depths[operands.items[i]->producer->id]);
-        depths[node->id] = op_is_dynamic(node->op) ? depth + 1 : depth;
+        depths[node->id] = depth_of(node, depths, scratch);
         deepest = MAX(deepest, depths[node->id]);
     }
     if (deepest <= LONGEST_CHAIN) return false;
@@ -189,8 +195,11 @@ bool plan_split(Plan *plan, Error *error) {
     Arena scratch = {0};
     Stage *stages = NEW_ARRAY(&scratch, Stage, plan->model->node_count);
     const Node *first = NULL;
-    EACH_NODE (node, graph)
-        if ((stages[node->id] = stage_of_node(stages, node, &scratch)) != NOW && !first) first = node;
+    EACH_NODE (node, graph) {
+        stages[node->id] = stage_of_node(stages, node, &scratch);
+        if (stages[node->id] != NOW && !first) first = node;
+    }
+
     bool ok = !first || stages[first->id] == DYNAMIC || awaits_a_value(first);
     if (ok && first) split(plan, stages, &scratch);
     arena_free(&scratch);

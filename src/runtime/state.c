@@ -29,7 +29,8 @@ bool states_share_output(const States *states, const State *state) {
 
 /* The size that a symbol has in the inputs that are not carried; 0 if none has it. */
 static int64_t size_named(const char *symbol, const States *states, const Graph *graph, const Tensor *inputs) {
-    for (int i = 0; symbol && i < graph->inputs.count; i++) {
+    if (!symbol) return 0;
+    for (int i = 0; i < graph->inputs.count; i++) {
         const Value *input = graph->inputs.items[i];
         if (!inputs[i].type || !input->declared || input->declared->shape.rank != inputs[i].shape.rank) continue;
         for (int axis = 0; axis < inputs[i].shape.rank; axis++)

@@ -42,18 +42,24 @@ void weights_free(WeightStore *store) {
     free(store);
 }
 
+static bool start_slab(WeightStore *store, size_t least, Error *error) {
+    size_t usual = store->filling ? MIN(4 * store->filling->pages.size, LARGEST_SLAB) : FIRST_SLAB;
+    Slab fresh = {.users = 1};
+    if (!pages_reserve(&fresh.pages, MAX(least, usual), error)) return false;
+
+    release_slab(store->filling);
+    store->filling = malloc(sizeof fresh);
+    if (!store->filling) abort();
+    *store->filling = fresh;
+    return true;
+}
+
 static bool place(WeightStore *store, Weight *weight, size_t size, Error *error) {
-    Slab *slab = store->filling;
     size = align_up(size, ALIGNMENT);
-    if (!slab || size > slab->pages.size - slab->used) {
-        Slab fresh = {.users = 1};
-        if (!pages_reserve(&fresh.pages, MAX(size, slab ? MIN(4 * slab->pages.size, LARGEST_SLAB) : FIRST_SLAB), error))
-            return false;
-        release_slab(slab);
-        slab = store->filling = malloc(sizeof *slab);
-        if (!slab) abort();
-        *slab = fresh;
-    }
+    bool fits = store->filling && size <= store->filling->pages.size - store->filling->used;
+    if (!fits && !start_slab(store, size, error)) return false;
+
+    Slab *slab = store->filling;
     weight->slab = slab;
     weight->data = slab->pages.data + slab->used;
     slab->used += size;
@@ -76,6 +82,7 @@ static Weight *make_weight(WeightStore *store, Bytes key, size_t size, WeightMak
         release_slab(made.slab);
         return NULL;
     }
+
     Weight *weight = malloc(sizeof *weight + key.size);
     if (!weight) abort();
     Weight **bucket = bucket_of(store, key);

@@ -33,17 +33,20 @@ bool input_conform(const Value *input, const Tensor *given, Arena *arena, Tensor
     *note = NULL;
     if (given->type == TYPE_OPAQUE)
         return FAIL_UNSUPPORTED(error, "array \"%s\" holds objects, text or records; save plain numbers", input->name);
+
     if (!fits_declaration(input, &given->shape) ||
         (input->type && (!dtype_size(input->type) || dtype_is_float(input->type) != dtype_is_float(given->type))))
         return FAIL(error, "input \"%s\" is %s%s, and the model expects %s", input->name, dtype_name(given->type),
                     shape_text(&given->shape).text, value_describe(input, arena));
     if (!input->type || input->type == given->type) return true;
+
     Tensor original = *given;
     if (!tensor_clone(conformed, &original, input->type, arena, error)) return false;
-    for (int64_t i = 0; !dtype_is_float(input->type) && i < shape_count(&original.shape); i++)
-        if (exact_get(conformed, i) != exact_get(&original, i))
-            return FAIL(error, "input \"%s\" holds %.0Lf, which does not fit the %s that the model expects",
-                        input->name, exact_get(&original, i), dtype_name(input->type));
+    if (!dtype_is_float(input->type))
+        for (int64_t i = 0; i < shape_count(&original.shape); i++)
+            if (exact_get(conformed, i) != exact_get(&original, i))
+                return FAIL(error, "input \"%s\" holds %.0Lf, which does not fit the %s that the model expects",
+                            input->name, exact_get(&original, i), dtype_name(input->type));
     *note = arena_printf(arena, "input \"%s\" was converted from %s to %s", input->name, dtype_name(original.type),
                          dtype_name(input->type));
     return true;

@@ -48,10 +48,12 @@ void profile_print(const Profile *profile, FILE *out, Arena *arena) {
         total += step_ms(step);
         counts[step->kind]++;
     }
+
     for (int kind = 0; kind < COUNT_OF(kind_names); kind++)
         if (counts[kind])
             document_line(out, "%8.3f ms, %4.1f%%, in %d %s", totals[kind], 100 * totals[kind] / total, counts[kind],
                           kind_names[kind]);
+
     document_line(out, "+ marks a fused epilogue. Measured peak: %.0f GFLOP/s in fp32, %.0f in bf16.",
                   profile->peak_fp32, profile->peak_bf16);
     document_line(out, "A run reads %s of packed weights, in %.3f ms at the measured %.1f GB/s.",

@@ -38,6 +38,7 @@ static bool lengthen(Tensor *mask, int64_t added, Arena *arena, Error *error) {
     int64_t length = old.shape.dims[last];
     mask->shape.dims[last] += added;
     if (!tensor_allocate(mask, arena, error)) return false;
+
     for (int64_t row = 0; row < shape_span(&old.shape, 0, last); row++) {
         int64_t start = row * (length + added);
         tensor_copy(mask, start, &old, row * length, length);
@@ -53,6 +54,7 @@ static bool advance(Stepper *stepper, const char *name, Tensor *input, Arena *ar
         samples_note(stepper->samples, arena_printf(arena, "input \"%s\" grows with the cache at each step", name));
         return lengthen(input, stepper->added, arena, error);
     }
+
     if (strcasestr(name, "position") && !dtype_is_float(input->type)) {
         samples_note(stepper->samples, arena_printf(arena, "input \"%s\" moves on with the cache at each step", name));
         for (int64_t i = 0; i < shape_count(&input->shape); i++)
@@ -94,6 +96,7 @@ bool stepper_step(Stepper *stepper, double *seconds, Error *error) {
     bool fed = stepper->step < stepper->samples->count ? read_inputs(stepper, &runner->inputs, arena, error)
                                                        : repeat_inputs(stepper, &runner->inputs, arena, error);
     if (!fed) return false;
+
     stepper->inputs = runner->inputs;
     stepper->step++;
     if (!runner_time(runner, seconds, error)) return FAIL_IN(error, "step %d", stepper->step);

@@ -110,6 +110,7 @@ void examples_shuffle(const Examples *examples, Random *random) {
             bucket->items[i] = example;
         }
     }
+
     /* The batches of one bucket are in a random order already. */
     if (examples->buckets.count == 1) return;
     for (int64_t i = examples->batches.count - 1; i > 0; i--) {

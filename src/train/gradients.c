@@ -27,6 +27,7 @@ static bool seed(const Request *request, Emitter *emitter, int slot, Gradients *
     const char *name = request->model->graph->sink->inputs[slot]->name;
     const Tensor *given = request->given ? tensors_find(request->given, name) : NULL;
     if (!dtype_is_float(output->type) || (request->given && !given)) return true;
+
     if (!shape_is_known(&output->shape))
         return FAIL_UNSUPPORTED(emitter->error,
                                 "%s: the shape of output \"%s\" depends on the data, so it has no gradient",

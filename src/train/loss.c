@@ -70,6 +70,7 @@ static Sums cross_entropy(Emitter *emitter, Value *output, Value *labels) {
         wanted = emit_cast(emitter, EMIT(emitter, equal, labels, classes), TYPE_F32);
         counted = emit_cast(emitter, is_counted(emitter, labels), TYPE_F32);
     }
+
     Value *right = EMIT(emitter, equal, top_class(emitter, logits), top_class(emitter, wanted));
     return (Sums){
         .loss = EMIT(emitter, neg, total(emitter, EMIT(emitter, mul, wanted, EMIT(emitter, log_softmax, logits)))),

@@ -87,6 +87,7 @@ void parameters_update(const Parameter *parameters, const Tensor *gradients, int
         .rate = (float)(options->rate * scheduled_share(options, step)),
         .clipping = (float)clipping_factor(gradients, count, options->clip_norm),
     };
+
     for (int i = 0; i < count; i++) {
         int64_t size = shape_count(&parameters[i].weight.shape);
         update.parameter = &parameters[i];

@@ -49,6 +49,7 @@ static bool choose_weights(Trainer *trainer, const Model *source) {
             return FAIL_USAGE(trainer->error, "--freeze %s matches no trainable weight%s", frozen->items[g],
                               nearest_hint(&nearest, &trainer->arena));
     }
+
     for (int i = 0; i < all.count; i++)
         if (!is_frozen[i]) PUSH(&trainer->arena, trainer->weights, all.items[i]);
     return trainer->weights.count ||

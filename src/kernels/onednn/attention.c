@@ -115,6 +115,7 @@ static void choose_blocks(const Kernel *kernel, Attention *state) {
     while (heads * blocks % kernel->threads && heads * blocks < (int64_t)4 * kernel->threads &&
            queries / (blocks + 1) >= FEWEST_ROWS)
         blocks++;
+
     state->rows = divide_up(queries, blocks);
     state->blocks = divide_up(queries, state->rows);
     size_t scores = (size_t)(state->rows * state->stride) * sizeof(float);
@@ -139,6 +140,7 @@ static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt at
     choose_blocks(kernel, state);
     state->products = arena_alloc(kernel->arena, (size_t)kernel->threads * sizeof *state->products);
     size_t scratchpad = 0;
+
     for (int i = 0; i < 2 * kernel->threads; i++) {
         int64_t rows = i % 2 ? q->shape.dims[2] - (state->blocks - 1) * state->rows : state->rows;
         if (i % 2 && rows == state->rows) continue;

@@ -28,6 +28,7 @@ static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_
     problem.y = activation(problem.primitive, y, y_type);
     for (int axis = 0; axis < problem.window->rank; axis++)
         problem.dilations[axis] = problem.window->dilations[axis] - 1;
+
     /* Groups are an axis of their own, in front. */
     Shape seen = weights->shape;
     if (problem.window->groups > 1) {
@@ -35,6 +36,7 @@ static Problem pose(Kernel *kernel, Layout *x, DType x_type, Layout *y, DType y_
         seen.dims[0] = problem.window->groups;
         seen.dims[1] /= problem.window->groups;
     }
+
     *weights = layout_dense(weight_type, &weights->shape);
     problem.plain_weights = layout_dense(weights->type, &seen);
     problem.weights = primitive_describe_any(problem.primitive, weight_type, &seen);
@@ -54,11 +56,13 @@ static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, At
     int bias = NO_OPERAND;
     if (kernel->operands[BIAS].type) kernel->operands[bias = BIAS] = layout_dense(TYPE_F32, &SHAPE(y->shape.dims[1]));
     if (!post_ops_add(request, kernel, primitive, attempt, y, 1, 1, &bias)) return NULL;
+
     if (bias != NO_OPERAND) describe_bias(&problem, y);
     dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
         &primitive->description, primitive->engine, dnnl_forward_inference, dnnl_convolution_direct, problem.x,
         problem.weights, problem.bias, problem.y, GEOMETRY(problem), primitive->attributes);
     if (!primitive_build(primitive, status, attempt.tolerate_slow)) return NULL;
+
     primitive_bind(primitive, DNNL_ARG_SRC, X, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, WEIGHTS, NULL);
     primitive_bind(primitive, DNNL_ARG_DST, FROM_RESULT, NULL);
@@ -88,6 +92,7 @@ static Primitive *build_data_grad(const KernelRequest *request, Kernel *kernel, 
         &primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.y,
         GEOMETRY(problem), forward_hint(kernel, &problem, dx, dy, attempt.type), primitive->attributes);
     if (!primitive_build(primitive, status, attempt.tolerate_slow)) return NULL;
+
     primitive_bind(primitive, DNNL_ARG_DIFF_DST, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, WEIGHTS, NULL);
     primitive_bind(primitive, DNNL_ARG_DIFF_SRC, FROM_RESULT, NULL);
@@ -114,10 +119,12 @@ static Primitive *build_weight_grad(const KernelRequest *request, Kernel *kernel
         *bias = layout_dense(TYPE_F32, &bias->shape);
         describe_bias(&problem, dy);
     }
+
     dnnl_status_t status = dnnl_convolution_backward_weights_primitive_desc_create(
         &primitive->description, primitive->engine, dnnl_convolution_direct, problem.x, problem.weights, problem.bias,
         problem.y, GEOMETRY(problem), forward_hint(kernel, &problem, x, dy, attempt.type), primitive->attributes);
     if (!primitive_build(primitive, status, attempt.tolerate_slow)) return NULL;
+
     primitive_bind(primitive, DNNL_ARG_SRC, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_DIFF_DST, 1, NULL);
     primitive_bind(primitive, DNNL_ARG_DIFF_WEIGHTS, FROM_RESULT, NULL);

@@ -10,6 +10,7 @@ bool matrix_is_plain(Layout *layout) {
     if (dims[inner] == 1) strides[inner] = 1;
     if (dims[outer] == 1) strides[outer] = dims[inner];
     bool plain = strides[inner] == 1 && strides[outer] >= dims[inner];
+
     /* Batch axes must nest in their own order, outside the matrix. */
     int64_t span = strides[outer] * dims[outer];
     for (int axis = rank - 3; axis >= 0; axis--) {
@@ -29,6 +30,7 @@ bool matmul_build(Primitive *primitive, const_dnnl_memory_desc_t a, const_dnnl_m
                                                            primitive->attributes),
                          tolerate_slow))
         return false;
+
     primitive_bind(primitive, DNNL_ARG_SRC, 0, NULL);
     primitive_bind(primitive, DNNL_ARG_WEIGHTS, 1, NULL);
     primitive_bind(primitive, DNNL_ARG_DST, FROM_RESULT, NULL);

@@ -113,7 +113,14 @@ static bool add_link(const PostOps *post, const EpilogueOp *step) {
 
 bool post_ops_add(const KernelRequest *request, Kernel *kernel, Primitive *primitive, Attempt attempt,
                   const Layout *seen, int axis, int own_axis, int *bias) {
-    PostOps post = {request, kernel, primitive, NULL, attempt, seen, axis, bias};
+    PostOps post = {.request = request,
+                    .kernel = kernel,
+                    .primitive = primitive,
+                    .ops = NULL,
+                    .attempt = attempt,
+                    .seen = seen,
+                    .axis = axis,
+                    .bias = bias};
     EpilogueChain chain;
     bool ok = epilogue_to_chain(request, own_axis, &chain) && dnnl_post_ops_create(&post.ops) == dnnl_success;
     for (int i = 0; ok && i < chain.count; i++) ok = add_link(&post, &chain.steps[i]);

@@ -73,10 +73,12 @@ bool primitive_run(const Primitive *primitive, void *const *operands, void *cons
                    Error *error) {
     for (int i = 0; i < primitive->argument_count; i++) {
         int source = primitive->sources[i];
-        dnnl_memory_set_data_handle(primitive->arguments[i].memory, source >= 0 ? operands[source]
-                                                                    : source == FROM_SCRATCH
-                                                                        ? scratch
-                                                                        : results[source - FROM_RESULT]);
+        void *data = scratch;
+        if (source >= 0)
+            data = operands[source];
+        else if (source != FROM_SCRATCH)
+            data = results[source - FROM_RESULT];
+        dnnl_memory_set_data_handle(primitive->arguments[i].memory, data);
     }
     dnnl_status_t status =
         dnnl_primitive_execute(primitive->handle, primitive->stream, primitive->argument_count, primitive->arguments);
@@ -106,6 +108,7 @@ static Key descriptor_key(const_dnnl_memory_desc_t descriptor, Arena *arena) {
                                   dnnl_query_inner_idxs};
     Key key = {0};
     KEY_ADD(&key, arena, type);
+
     for (int i = 0; i < COUNT_OF(lists); i++) {
         const dnnl_dims_t *list = NULL;
         dnnl_memory_desc_query(descriptor, lists[i], (void *)&list);

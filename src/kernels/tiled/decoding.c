@@ -146,6 +146,7 @@ static bool find_factors(const Call *call, int64_t group, int64_t row) {
         float own = partial_of(call, task).largest[row];
         largest = own > largest ? own : largest;
     }
+
     for (int64_t task = tasks.first; task < range_end(tasks); task++) {
         Partial partial = partial_of(call, task);
         partial.largest[row] = expf(partial.largest[row] - largest);

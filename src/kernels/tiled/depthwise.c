@@ -35,6 +35,7 @@ static const char *input_row(const Depthwise *state, Source *source, int64_t ima
     int64_t row = image * patches->in[0] + y;
     if (y < 0 || y >= patches->in[0]) return source->zeros;
     if (!state->feeder) return source->x + (size_t)row * row_size(patches);
+
     int64_t slot = row % DEPTHWISE_SIZE;
     source->feeding.result.data = source->ring + (size_t)slot * row_room(patches);
     if (source->held[slot] != row)
@@ -54,6 +55,7 @@ static Source open_source(const Call *call, char *scratch) {
         .held = {UNKNOWN, UNKNOWN, UNKNOWN},
     };
     if (!state->feeder) return source;
+
     source.ring = source.zeros + row_room(patches);
     source.feeder_scratch = source.ring + DEPTHWISE_SIZE * row_room(patches);
     source.feeding = gemm_prepare_epilogue(state->feeder, source.feeder_operands, source.feeder_scratch);
@@ -75,6 +77,7 @@ static void work(Worker *worker) {
                         patches->out[1],
                         patches->strides[1],
                         patches->pad[1]};
+
     for (int64_t task; worker_take(worker, &task);) {
         Range rows = range_part((Range){0, state->rows}, state->tasks.count, task);
         for (int64_t at = rows.first; at < rows.first + rows.count; at++) {
@@ -98,6 +101,7 @@ static bool take_feeder(Kernel *kernel, const Kernel *feeder) {
         kernel->in_place != NO_OPERAND || (size_t)rows * row_size(patches) <= CACHED || patches->in[1] < NARROWEST ||
         rows < FEWEST_ROWS)
         return false;
+
     state->feeder = feeder;
     patches->type = TYPE_F32;
     kernel->thread_scratch_size = tile_epilogue_scratch_size(&state->epilogue) +
@@ -119,6 +123,7 @@ bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
     for (int axis = 0; axis < 2; axis++) fits &= patches->size[axis] == DEPTHWISE_SIZE && patches->dilations[axis] == 1;
     if (!fits || !tile_epilogue_plan(&state->epilogue, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
+
     *x = layout_channels_last(patches->type, &x->shape);
     *weights = (Layout){TYPE_F32, weights->shape, {1, 1, DEPTHWISE_SIZE * channels, channels}};
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);

@@ -25,6 +25,7 @@ bool tile_epilogue_plan(TileEpiloguePlan *plan, const KernelRequest *request, in
     const EpilogueOp *step = chain.steps, *end = step + chain.count;
     for (int term = 0; term < TERM_COUNT && step != end; term++)
         if (!plan->terms[term].with && fits_term(step, term)) plan->terms[term] = *step++;
+
     for (bool activated = false; step != end; step++) {
         if (step->with == WITH_NOTHING && !activated) {
             plan->activation = as_clip(step->instruction);

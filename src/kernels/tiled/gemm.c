@@ -13,7 +13,7 @@ typedef struct {
     int64_t row_count, block_rows;
     int64_t row_parts, column_parts; /* each thread's share is one of each */
     int64_t blocks, bundles;         /* in a share; a task is a block of rows and a bundle of panels */
-    size_t sums_at, rows_at;         /* in a thread's scratch, after the ending's */
+    size_t sums_at, rows_at;         /* in a thread's scratch, after the epilogue's */
 } Gemm;
 
 static Factors fetch_factors(const Gemm *gemm, void *const *operands, Range rows, char *scratch) {
@@ -102,6 +102,7 @@ static void choose_parts(Gemm *gemm, int threads) {
     double best = INFINITY;
     if ((double)(gemm->row_count + FETCH) * (double)(panels->columns * panels->depth) < LEAST_PARALLEL_WORK)
         threads = 1;
+
     for (int64_t row_parts = MIN(threads, gemm->row_count); row_parts; row_parts--) {
         int64_t column_parts = MIN(threads / row_parts, panels->count);
         double rows = (double)divide_up(gemm->row_count, row_parts),
@@ -160,7 +161,8 @@ static void choose_tasks(Gemm *gemm, Kernel *kernel) {
     kernel->thread_scratch_size = gemm->rows_at + rows_scratch_size(&gemm->rows, gemm->block_rows);
 }
 
-/* Takes a product whose ending and weight strides are set, in a kernel whose factors and result have their layouts. */
+/* Takes a product whose epilogue and weight strides are set, in a kernel whose factors and result have their layouts.
+ */
 static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *begun, Patches patches) {
     Gemm *gemm = kernel->state = arena_copy(kernel->arena, begun, sizeof *begun);
     Panels *panels = &gemm->panels;
@@ -201,6 +203,7 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     if (!request->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
         is_for_onednn(request) || !tile_epilogue_plan(&gemm.epilogue, request, result->shape.rank - 1, NO_OPERAND))
         return false;
+
     Layout left = choose_matrix_layout(&kernel->operands[X], type, true),
            right = choose_matrix_layout(weights, type, false);
     memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
@@ -229,6 +232,7 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     if (!request->operands[WEIGHTS].fixed || is_for_onednn(request) || !wins_conv(request) ||
         !tile_epilogue_plan(&gemm.epilogue, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
+
     /* A picture comes a colour at a time, and its patches are gathered from there sooner than it is reordered. */
     Patches patches = patches_of_conv(kernel, type);
     Layout planar = layout_dense(type, &x->shape);
@@ -237,6 +241,7 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
         patches.planes = patches.channels;
         patches.channels = patches.pixel_stride = 1;
     }
+
     *x = by_planes ? planar : layout_channels_last(type, &x->shape);
     *weights = (by_planes ? layout_dense : layout_channels_last)(type, &weights->shape);
     *result = layout_channels_last(fast_or_f32(result->type), &result->shape);

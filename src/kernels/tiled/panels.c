@@ -73,6 +73,7 @@ static void multiply_slice(const Panels *panels, const Factors *factors, Range s
         .suspends = range_end(steps) < all_steps(panels).count,
     };
     product.rows.data = matrix_at(factors->rows, 0, panels->type == TYPE_BF16 ? 2 * steps.first : steps.first);
+
     for (int64_t i = some.first; i < range_end(some); i++) {
         product.first_column = i * panels->width;
         product.columns = columns_in(panels, i);
@@ -95,6 +96,7 @@ static Range multiply_in_streams(const Panels *panels, const Factors *factors, R
         .steps = all_steps(panels).count,
         .columns = panels->width,
     };
+
     for (int64_t i = some.first; i < some.first + run; i++) {
         product.first_column = i * panels->width;
         product.panel = panel_at(panels, factors, i, 0);

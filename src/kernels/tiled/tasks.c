@@ -32,7 +32,10 @@ static bool tasks_run(Call *call, Error *error) {
 
 void tasks_plan(Kernel *kernel, void (*work)(Worker *), int64_t count, int64_t shares) {
     Tasks *tasks = kernel->state;
-    *tasks = (Tasks){work, count, (int)MIN(shares, count), NEW_ARRAY(kernel->arena, Share, shares)};
+    *tasks = (Tasks){.work = work,
+                     .count = count,
+                     .shares = (int)MIN(shares, count),
+                     .left = NEW_ARRAY(kernel->arena, Share, shares)};
     for (int i = 0; i < tasks->shares; i++) tasks->left[i].tasks = range_part((Range){0, count}, tasks->shares, i);
     kernel->run = tasks_run;
 }

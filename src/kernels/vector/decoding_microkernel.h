@@ -76,9 +76,9 @@ INLINE void weigh_columns(const CacheProduct *product, int height, DType type, i
         for (int64_t token = step; token < product->tokens; token += run) {
             const char *values = product->cache.data + (token * product->cache.stride + column) * size_of(type);
             /* The first strip touches the others too, or the CPU would see no stream. */
-            for (int64_t at = size_of(type) * vectors * LANES; !column && at < product->width * size_of(type);
-                 at += LINE)
-                __builtin_prefetch(values + at);
+            if (!column)
+                for (int64_t at = size_of(type) * vectors * LANES; at < product->width * size_of(type); at += LINE)
+                    __builtin_prefetch(values + at);
             EACH_QUERY (i)
                 weights[i] = splat_step(product->rows.data + (i * product->rows.stride + token) * K_STEP_BYTES);
             EACH_OF_FOUR (j) {

@@ -43,6 +43,7 @@ INLINE void depthwise_vector(const DepthwiseRow *given, const TileEpilogue *epil
         EACH_TAP (i)
             weights[j].at[i] = load_some(
                 (const char *)(row.weights + (i * DEPTHWISE_SIZE + j) * row.channels + channel), TYPE_F32, count);
+
     int64_t x = block.row * row.stride - row.pad;
     Floats one_column_sum = weigh(bias, column_at(&row, type, x++, channel, count), weights[0]);
     if (row.stride == 2) {
@@ -54,6 +55,7 @@ INLINE void depthwise_vector(const DepthwiseRow *given, const TileEpilogue *epil
         }
         return;
     }
+
     Column column = column_at(&row, type, x++, channel, count);
     Floats two_column_sum = weigh(one_column_sum, column, weights[1]);
     one_column_sum = weigh(bias, column, weights[0]);
@@ -66,8 +68,10 @@ INLINE void depthwise_vector(const DepthwiseRow *given, const TileEpilogue *epil
 }
 
 INLINE void scale_and_shift(const TileEpilogue *epilogue, Block block, Floats *sums) {
-    for (int64_t i = 0; epilogue->scale && i < block.rows; i++) sums[i] *= load_floats(epilogue->scale + block.column);
-    for (int64_t i = 0; epilogue->shift && i < block.rows; i++) sums[i] += load_floats(epilogue->shift + block.column);
+    if (epilogue->scale)
+        for (int64_t i = 0; i < block.rows; i++) sums[i] *= load_floats(epilogue->scale + block.column);
+    if (epilogue->shift)
+        for (int64_t i = 0; i < block.rows; i++) sums[i] += load_floats(epilogue->shift + block.column);
 }
 
 INLINE void depthwise_as(DType type, const DepthwiseRow *row, const TileEpilogue *epilogue) {
@@ -76,7 +80,8 @@ INLINE void depthwise_as(DType type, const DepthwiseRow *row, const TileEpilogue
     const ClampedOutput raw_sums = {{(char *)sums, TYPE_F32, LANES}, -INFINITY, INFINITY};
     for (int64_t x = 0; x < row->out_width; x += PIXELS)
         for (int64_t channel = 0; channel < row->channels; channel += LANES) {
-            Block whole = {x, MIN(PIXELS, row->out_width - x), channel, LANES}, block = whole;
+            Block whole = {.row = x, .rows = MIN(PIXELS, row->out_width - x), .column = channel, .columns = LANES},
+                  block = whole;
             block.columns = MIN(LANES, row->channels - channel);
             bool direct =
                 is_simple(epilogue, block.columns) && !epilogue->residual.data && !epilogue->scale && !epilogue->shift;

@@ -136,6 +136,7 @@ INLINE void apply_epilogue(const TileEpilogue *epilogue, Block block, Sums sums,
         apply_epilogue_in_memory(epilogue, block, spilled);
         return;
     }
+
     const Matrix result = epilogue->result, residual = epilogue->residual;
     const float low = epilogue->activation.alpha, high = epilogue->activation.beta;
     if (residual.type == TYPE_F32)
@@ -174,7 +175,7 @@ INLINE void run_tiles(TileRun *run, int height, int width) {
     if (width > OTHER_WIDTH || height * width > MOST_SUMS) return;
     for (int64_t tile = 0; tile < run->count; tile++, run->row += height) {
         Floats sums[TALLEST][WIDEST];
-        Block block = {run->row, height, product->first_column, product->columns};
+        Block block = {.row = run->row, .rows = height, .column = product->first_column, .columns = product->columns};
         float *partial = product->partial_sums + run->row * width * LANES;
         if (!product->suspends) {
             if (run->epilogue->residual.type) prefetch_block(run->epilogue->residual, block, height, width, false);
@@ -235,8 +236,9 @@ static void multiply(const PanelProduct *product, const TileEpilogue *epilogue) 
         .steps = product->steps,
     };
     plan_prefetch(&run, tiles, width);
-    for (int at = 0; epilogue->bias && at < product->columns + LANES; at += LINE / K_STEP_BYTES)
-        __builtin_prefetch(epilogue->bias + product->first_column + at);
+    if (epilogue->bias)
+        for (int at = 0; at < product->columns + LANES; at += LINE / K_STEP_BYTES)
+            __builtin_prefetch(epilogue->bias + product->first_column + at);
 
     run.count = rows % tiles;
     if (run.count) runners[1](&run);

@@ -162,7 +162,8 @@ INLINE Floats smaller(Floats a, Floats b) {
 }
 
 INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
-    return reduction == REDUCE_MAX ? larger(a, b) : reduction == REDUCE_MIN ? smaller(a, b) : a + b;
+    if (reduction == REDUCE_MAX) return larger(a, b);
+    return reduction == REDUCE_MIN ? smaller(a, b) : a + b;
 }
 
 /* Folds the lanes in halves. */

@@ -3,32 +3,49 @@
 
 #include "kernels/vector/tile_math.h"
 
+/* As those of an fp32. */
 INLINE uint32_t bits_at(const char *memory, DType type, int64_t at) {
-    uint32_t word;
+    if (type == TYPE_F32) {
+        uint32_t word;
+        memcpy(&word, memory + 4 * at, 4);
+        return word;
+    }
     uint16_t half;
-    if (type == TYPE_F32) return memcpy(&word, memory + 4 * at, 4), word;
-    return memcpy(&half, memory + 2 * at, 2), (uint32_t)half << 16;
+    memcpy(&half, memory + 2 * at, 2);
+    return (uint32_t)half << 16;
+}
+
+/* One step of a panel. A cell is an fp32, or a bf16 with, if `paired`, the one below it. */
+INLINE void pack_step(DType panel_type, DType type, uint32_t *cells, const char *row, const int64_t *strides,
+                      bool paired, int64_t columns) {
+    int64_t down = strides[0], along = strides[1];
+    int shift = panel_type == TYPE_BF16 ? 16 : 0;
+    if (paired && down == 1 && along != 1) {
+        for (int64_t column = 0; column < columns; column++)
+            memcpy(cells + column, row + 2 * column * along, K_STEP_BYTES);
+        return;
+    }
+
+    int64_t in_vectors = along == 1 ? columns / LANES * LANES : 0;
+    for (int64_t column = 0; column < in_vectors; column += LANES) {
+        Words words = (Words)load_vector(row, type, column) >> shift;
+        if (paired) words |= (Words)load_bf16(row + 2 * (down + column));
+        store_floats(cells + column, (Floats)words);
+    }
+    for (int64_t column = in_vectors; column < columns; column++) {
+        cells[column] = bits_at(row, type, column * along) >> shift;
+        if (paired) cells[column] |= bits_at(row, type, column * along + down);
+    }
 }
 
 INLINE void pack_as(DType panel_type, DType type, uint32_t *cells, const char *from, const int64_t *strides,
                     int64_t depth, int64_t columns) {
-    int64_t width = vectors_for(columns) * LANES, down = strides[0], along = strides[1];
-    for (int64_t at = 0; at < depth; at += K_STEP_BYTES / size_of(panel_type), cells += width) {
-        const char *row = from + at * down * size_of(type);
+    int64_t width = vectors_for(columns) * LANES;
+    for (int64_t at = 0; at < depth; at += K_STEP_BYTES / size_of(panel_type)) {
         bool paired = panel_type == TYPE_BF16 && at + 1 < depth;
-        int64_t column = 0;
-        for (; along == 1 && column + LANES <= columns; column += LANES) {
-            Words first = (Words)load_vector(row, type, column);
-            if (panel_type == TYPE_BF16) first >>= 16;
-            store_floats(cells + column,
-                         (Floats)(paired ? first | (Words)load_bf16(row + 2 * (down + column)) : first));
-        }
-        for (; paired && down == 1 && column < columns; column++)
-            memcpy(cells + column, row + 2 * column * along, K_STEP_BYTES);
-        for (; column < columns; column++)
-            cells[column] = bits_at(row, type, column * along) >> (panel_type == TYPE_BF16 ? 16 : 0) |
-                            (paired ? bits_at(row, type, column * along + down) : 0);
-        for (; column < width; column++) cells[column] = 0;
+        pack_step(panel_type, type, cells, from + at * strides[0] * size_of(type), strides, paired, columns);
+        for (int64_t column = columns; column < width; column++) cells[column] = 0;
+        cells += width;
     }
 }
 
@@ -105,6 +122,7 @@ INLINE char *im2col_inside(char *to, DType to_type, const Patches *patches, Pitc
                 memcpy(to, corner + i * pitches.plane + j * pitches.line, SHORT);
         return to;
     }
+
     for (int64_t i = 0; i < patches->planes; i++)
         for (int64_t j = 0; j < patches->size[0]; j++, to += pitches.run)
             copy_run(to, to_type, corner + i * pitches.plane + j * pitches.line, type, pitches.run);

@@ -12,7 +12,10 @@ INLINE float load_one(const void *memory, DType type, int64_t at) {
     float value;
     uint16_t half;
     if (type == TYPE_BOOL) return ((const uint8_t *)memory)[at] ? 1.0F : 0.0F;
-    if (type == TYPE_F32) return memcpy(&value, (const char *)memory + 4 * at, 4), value;
+    if (type == TYPE_F32) {
+        memcpy(&value, (const char *)memory + 4 * at, 4);
+        return value;
+    }
     memcpy(&half, (const char *)memory + 2 * at, 2);
     return type == TYPE_BF16 ? bf16_to_float(half) : load_f16(&(Halves){half})[0];
 }
@@ -58,7 +61,8 @@ static void load(float *row, int64_t row_stride, const void *memory, DType type,
 
 INLINE void store_as(DType type, const float *row, int64_t row_stride, void *memory, int64_t stride, int64_t count) {
     int64_t i = 0;
-    for (; row_stride == 1 && stride == 1 && type != TYPE_BOOL && i + LANES <= count; i += LANES) {
+    int64_t in_vectors = row_stride == 1 && stride == 1 && type != TYPE_BOOL ? count : 0;
+    for (; i + LANES <= in_vectors; i += LANES) {
         if (type == TYPE_F32)
             store_floats((char *)memory + 4 * i, load_floats(row + i));
         else if (type == TYPE_BF16)
@@ -75,12 +79,14 @@ static void store(const float *row, int64_t row_stride, void *memory, DType type
 
 INLINE void accumulate_as(DType type, Reduction reduction, float *totals, Strided rows) {
     int64_t i = 0;
-    for (; type != TYPE_BOOL && i + LANES <= rows.width; i += LANES) {
+    int64_t in_vectors = type == TYPE_BOOL ? 0 : rows.width;
+    for (; i + LANES <= in_vectors; i += LANES) {
         Floats total = load_floats(totals + i);
         for (int64_t row = 0; row < rows.count; row++)
             total = combine(reduction, total, load_any(rows.data, type, row * rows.stride + i));
         store_floats(totals + i, total);
     }
+
     for (; i < rows.width; i++) {
         Floats total = splat(totals[i]);
         for (int64_t row = 0; row < rows.count; row++)
@@ -180,9 +186,9 @@ INLINE float fold_as(Reduction reduction, float *row, int64_t count) {
 }
 
 static float fold(Reduction reduction, float *row, int64_t count) {
-    return reduction == REDUCE_MAX   ? fold_as(REDUCE_MAX, row, count)
-           : reduction == REDUCE_MIN ? fold_as(REDUCE_MIN, row, count)
-                                     : fold_as(REDUCE_SUM, row, count);
+    if (reduction == REDUCE_MAX) return fold_as(REDUCE_MAX, row, count);
+    if (reduction == REDUCE_MIN) return fold_as(REDUCE_MIN, row, count);
+    return fold_as(REDUCE_SUM, row, count);
 }
 
 static bool softmax(float *row, int64_t count, bool log) {
@@ -193,6 +199,7 @@ static bool softmax(float *row, int64_t count, bool log) {
         store_floats(row + i, x);
         largest = INTRINSIC(max_ps)(x, largest);
     }
+
     float shift = across(REDUCE_MAX, largest);
     for (int64_t i = 0; i < count; i += LANES) {
         Floats shifted = load_floats(row + i) - shift, power = exponential(shifted);
@@ -219,4 +226,13 @@ static void normalise(float *row, int64_t count, const float *scale, const float
                  (bias ? load_one(bias, TYPE_F32, i) : 0);
 }
 
-const Routines TABLE = {ISA_NAME, load, store, accumulate, apply, fold, softmax, normalise};
+const Routines TABLE = {
+    .name = ISA_NAME,
+    .load = load,
+    .store = store,
+    .accumulate = accumulate,
+    .apply = apply,
+    .fold = fold,
+    .softmax = softmax,
+    .normalise = normalise,
+};

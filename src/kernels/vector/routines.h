@@ -39,5 +39,6 @@ extern const Routines routines_sse2, routines_avx2, routines_avx512;
 const Routines *routines_for_cpu(void);
 
 static inline float reduction_start(Reduction reduction) {
-    return reduction == REDUCE_MAX ? -__builtin_inff() : reduction == REDUCE_MIN ? __builtin_inff() : 0;
+    if (reduction == REDUCE_MAX) return -__builtin_inff();
+    return reduction == REDUCE_MIN ? __builtin_inff() : 0;
 }

@@ -14,9 +14,10 @@ INLINE bool is_simple(const TileEpilogue *epilogue, int64_t columns) {
 }
 
 INLINE void add_residual(Matrix residual, Block block, Floats *sums) {
-    for (int64_t row = block.row; residual.data && row < block.row + block.rows; row++)
-        for (int64_t at = 0; at < block.columns; at += LANES)
-            *sums++ += load_some(matrix_at(residual, row, block.column + at), residual.type, block.columns - at);
+    if (residual.data)
+        for (int64_t row = block.row; row < block.row + block.rows; row++)
+            for (int64_t at = 0; at < block.columns; at += LANES)
+                *sums++ += load_some(matrix_at(residual, row, block.column + at), residual.type, block.columns - at);
 }
 
 INLINE void store_block(Matrix result, DType type, Block block, const Floats *sums) {

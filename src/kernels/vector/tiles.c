@@ -25,6 +25,7 @@ INLINE void exponentiate_as(DType type, Matrix scores, int64_t rows, int64_t cou
             most = INTRINSIC(max_ps)(scores_at(matrix_at(scores, i, 0), at, count), most);
         largest[i] = across(REDUCE_MAX, most);
     }
+
     for (int64_t i = 0; i < rows; i++) {
         char *row = matrix_at(scores, i, 0);
         Floats total = splat(0), shift = at_least(splat(largest[i]), -FLT_MAX);

@@ -51,9 +51,12 @@ static void convert_weight(Applier *applier, const Value *weight) {
         bf16_weight->value =
             graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16),
                                   constant_rounded(&model->arena, weight->constant, applier->rounding));
-        bf16_weight->cast =
-            PUSH(applier->pass->arena, applier->rewrite->casts,
-                 (Cast){weight->name, bf16_weight->value->name, TYPE_BF16, true, applier->sizes[weight->id]});
+        bf16_weight->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
+                                 (Cast){.tensor = weight->name,
+                                        .result = bf16_weight->value->name,
+                                        .to = TYPE_BF16,
+                                        .offline = true,
+                                        .bytes = applier->sizes[weight->id]});
     }
     add_readers(applier, &applier->rewrite->casts.items[bf16_weight->cast]);
     redirect_crossing(applier, bf16_weight->value);
@@ -81,7 +84,12 @@ static Value *reuse_cast(const Applier *applier, const Value *value) {
 static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     Model *model = applier->pass->model;
     Node *producer = value->producer;
-    Cast cast = {value->name, NULL, to, false, applier->sizes[value->id], decision_of(applier->rewrite, producer)};
+    Cast cast = {
+        .tensor = value->name,
+        .to = to,
+        .bytes = applier->sizes[value->id],
+        .producer = decision_of(applier->rewrite, producer),
+    };
     add_readers(applier, &cast);
     bool keeps_name = false;
     for (int i = 0; i < applier->crossing.count; i++)
@@ -91,6 +99,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
         redirect_crossing(applier, result);
         return;
     }
+
     Node *node = graph_add_node(value->graph, place_after(applier, value), op_cast.name, 1, 1);
     node->op = &op_cast;
     node->name = cast_name(model, value->name, to);
@@ -101,6 +110,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     } else {
         applier->last_at_start = node;
     }
+
     result = graph_add_value(value->graph, node->name);
     result->type = to;
     if (value->declared && cast.for_output)
@@ -111,6 +121,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
         value->name = cast_name(model, value->name, from);
         value->declared = NULL;
     }
+
     set_type(result, to);
     redirect_crossing(applier, result);
     node_set_input(node, 0, value);
@@ -153,6 +164,7 @@ static void explain(Cast *cast, Arena *arena) {
     for (int i = 0; i < cast->readers.count; i++)
         if (!i || cast->readers.items[i] != cast->readers.items[i - 1])
             cast->readers.items[unique++] = cast->readers.items[i];
+
     cast->readers.count = unique;
     const Decision *reader = unique ? cast->readers.items[0] : NULL;
     Precision wanted = cast->to == TYPE_BF16 ? PRECISION_BF16 : PRECISION_FP32;

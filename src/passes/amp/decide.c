@@ -111,6 +111,7 @@ static double work_of(const Node *node) {
     bool known = true;
     for (int slot = 0; slot < node->input_count; slot++)
         known &= !node->inputs[slot] || shape_is_known(&node->inputs[slot]->shape);
+
     /* Shapes taken from declarations need not fit each other, so only what `infer` accepts is counted. */
     Node trial = *node;
     Value results[4] = {0}, *outputs[] = {&results[0], &results[1], &results[2], &results[3]};
@@ -138,6 +139,7 @@ static void open_decisions(Pass *pass) {
     rewrite->by_node = NEW_ARRAY(pass->arena, Decision *, rewrite->node_ids);
     rewrite->decisions.items = NEW_ARRAY(pass->arena, Decision, nodes.count);
     rewrite->decisions.count = nodes.count;
+
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];
         rewrite->decisions.items[i] = (Decision){node, node_label(node), node_scope(node, pass->arena)};
@@ -150,6 +152,7 @@ bool amp_decide(Pass *pass) {
     Decider decider = {pass};
     open_decisions(pass);
     if (!amp_match(pass, &decider.requests, &decider.has_guards)) return false;
+
     decider.protections = amp_protect(pass);
     decider.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     decider.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);

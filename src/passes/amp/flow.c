@@ -29,8 +29,10 @@ static void connect_body(const Flow *flow, const Node *node, const Graph *body) 
 }
 
 Flow flow_create(const Model *model, const Nodes *nodes, Arena *arena) {
-    Flow flow = {arena, model->value_count, NEW_ARRAY(arena, FlowEdge *, model->value_count),
-                 NEW_ARRAY(arena, FlowEdge *, model->value_count)};
+    Flow flow = {.arena = arena,
+                 .value_count = model->value_count,
+                 .onward = NEW_ARRAY(arena, FlowEdge *, model->value_count),
+                 .backward = NEW_ARRAY(arena, FlowEdge *, model->value_count)};
     for (int i = 0; i < nodes->count; i++) {
         const Node *node = nodes->items[i];
         EACH_BODY (body, node) connect_body(&flow, node, body);

@@ -41,6 +41,7 @@ static void follow_producers(Pass *pass, Decision *decision, bool explain) {
         decision->because = voter;
         if (verdict == PRECISION_FP32) break;
     }
+
     decision->precision = verdict ? verdict : PRECISION_FP32;
     if (explain)
         decision->reason =
@@ -98,6 +99,7 @@ void amp_place_gray(Pass *pass) {
         if (rewrite->decisions.items[i].rule == RULE_GRAY) follow_producers(pass, &rewrite->decisions.items[i], follow);
     rewrite->placed = rewrite->by_follow_rule = total_casts(pass, sizes);
     if (follow) return;
+
     for (int i = 0; i < rewrite->decisions.count; i++) {
         Decision *decision = &rewrite->decisions.items[i];
         if (decision->rule != RULE_GRAY) continue;

@@ -37,6 +37,7 @@ void hazards_classify(Hazards *hazards) {
         if (op_has(node, OP_MAKES_POSITIONS) || (op_has(node, OP_CONVERTS) && value_is_integer(node->inputs[0])))
             flood_add_results(&hazards->positions, node, node);
     }
+
     flood_forward(&hazards->positions, keeps_magnitude, NULL);
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];

@@ -10,6 +10,7 @@ static unsigned demotable_variables(const Schema *schema, const Node *node, DTyp
             !use_ignores_precision(&node->uses[slot]) && !(node->op && slots_have(node->op->precise_operands, slot)))
             data |= 1U << variable;
     }
+
     if (node->op && node->op->retype && node->outputs[0]->type == type)
         data |= 1U << schema_variable(schema->outputs, 0);
     for (int variable = 0; variable < MAX_TYPE_VARIABLES; variable++)
@@ -23,7 +24,7 @@ static bool demotes_alike(const Node *node, const Decision *a, const Decision *b
     return a->variables != 0;
 }
 
-/* Finds the oldest opset up to `ceiling` that lowers the node as the ceiling itself does. A batch norm may be bf16
+/* Finds the oldest opset up to `ceiling` that demotes the node as the ceiling itself does. A batch norm may be bf16
  * from 14 on, for instance, but only from 15 may its scale stay fp32. */
 static bool find_form(Decision *decision, DType type, int ceiling) {
     const Node *node = decision->node;

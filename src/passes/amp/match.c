@@ -29,6 +29,7 @@ static const bool *match_names(const Matcher *matcher, const PolicyRule *rule, c
         matched[i] = name_matches(rule->value, exact, names->items[i]);
         any |= matched[i];
     }
+
     if (any) return matched;
     Nearest nearest = {.wanted = rule->value};
     for (int i = 0; i < names->count; i++) nearest_offer(&nearest, names->items[i]);
@@ -208,13 +209,17 @@ static bool match_rule(const Matcher *matcher, const PolicyRule *rule, const Str
 
 bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
     Rewrite *rewrite = pass->rewrite;
-    Matcher matcher = {pass, &pass->scratch, rewrite->decisions.items, rewrite->decisions.count};
+    Matcher matcher = {.pass = pass,
+                       .scratch = &pass->scratch,
+                       .decisions = rewrite->decisions.items,
+                       .count = rewrite->decisions.count};
     *requests = matcher.requests = NEW_ARRAY(matcher.scratch, Requests, pass->model->node_count);
     *has_guards = policy_last(pass->policy, POLICY_GUARD);
     rewrite->bf16_io = NEW_ARRAY(pass->arena, bool, pass->model->value_count);
     bool own_guards = !policy_last(pass->policy, POLICY_IGNORE_GUARDS);
     Strings labels = {0};
     Table lists = {0};
+
     for (int i = 0; i < matcher.count; i++) {
         const Node *node = matcher.decisions[i].node;
         PUSH(matcher.scratch, labels, matcher.decisions[i].label);
@@ -222,6 +227,7 @@ bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
         matcher.requests[node->id].guarded = true;
         *has_guards = true;
     }
+
     for (int i = 0; i < pass->policy->rules.count; i++)
         if (!match_rule(&matcher, &pass->policy->rules.items[i], &labels, &lists)) return false;
     bool *unguarded = NEW_ARRAY(matcher.scratch, bool, pass->model->node_count);

@@ -26,6 +26,7 @@ Protection *amp_protect(Pass *pass) {
     hazards.protections = NEW_ARRAY(&pass->scratch, Protection, pass->model->node_count);
     hazards.flow = flow_create(pass->model, &hazards.nodes, &scratch);
     hazards_classify(&hazards);
+
     for (int i = 0; i < COUNT_OF(protections); i++) {
         if (is_lifted(pass->policy, protections[i].name)) continue;
         hazards.name = protections[i].name;

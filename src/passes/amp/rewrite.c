@@ -22,6 +22,7 @@ static int opset_needed(const Pass *pass, bool simulate) {
             opset <= pass->ceiling)
             needed = MAX(needed, opset);
     }
+
     if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_BF16_OPSET &&
         pass->ceiling >= FIRST_BF16_OPSET)
         needed = FIRST_BF16_OPSET;
@@ -53,6 +54,7 @@ static void tally(const Pass *pass) {
         else if (!decision->schema && decision->opset)
             rewrite->work_lost_to_opset += decision->work;
     }
+
     for (int i = 0; i < pass->model->graph->inputs.count; i++)
         rewrite->sizes_guessed |= pass->model->graph->inputs.items[i]->guessed;
     if (rewrite->opset_before > NEWEST_OPSET)
@@ -70,6 +72,7 @@ static bool run(Pass *pass, RewriteOptions options) {
     rewrite->opset_before = graph_opset(model->graph);
     rewrite->weight_bytes_before = model_weight_bytes(model);
     find_ceiling(pass);
+
     /* Raising the opset may add nodes, which need decisions too. */
     for (int raised_to = 0;;) {
         arena_free(&pass->scratch);
@@ -79,6 +82,7 @@ static bool run(Pass *pass, RewriteOptions options) {
         if (!model_upgrade(model, needed, pass->error)) return false;
         raised_to = needed;
     }
+
     rewrite->opset_after = graph_opset(model->graph);
     tally(pass);
     amp_apply(pass, options.master_weights);

@@ -20,6 +20,7 @@ static void multiply(const MapProgram *program, int reg, int atom, Monomial *mon
     const MapInstruction *times = made(program, reg, MAP_MUL), *over = made(program, reg, MAP_DIV);
     const MapInstruction *number = made(program, over ? over->in[1] : reg, MAP_CONSTANT);
     if (monomial->count > MOST_FACTORS) return;
+
     if (number && reg != atom) {
         monomial->coefficient *= over ? 1 / (double)number->alpha : number->alpha;
         if (over) multiply(program, over->in[0], atom, monomial);
@@ -123,7 +124,8 @@ static MapInstruction recognise(const MapProgram *program, double coefficient, i
     if (coefficient == 0.5 && tanh && is_odd_cubic(polynomial_in(program, tanh->in[0], x), gain, gain * 0.044715))
         return (MapInstruction){MAP_GELU_TANH, {x}};
     if (coefficient == 1 && hard && hard->in[0] == x)
-        return (MapInstruction){MAP_HARD_SWISH, {x}, hard->alpha, hard->beta};
+        return (MapInstruction){.op = MAP_HARD_SWISH, .in = {x}, .alpha = hard->alpha, .beta = hard->beta};
+
     Polynomial argument = sigmoid ? polynomial_in(program, sigmoid->in[0], x) : (Polynomial){0};
     if (coefficient == 1 && is_odd_cubic(argument, argument.terms[1], 0))
         return (MapInstruction){MAP_SWISH, {x}, (float)argument.terms[1]};

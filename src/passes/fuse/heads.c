@@ -23,6 +23,7 @@ static bool pass_arithmetic(Walk *walk) {
     const Node *node = walk->value->producer;
     Value *before = walk->value;
     if (!node || walk->steps++ >= LONGEST_WAY) return false;
+
     if (node->op == &op_cast && dtype_is_fast(node->inputs[0]->type)) {
         bool narrows = walk->value->type == TYPE_BF16;
         if (!(narrows && walk->widened)) walk->value = node->inputs[0];

@@ -44,6 +44,7 @@ static bool admit(Fuser *fuser, Region *region, Node *node, const MapProgram *pr
         else
             grown.operands[grown.operand_count++] = operand;
     }
+
     if (grown.instructions >= MAP_MAX_INSTRUCTIONS) return false;
     PUSH(&fuser->scratch, grown.members, node);
     *region = grown;
@@ -141,6 +142,7 @@ void fuse_maps(Fuser *fuser) {
         }
         regions[node->id] = region;
     }
+
     int *registers = NEW_ARRAY(&fuser->scratch, int, graph->model->value_count);
     for (int i = all.count - 1; i >= 0; i--)
         compile_region((Compiler){.region = all.items[i], .registers = registers, .regions = regions});

@@ -122,11 +122,13 @@ void fuse_hoist_strides(const Fuser *fuser, Emitter *emitter, Node *node) {
     const Window window = window_of(node);
     Value *x = node->inputs[0];
     if (shape_span(&x->shape, 2, x->shape.rank) == shape_span(&node->outputs[0]->shape, 2, x->shape.rank)) return;
+
     EACH_USE (use, x) {
         if (use->node->op != &op_conv || use->slot) return;
         Window other = window_of(use->node);
         if (!is_pointwise(&other) || memcmp(other.strides, window.strides, sizeof window.strides) != 0) return;
     }
+
     if (!comes_from_conv(x, FARTHEST)) return;
     Value *subsampled = subsample(emitter, x, &window, FARTHEST);
     EACH_USE (use, x) set_window(use->node, without_strides(window_of(use->node)));
