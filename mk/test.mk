@@ -70,9 +70,9 @@ $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy | lint-deps $(BUILD
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(COMPILE) -Itests > $@ 2>&1 || { cat $@; false; }
 
-lint: $(TIDY_STAMPS) | lint-deps
+lint: $(TIDY_STAMPS) $(LIBRARY_OBJECTS) $(CLI_OBJECTS) | lint-deps
 	@clang-format --dry-run --Werror $(C_FILES)
-	python3 scripts/check_layers.py
+	python3 scripts/check_layers.py $(BUILD)
 	.deps/lint/bin/ruff check -q .
 	.deps/lint/bin/ruff format -q --check .
 	.deps/lint/bin/mypy scripts bench

@@ -10,8 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Each library is the business of one folder.
 OWNERS = {"oneapi": "kernels", "immintrin.h": "kernels", "libxml": "formats", "zip.h": "formats"}
-# An op's formula names other ops, so the files that define them call each other by design.
-MAY_HAVE_CIRCLES = {"ops"}
+# Recursion by design: an op's formula names other ops, and a plan holds the plan caches of its later stages.
+RECURSIVE = ("ops/", "runtime/plan_cache.c")
 
 
 def allowed_uses() -> dict[str, set[str]]:
@@ -51,13 +51,14 @@ def read_uses(build: Path) -> dict[str, dict[str, str]]:
 def forbidden_symbols(allowed: dict[str, set[str]], uses: dict[str, dict[str, str]]) -> Iterator[str]:
     for source, used in uses.items():
         for home, symbol in used.items():
-            header = str(Path(home).with_suffix(".h"))
-            if not {folder_of(home), header} & allowed.get(folder_of(source), set()):
+            may_use = allowed.get(folder_of(source), set())
+            headers = "".join((ROOT / "src" / name).read_text() for name in may_use if name.endswith(".h"))
+            if folder_of(home) not in may_use and not re.search(rf"\b{symbol}\b", headers):
                 yield f"src/{source}: src/{folder_of(source)} may not use {symbol}, of src/{home}"
 
 
 def circles(uses: dict[str, dict[str, str]]) -> Iterator[str]:
-    ordered = {source: used for source, used in uses.items() if folder_of(source) not in MAY_HAVE_CIRCLES}
+    ordered = {source: used for source, used in uses.items() if not source.startswith(RECURSIVE)}
     try:
         TopologicalSorter(ordered).prepare()
     except CycleError as error:

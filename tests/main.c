@@ -25,6 +25,10 @@ int main(void) {
         {"released", add_released_tests},
         {"metrics", add_metrics_tests},
         {"arrays", add_array_tests},
+        {"accuracy", add_accuracy_tests},
+        {"conformance", add_conformance_tests},
+        {"fusion", add_fusion_tests},
+        {"jobs", add_api_job_tests},
     };
     char root[] = "/tmp/bf16rewrite-XXXXXX";
     if (!mkdtemp(root)) return 1;

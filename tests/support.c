@@ -42,10 +42,22 @@ char *succeed(const char *command) {
     return outcome.out;
 }
 
-double json_at(const char *json, const char *key) {
-    const json_t *value = json_object_get(json_loads(json, 0, NULL), key);
-    ck_assert_msg(value, "no \"%s\" in %.500s", key, json);
-    return json_is_boolean(value) ? json_is_true(value) : json_number_value(value);
+const json_t *json_find(const char *json, const char *path) {
+    const json_t *at = json_loads(json, 0, NULL);
+    Strings keys = {0};
+    text_split(&arena, path, ".", &keys);
+    for (int i = 0; i < keys.count; i++)
+        at = json_is_array(at) ? json_array_get(at, strtoul(keys.items[i], NULL, 10))
+                               : json_object_get(at, keys.items[i]);
+    ck_assert_msg(at, "no \"%s\" in %.1500s", path, json);
+    return at;
+}
+
+double json_at(const char *json, const char *path) {
+    const json_t *at = json_find(json, path);
+    if (json_is_boolean(at)) return json_is_true(at) ? 1 : 0;
+    ck_assert_msg(json_is_number(at), "\"%s\" is no number in %.1500s", path, json);
+    return json_number_value(at);
 }
 
 double last_epoch(const char *json, const char *key) {
@@ -143,6 +155,20 @@ double distance(const Runner *reference, const Runner *actual) {
     Tensors expected = runner_named_results(reference, &arena), got = runner_named_results(actual, &arena);
     OK(metrics_add_all(&metrics, &expected, &got, &NO_LIMITS, &arena, &error));
     return metrics_worst_error(&metrics);
+}
+
+double worst_element(const Runner *reference, const Runner *actual) {
+    double worst = 0;
+    for (int i = 0; i < reference->results.count; i++) {
+        const Tensor *want = &reference->results.items[i], *got = &actual->results.items[i];
+        double largest = 0, off = 0;
+        for (int64_t at = 0; at < shape_count(&want->shape); at++) {
+            largest = fmax(largest, fabs(tensor_get(want, at)));
+            off = fmax(off, fabs(tensor_get(got, at) - tensor_get(want, at)));
+        }
+        worst = fmax(worst, off / largest);
+    }
+    return worst;
 }
 
 char *steps_of(const Runner *runner) {

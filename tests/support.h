@@ -29,7 +29,9 @@ void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests
     add_product_tests(TCase *tests), add_stand_in_tests(TCase *tests), add_rebinding_tests(TCase *tests),
     add_state_tests(TCase *tests), add_thread_tests(TCase *tests), add_meaning_tests(TCase *tests),
     add_differential_tests(TCase *tests), add_api_tests(TCase *tests), add_training_tests(TCase *tests),
-    add_released_tests(TCase *tests), add_metrics_tests(TCase *tests), add_array_tests(TCase *tests);
+    add_released_tests(TCase *tests), add_metrics_tests(TCase *tests), add_array_tests(TCase *tests),
+    add_accuracy_tests(TCase *tests), add_conformance_tests(TCase *tests), add_fusion_tests(TCase *tests),
+    add_api_job_tests(TCase *tests);
 
 /* The AVX512-BF16 tiles, compiled for any CPU. */
 extern const struct Tiles tiles_stand_ins;
@@ -48,7 +50,9 @@ typedef struct {
 Outcome shell(const char *command);
 /* Its standard output; it must succeed. */
 char *succeed(const char *command);
-double json_at(const char *json, const char *key);
+/* `path` is like "outputs.0.name". */
+const json_t *json_find(const char *json, const char *path);
+double json_at(const char *json, const char *path);
 /* In the JSON of `train`. */
 double last_epoch(const char *json, const char *key);
 
@@ -66,5 +70,7 @@ Runner *run_on(const Model *model, RunOptions options, const Tensor *inputs);
 Tensor random_tensor(Shape shape, Random *random);
 /* The largest relative L2 error among the results. */
 double distance(const Runner *reference, const Runner *actual);
+/* The largest error of one element among the results, over the largest element of its reference. */
+double worst_element(const Runner *reference, const Runner *actual);
 /* The steps' ops, between spaces, with "+" for an epilogue; conversions are left out. */
 char *steps_of(const Runner *runner);

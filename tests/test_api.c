@@ -1,19 +1,6 @@
 /* The public functions, called as a user would. */
-#include "bf16rewrite.h"
+#include "api_support.h"
 #include "kernels/cpu.h"
-#include "support.h"
-
-static bf16r_model *load(const char *shorthand) {
-    bf16r_model *model;
-    ck_assert(!bf16r_model_load(write_text("m.xml", xml_of(22, shorthand)), &model));
-    return model;
-}
-
-static void expect_error(bf16r_error *failure, const char *part) {
-    ck_assert_ptr_nonnull(failure);
-    CONTAINS(bf16r_error_message(failure), part);
-    bf16r_error_free(failure);
-}
 
 START_TEST(the_library_describes_itself) {
     CONTAINS(succeed("$B --version"), TEXT(" %s ", bf16r_version()));
@@ -79,9 +66,77 @@ START_TEST(an_input_buffer_may_take_an_output) {
     ck_assert(shared[1] == 2 && view[1] == -2);
 }
 
+START_TEST(a_model_tells_the_types_of_its_ends) {
+    const bf16r_model *model = load("ids:i64:N,3; y=Cast(ids) to='1'");
+    bf16r_type type;
+    int rank, has_default;
+    const int64_t *dims;
+    const char *const *symbols;
+    expect_success(bf16r_model_input_type(model, 0, &type, &rank, &dims, &symbols, &has_default));
+    ck_assert(type == BF16R_I64 && rank == 2 && dims[0] == -1 && dims[1] == 3 && !has_default && !symbols[1]);
+    ck_assert_str_eq(symbols[0], "N");
+
+    expect_success(bf16r_model_output_type(model, 0, &type, &rank, NULL, NULL));
+    ck_assert(type == BF16R_F32 && rank == 2);
+    expect_error(bf16r_model_output_type(model, 1, NULL, NULL, NULL, NULL), "no output 1");
+    ck_assert(strstr(bf16r_model_file(model, 0), "m.xml") && !bf16r_model_file(model, 1));
+}
+
+START_TEST(each_node_says_whether_it_can_run) {
+    const bf16r_model *model = load("x:2; a=Relu(x); y=Mystery(a) domain='ours'");
+    const char *op, *obstacle;
+    ck_assert_str_eq(bf16r_model_node(model, 0, &op, &obstacle), "a");
+    ck_assert(!strcmp(op, "Relu") && !obstacle);
+    ck_assert_str_eq(bf16r_model_node(model, 1, NULL, &obstacle), "y");
+    CONTAINS(obstacle, "ours.Mystery");
+    ck_assert(!bf16r_model_node(model, 2, NULL, NULL));
+}
+
+START_TEST(memory_holds_what_a_file_would) {
+    bf16r_model *low, *again;
+    void *data;
+    size_t size;
+    expect_success(bf16r_rewrite(load("x:8,8; w:8,8=?; y=MatMul(x w)"), NULL, &low));
+    expect_success(bf16r_model_check_path(low, scratch("low.onnx")));
+    expect_error(bf16r_model_check_path(low, scratch("low.txt")), "low.txt");
+    expect_success(bf16r_model_save(low, scratch("low.onnx")));
+    expect_success(bf16r_model_save_memory(low, &data, &size));
+    ck_assert_str_eq(succeed("wc -c < $T/low.onnx"), TEXT("%zu\n", size));
+    ck_assert_mem_eq(data, read_text(scratch("low.onnx")), size);
+    expect_success(bf16r_model_load_memory(data, size, &again));
+    bf16r_free(data);
+    ck_assert_str_eq(bf16r_model_output(again, 0), "y");
+}
+
+START_TEST(explanations_come_as_text) {
+    bf16r_model *model = load("x:8,8; y=MatMul(x x)"), *low;
+    bf16r_policy *policy = bf16r_policy_new();
+    char *text;
+    expect_success(bf16r_convert(model, policy, NULL, &low));
+    expect_success(bf16r_explain(low, "json", &text));
+    ck_assert_double_eq(json_at(text, "summary.multiply_adds"), 8 * 8 * 8);
+    expect_success(bf16r_why(low, "y", &text));
+    CONTAINS(text, "default bf16 list");
+
+    bf16r_error *failure = bf16r_explain(model, "json", &text);
+    ck_assert(failure && bf16r_error_cause(failure) == BF16R_USAGE);
+    expect_error(bf16r_options_set(bf16r_options_new(), "thread", "1"), "did you mean \"threads\"");
+}
+
+START_TEST(text_is_made_safe_and_typos_are_guessed) {
+    ck_assert_str_eq(bf16r_printable("a\033b"), "a\\x1bb");
+    ck_assert_str_eq(bf16r_nearest("tnue", (const char *[]){"run", "tune"}, 2), "tune");
+}
+
 void add_api_tests(TCase *tests) {
     tcase_add_test(tests, the_library_describes_itself);
     tcase_add_test(tests, a_model_lists_its_ends);
+    tcase_add_test(tests, a_model_tells_the_types_of_its_ends);
+    tcase_add_test(tests, each_node_says_whether_it_can_run);
+    tcase_add_test(tests, memory_holds_what_a_file_would);
+    tcase_add_test(tests, explanations_come_as_text);
+    tcase_add_test(tests, text_is_made_safe_and_typos_are_guessed);
+
     tcase_add_test(tests, a_rewrite_explains_itself_and_is_saved);
     tcase_add_test(tests, a_policy_comes_from_a_file);
     tcase_add_test(tests, a_slow_path_is_reported);

@@ -201,11 +201,16 @@ START_TEST(kept_fuzzer_inputs) {
 }
 
 START_TEST(a_million_nodes_fit_the_stack) {
-    succeed("awk 'BEGIN { print \"<model version=\\\"1\\\" opset=\\\"22\\\"><input name=\\\"0\\\" type=\\\"f32\\\" "
-            "shape=\\\"8,8\\\"/>\"; "
-            "for (i = 1000000; i; i--) printf \"<op type=\\\"%s\\\" in=\\\"%s\\\" out=\\\"%d\\\"/>\\n\", i % 999999 == "
-            "1 ? \"MatMul\" : \"Neg\", i % 999999 == 1 ? i - 1 \" 0\" : i - 1, i; "
-            "print \"<output name=\\\"1000000\\\"/></model>\" }' > $T/m.xml");
+    enum { NODES = 1000000 };
+    FILE *file = fopen(scratch("m.xml"), "w");
+    fputs("<model version='1' opset='22'><input name='0' type='f32' shape='8,8'/>\n", file);
+    /* Backwards, so that sorting goes down the whole chain. The products at its ends put all of it in bf16. */
+    for (int i = NODES; i > 0; i--) {
+        bool is_end = i == 1 || i == NODES;
+        fprintf(file, "<op type='%s' in='%d%s' out='%d'/>\n", is_end ? "MatMul" : "Neg", i - 1, is_end ? " 0" : "", i);
+    }
+    fprintf(file, "<output name='%d'/></model>", NODES);
+    fclose(file);
     CONTAINS(succeed("$B $T/m.xml -o $T/m.onnx"), "1000000 nodes in bf16");
 }
 

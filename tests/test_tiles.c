@@ -62,6 +62,8 @@ static void check_model(const char *text, const char *implementation, int thread
         ck_assert_msg(distance(reference, native) <= limit && runs_on(native, implementation),
                       "%s in %s on the AVX512-BF16 source: off by %g", text, low ? "bf16" : "fp32",
                       distance(reference, native));
+        double worst = fmax(worst_element(reference, tiled), worst_element(reference, native));
+        ck_assert_msg(worst <= 2 * limit, "%s in %s: one element is off by %g", text, low ? "bf16" : "fp32", worst);
     }
 }
 

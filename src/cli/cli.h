@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
@@ -54,7 +55,12 @@ extern const Command rewrite_command, run_command, bench_command, compare_comman
 
 bool options_parse(Cli *cli, const Command *command, int argc, char **argv);
 /* The last value of an option, which is empty for a switch; NULL if it was not given. */
-const char *options_value(const Cli *cli, const char *name);
+static inline const char *options_value(const Cli *cli, const char *name) {
+    for (int i = cli->argument_count - 1; i >= 0; i--)
+        if (!strcmp(cli->arguments[i].name, name)) return cli->arguments[i].value;
+    return NULL;
+}
+
 void options_print_help(const Command *command);
 
 /* Each of these prints the error, sets the status, and is false. cli_check takes NULL too, and is then true. */

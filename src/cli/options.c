@@ -89,12 +89,6 @@ static const Option table[] = {
     {"freeze", VALUE, OPTIONS},
 };
 
-const char *options_value(const Cli *cli, const char *name) {
-    for (int i = cli->argument_count - 1; i >= 0; i--)
-        if (!strcmp(cli->arguments[i].name, name)) return cli->arguments[i].value;
-    return NULL;
-}
-
 static bool store(Cli *cli, const Option *option, const char *value) {
     if (option->form == ONE_VALUE && options_value(cli, option->name))
         return FAIL_USAGE(cli, "--%s is given twice", option->name);

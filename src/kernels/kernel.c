@@ -68,10 +68,6 @@ const Kernel *kernel_create(const KernelRequest *request, Arena *arena) {
     return NULL;
 }
 
-void kernel_destroy(const Kernel *kernel) {
-    if (kernel->destroy) kernel->destroy(kernel);
-}
-
 const Kernel *kernel_create_copy(const Layout *from, const Layout *to, KernelTarget target, Arena *arena) {
     static const KernelSpec copy = {.kind = KERNEL_MAP, .program = {.count = 1, .code = {{.op = MAP_COPY}}}};
     Operand source = {.layout = *from};

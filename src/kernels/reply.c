@@ -26,3 +26,7 @@ void kernel_offer_in_place(const KernelRequest *request, Kernel *kernel, int ope
 void kernel_set_name(Kernel *kernel, const char *what) {
     kernel->name = arena_printf(kernel->arena, "%s:%s", what, routines_for_cpu()->name);
 }
+
+void kernel_destroy(const Kernel *kernel) {
+    if (kernel->destroy) kernel->destroy(kernel);
+}
