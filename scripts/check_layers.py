@@ -10,6 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Each library is the business of one folder.
 OWNERS = {"oneapi": "kernels", "immintrin.h": "kernels", "libxml": "formats", "zip.h": "formats"}
+# These see the library as any user does.
+THIN_USERS = {"cli", "provider"}
 # Recursion by design: an op's formula names other ops, and a plan holds the plan caches of its later stages.
 RECURSIVE = ("ops/", "runtime/plan_cache.c")
 
@@ -30,7 +32,8 @@ def forbidden_includes(allowed: dict[str, set[str]]) -> Iterator[str]:
         for bracket, header in re.findall(r'^#include (["<])(.+)[">]', path.read_text(), re.MULTILINE):
             first = folder_of(header)
             foreign = bracket == '"' and "/" in header and not {first, header} & allowed.get(folder, set())
-            if foreign or OWNERS.get(first, folder) != folder:
+            internal = folder in THIN_USERS and bracket == '"' and first not in (folder, "bf16rewrite.h")
+            if foreign or internal or OWNERS.get(first, folder) != folder:
                 yield f"src/{source}: src/{folder} may not include {header}"
 
 
@@ -52,7 +55,7 @@ def forbidden_symbols(allowed: dict[str, set[str]], uses: dict[str, dict[str, st
     for source, used in uses.items():
         for home, symbol in used.items():
             may_use = allowed.get(folder_of(source), set())
-            headers = "".join((ROOT / "src" / name).read_text() for name in may_use if name.endswith(".h"))
+            headers = "".join((ROOT / "src" / name).read_text() for name in may_use if "/" in name)
             if folder_of(home) not in may_use and not re.search(rf"\b{symbol}\b", headers):
                 yield f"src/{source}: src/{folder_of(source)} may not use {symbol}, of src/{home}"
 

@@ -13,7 +13,7 @@ import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
 
-from samples import Feeds, photographs, speech_features, tokens
+from samples import Feeds, photographs, speech_features, tokens, tones
 
 FOLDER = Path(__file__).resolve().parent.parent / "models" / "pretrained"
 TEXT_AXES = {0: "batch", 1: "tokens"}
@@ -90,6 +90,12 @@ RECIPES = {
     "distilgpt2": Recipe(hub("AutoModelForCausalLM", GPT2, use_cache=False), text(GPT2), ["logits"], TEXT_AXES, True),
     "detr": Recipe(detr, images(height=320, width=416), ["logits", "pred_boxes"], BATCH | {2: "height", 3: "width"}),
     "whisper": Recipe(lambda: hub("WhisperModel", "openai/whisper-tiny")().encoder, speech_features, HIDDEN, BATCH),
+    "wav2vec2": Recipe(
+        hub("AutoModelForCTC", "facebook/wav2vec2-base-960h"),
+        lambda: {"input_values": tones([196, 247], 16000, 3 * 16000)[None]},
+        ["logits"],
+        BATCH | {1: "samples"},
+    ),
 }
 
 

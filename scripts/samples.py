@@ -44,3 +44,13 @@ def speech_features() -> Feeds:
     sounds = [np.sin(2 * np.pi * (200 + 60 * time) * time), np.sin(2 * np.pi * 110 * time) + 0.2 * noise]
     extractor = transformers.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
     return {"input_features": extractor(sounds, sampling_rate=16000, return_tensors="np")["input_features"]}
+
+
+def tones(pitches: list[float], rate: int, length: int) -> np.ndarray:
+    """Plucked notes, one after another, over a noise floor 80 dB down."""
+    time = np.arange(length) / rate
+    sound = 1e-4 * np.random.default_rng(0).standard_normal(length)
+    for index, pitch in enumerate(pitches):
+        since = np.maximum(time - index * time[-1] / len(pitches), 0)
+        sound += sum(0.3 / k * np.exp(-3 * since) * np.sin(2 * np.pi * k * pitch * since) for k in range(1, 6))
+    return sound.astype(np.float32)

@@ -197,7 +197,7 @@ void options_print_help(const Command *command) {
     if (command->groups & TAKES_POLICY)
         fputs("\npolicy  --bf16-ops A,B  --fp32-ops A,B  --bf16-nodes GLOB,..  --fp32-nodes GLOB,..\n"
               "        --fp32-vars GLOB,..  --guard GLOB  --fp32-scope GLOB  --ignore-guards\n"
-              "        --no-protect index,angle,range,norm,tail|all  --bf16-io GLOB,..  --keep-opset\n"
+              "        --no-protect NAME,..|all  --bf16-io GLOB,..  --keep-opset\n"
               "        --gray mincut|follow  --preset default|paddle|pure\n"
               "        --rounding nearest|truncate  --policy F.xml\n",
               stdout);

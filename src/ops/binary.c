@@ -207,9 +207,9 @@ static void align_with_channels(Emitter *emitter, Node *node) {
 #define BY_AXIS .upgrades = {{7, .dropped = {"broadcast", "axis"}, align_at_axis, can_align_at_axis}}
 #define COMPARISON(title, instruction, rules) BINARY(title, AMP_GRAY, OP_COMPARES, instruction, rules), .lower = binary_lower
 
-const OpDef op_add = {BINARY("Add", AMP_GRAY, 0, MAP_ADD, add), SMOOTH, BY_AXIS, .paddle = AMP_GRAY,
+const OpDef op_add = {BINARY("Add", AMP_GRAY, OP_ADDS, MAP_ADD, add), SMOOTH, BY_AXIS, .paddle = AMP_GRAY,
                       .aliases = "elementwise_add elemwise_add broadcast_add"};
-const OpDef op_sub = {BINARY("Sub", AMP_GRAY, 0, MAP_SUB, sub), SMOOTH, BY_AXIS, .paddle = AMP_GRAY,
+const OpDef op_sub = {BINARY("Sub", AMP_GRAY, OP_ADDS | OP_SUBTRACTS, MAP_SUB, sub), SMOOTH, BY_AXIS, .paddle = AMP_GRAY,
                       .aliases = "elementwise_sub elemwise_sub broadcast_sub"};
 const OpDef op_mul = {BINARY("Mul", AMP_GRAY, OP_MULTIPLIES, MAP_MUL, mul), SMOOTH, BY_AXIS, .paddle = AMP_GRAY,
                       .aliases = "elementwise_mul elemwise_mul broadcast_mul scale"};
@@ -220,11 +220,11 @@ const OpDef op_pow = {BINARY("Pow", AMP_FP32, OP_SQUARES | OP_EXPANDS_ALIKE, MAP
                       .expand = pow_expand, .lower = pow_lower, .grad = binary_grad,
                       .aliases = "elementwise_pow broadcast_power square"};
 const OpDef op_mod = {BINARY("Mod", AMP_FP32, OP_PERIODIC, 0, mod), .aliases = "elementwise_mod broadcast_mod"};
-const OpDef op_sum = {BINARY("Sum", AMP_GRAY, 0, MAP_ADD, add), SMOOTH, .aliases = "add_n"};
-const OpDef op_mean = {BINARY("Mean", AMP_GRAY, 0, MAP_ADD, add), SMOOTH};
+const OpDef op_sum = {BINARY("Sum", AMP_GRAY, OP_ADDS, MAP_ADD, add), SMOOTH, .aliases = "add_n"};
+const OpDef op_mean = {BINARY("Mean", AMP_GRAY, OP_ADDS, MAP_ADD, add), SMOOTH};
 const OpDef op_min = {BINARY("Min", AMP_GRAY, 0, MAP_MIN, min), SMOOTH, .aliases = "elementwise_min broadcast_minimum"};
 const OpDef op_max = {BINARY("Max", AMP_GRAY, 0, MAP_MAX, max), SMOOTH, .aliases = "elementwise_max broadcast_maximum"};
-const OpDef op_prelu = {BINARY("PRelu", AMP_GRAY, 0, MAP_PRELU, prelu), SMOOTH,
+const OpDef op_prelu = {BINARY("PRelu", AMP_GRAY, OP_ACTIVATES, MAP_PRELU, prelu), SMOOTH,
                         .upgrades = {{7, .apply = align_with_channels, ranks_are_known}}};
 const OpDef op_equal = {COMPARISON("Equal", MAP_EQUAL, equal), BY_AXIS};
 const OpDef op_less = {COMPARISON("Less", MAP_LESS, less), BY_AXIS, .aliases = "less_than"};

@@ -26,10 +26,23 @@ static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, E
     return true;
 }
 
+/* A bf16 table that still lies in the file as fp32 is read there, and not rounded whole. */
+static bool round_after_picking(Emitter *emitter, Node *node) {
+    const Value *table = node->inputs[0];
+    if (!value_is_constant(table) || !table->constant->from_f32 || table->constant->rounding != ROUND_NEAREST) return false;
+
+    Tensor stored = constant_stored(table->constant);
+    Value *wide = graph_add_initializer(emitter->graph, table->name, constant_of(node_arena(node), &stored));
+    Value *rows = emit_gather(emitter, wide, node->inputs[1], node_axis(node, 0));
+    emit_replace(emitter, node->outputs[0], rows);
+    return true;
+}
+
 /* One fixed index is a view. One that follows from sizes, such as a position, stays an operand, since it changes. */
 static bool gather_expand(Emitter *emitter, Node *node) {
     const Value *indices = node->inputs[1];
     int axis = node_axis(node, 0);
+    if (round_after_picking(emitter, node)) return true;
     if (!value_scalar(indices, &(double){0}) || indices->measured) return false;
     int64_t index = tensor_get_int(indices->known, 0);
     if (!index_check(&(int64_t){index}, input_shape(node, 0)->dims[axis], &(Error){0})) return false;
@@ -53,7 +66,7 @@ const OpDef op_gather = {
     .name = "Gather",
     .aliases = "lookup_table lookup_table_v2 embedding take",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES | OP_EXPANDS_ALIKE,
+    .traits = OP_MOVES | OP_LOOKS_UP | OP_EXPANDS_ALIKE,
     .expansion_reads = SLOT(1),
     .infer = gather_infer,
     .eval = gather_eval,

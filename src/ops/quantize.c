@@ -54,5 +54,5 @@ static void quantization_types(Node *node) {
     .name = (title), .precise_operands = SLOT(1), .statistic_operands = SLOT(1), .types = quantization_types,          \
     .infer = quantization_infer, .eval = quantization_eval
 
-const OpDef op_quantize_linear = {QUANTIZATION("QuantizeLinear")};
-const OpDef op_dequantize_linear = {QUANTIZATION("DequantizeLinear")};
+const OpDef op_quantize_linear = {QUANTIZATION("QuantizeLinear"), .traits = OP_QUANTIZES};
+const OpDef op_dequantize_linear = {QUANTIZATION("DequantizeLinear"), .traits = OP_DEQUANTIZES};

@@ -185,7 +185,7 @@ static bool erf_is_float(const Node *node) {
     return !node->inputs[0]->type || dtype_is_float(node->inputs[0]->type);
 }
 
-const OpDef op_abs = {UNARY("Abs", AMP_GRAY, 0, MAP_ABS, abs_value, abs_slope)};
+const OpDef op_abs = {UNARY("Abs", AMP_GRAY, OP_RECTIFIES, MAP_ABS, abs_value, abs_slope)};
 const OpDef op_neg = {UNARY("Neg", AMP_GRAY, 0, MAP_NEG, neg_value, neg_slope), .aliases = "negative"};
 const OpDef op_sign = {UNARY("Sign", AMP_GRAY, OP_BOUNDED, MAP_SIGN, sign_value)};
 const OpDef op_floor = {UNARY("Floor", AMP_FP32, 0, MAP_FLOOR, floor_value)};
@@ -195,8 +195,8 @@ const OpDef op_not = {UNARY("Not", AMP_FP32, 0, MAP_NOT, not_value), .aliases = 
 const OpDef op_is_nan = {UNARY("IsNaN", AMP_GRAY, 0, MAP_IS_NAN, is_nan_value)};
 const OpDef op_sqrt = {UNARY("Sqrt", AMP_FP32, 0, MAP_SQRT, sqrt_value, sqrt_slope)};
 const OpDef op_reciprocal = {UNARY("Reciprocal", AMP_FP32, 0, MAP_RECIPROCAL, reciprocal_value, reciprocal_slope)};
-const OpDef op_exp = {UNARY("Exp", AMP_FP32, 0, MAP_EXP, exp_value, exp_slope)};
-const OpDef op_log = {UNARY("Log", AMP_FP32, 0, MAP_LOG, log_value, log_slope)};
+const OpDef op_exp = {UNARY("Exp", AMP_FP32, OP_ACTIVATES, MAP_EXP, exp_value, exp_slope)};
+const OpDef op_log = {UNARY("Log", AMP_FP32, OP_LOGARITHM, MAP_LOG, log_value, log_slope)};
 const OpDef op_sin = {UNARY("Sin", AMP_FP32, OP_PERIODIC | OP_BOUNDED, MAP_SIN, sin_value, sin_slope)};
 const OpDef op_cos = {UNARY("Cos", AMP_FP32, OP_PERIODIC | OP_BOUNDED, MAP_COS, cos_value, cos_slope)};
 const OpDef op_tan = {UNARY("Tan", AMP_FP32, OP_PERIODIC, MAP_TAN, tan_value, tan_slope)};
@@ -206,21 +206,21 @@ const OpDef op_sigmoid = {UNARY("Sigmoid", AMP_GRAY, OP_BOUNDED, MAP_SIGMOID, si
                           .paddle = AMP_GRAY};
 const OpDef op_erf = {UNARY("Erf", AMP_GRAY, OP_BOUNDED, MAP_ERF, erf_value, erf_slope),
                       .upgrades = {{13, .possible = erf_is_float}}};
-const OpDef op_gelu = {UNARY("Gelu", AMP_GRAY, 0, MAP_GELU, gelu_value, gelu_slope)};
-const OpDef op_swish = {UNARY("Swish", AMP_GRAY, 0, MAP_SWISH, swish_value, swish_slope, {"alpha", 1}),
+const OpDef op_gelu = {UNARY("Gelu", AMP_GRAY, OP_ACTIVATES, MAP_GELU, gelu_value, gelu_slope)};
+const OpDef op_swish = {UNARY("Swish", AMP_GRAY, OP_ACTIVATES, MAP_SWISH, swish_value, swish_slope, {"alpha", 1}),
                         .aliases = "silu"};
 const OpDef op_hard_sigmoid = {UNARY("HardSigmoid", AMP_GRAY, OP_BOUNDED, MAP_HARD_SIGMOID, hard_sigmoid_value,
                                      hard_sigmoid_slope, {"alpha", 0.2F}, {"beta", 0.5F})};
-const OpDef op_hard_swish = {UNARY("HardSwish", AMP_GRAY, 0, MAP_HARD_SWISH, hard_swish_value, hard_swish_slope,
+const OpDef op_hard_swish = {UNARY("HardSwish", AMP_GRAY, OP_ACTIVATES, MAP_HARD_SWISH, hard_swish_value, hard_swish_slope,
                                    {NULL, 1 / 6.0F}, {NULL, 0.5F})};
-const OpDef op_relu = {UNARY("Relu", AMP_GRAY, 0, MAP_RELU, relu_value, relu_slope), .paddle = AMP_GRAY};
-const OpDef op_leaky_relu = {UNARY("LeakyRelu", AMP_GRAY, 0, MAP_LEAKY_RELU, leaky_relu_value, leaky_relu_slope,
+const OpDef op_relu = {UNARY("Relu", AMP_GRAY, OP_ACTIVATES, MAP_RELU, relu_value, relu_slope), .paddle = AMP_GRAY};
+const OpDef op_leaky_relu = {UNARY("LeakyRelu", AMP_GRAY, OP_ACTIVATES, MAP_LEAKY_RELU, leaky_relu_value, leaky_relu_slope,
                                    {"alpha", 0.01F})};
-const OpDef op_elu = {UNARY("Elu", AMP_GRAY, 0, MAP_ELU, elu_value, elu_slope, {"alpha", 1}, {NULL, 1})};
-const OpDef op_selu = {UNARY("Selu", AMP_GRAY, 0, MAP_ELU, elu_value, elu_slope, {"alpha", 1.67326319F},
+const OpDef op_elu = {UNARY("Elu", AMP_GRAY, OP_ACTIVATES, MAP_ELU, elu_value, elu_slope, {"alpha", 1}, {NULL, 1})};
+const OpDef op_selu = {UNARY("Selu", AMP_GRAY, OP_ACTIVATES, MAP_ELU, elu_value, elu_slope, {"alpha", 1.67326319F},
                              {"gamma", 1.05070102F})};
-const OpDef op_softplus = {UNARY("Softplus", AMP_FP32, 0, MAP_SOFTPLUS, softplus_value, softplus_slope)};
-const OpDef op_mish = {UNARY("Mish", AMP_GRAY, 0, MAP_MISH, mish_value, mish_slope)};
+const OpDef op_softplus = {UNARY("Softplus", AMP_FP32, OP_ACTIVATES, MAP_SOFTPLUS, softplus_value, softplus_slope)};
+const OpDef op_mish = {UNARY("Mish", AMP_GRAY, OP_ACTIVATES, MAP_MISH, mish_value, mish_slope)};
 /* clang-format on */
 
 static const Unary *unary_of(const Node *node) {

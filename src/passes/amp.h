@@ -32,7 +32,10 @@ typedef struct Decision {
     Rule rule;
     const char *reason;
     const struct Decision *because; /* the next link of the chain, or NULL */
-    double work;                    /* multiply-adds, over all calls of its function */
+    double work; /* multiply-adds, over all calls of its function */
+double terms; /* in each sum of a product; 0 if that is unknown */
+bool shapes_unknown; /* so `work` is a rough guess, until it is counted in a run */
+bool is_table; /* it looks up rows of a large weight */
 
     /* What the node would look like in bf16. */
     const Schema *schema; /* NULL if it cannot be demoted */
@@ -56,6 +59,8 @@ typedef struct {
     double bytes;
 } CastTotal;
 
+typedef enum { WORK_FROM_SHAPES, WORK_AT_TYPICAL_SIZES, WORK_GUESSED, WORK_COUNTED } WorkSource;
+
 typedef struct {
     Arena arena;
     LIST(Decision) decisions; /* in the order of model_nodes */
@@ -69,6 +74,7 @@ typedef struct {
     double work, bf16_work, work_lost_to_opset;
     double weight_bytes_before, weight_bytes_after;
     bool sizes_guessed;
+WorkSource work_source;
 } Rewrite;
 
 typedef struct {
@@ -78,6 +84,8 @@ typedef struct {
 
 /* Rewrites an inferred model in place. `rewrite` is to be freed whether or not this succeeds. */
 bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error);
+/* Totals the decisions' work, again if that has been counted since. */
+void rewrite_total_work(Rewrite *rewrite);
 void rewrite_free(Rewrite *rewrite);
 
 const char *precision_name(Precision precision);

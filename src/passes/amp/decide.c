@@ -13,7 +13,6 @@ typedef struct {
     Pass *pass;
     Requests *requests;
     bool has_guards;
-    Protection *protections;
     Complaint *refused, *overriding; /* by the rule's place in the policy */
 } Decider;
 
@@ -76,18 +75,14 @@ static void complain_if_refused(const Decider *decider, const PolicyRule *listed
 }
 
 static void decide_by_user_list(const Decider *decider, const PolicyRule *listed, Decision *decision) {
-    const Protection *protection = &decider->protections[decision->node->id];
     Precision precision = listed->option == POLICY_FP32_OPS ? PRECISION_FP32 : PRECISION_BF16;
     set_decision(decision, precision, RULE_USER_LIST, policy_rule_text(listed, decider->pass->arena));
-    if (precision == PRECISION_BF16 && protection->name)
-        complain(decider, decider->overriding, listed, decision, protection->reason);
+    
 }
 
 static void decide_node(const Decider *decider, Decision *decision) {
     const Pass *pass = decider->pass;
     const Requests *requests = &decider->requests[decision->node->id];
-    const Protection *protection = &decider->protections[decision->node->id];
-
     amp_check_legality(pass, decision);
     if (!decision->schema) {
         complain_if_refused(decider, requests->listed, decision);
@@ -97,38 +92,50 @@ static void decide_node(const Decider *decider, Decision *decision) {
         set_decision(decision, PRECISION_FP32, RULE_GUARD, "outside every guard");
     } else if (requests->listed) {
         decide_by_user_list(decider, requests->listed, decision);
-    } else if (protection->name) {
-        set_decision(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
-        if (protection->anchor != decision->node) decision->because = decision_of(pass->rewrite, protection->anchor);
     } else {
-        decide_by_default_list(pass->policy, decision);
+decide_by_default_list(pass->policy, decision);
+}
+}
+
+/* A protection overrules the default lists, and yields to the user's. */
+static void apply_protection(const Decider *decider, const Protection *protection, Decision *decision) {
+    if (decision->rule == RULE_USER_LIST && decision->precision == PRECISION_BF16)
+        complain(decider, decider->overriding, decider->requests[decision->node->id].listed, decision, protection->reason);
+    if (decision->rule != RULE_DEFAULT_LIST && decision->rule != RULE_GRAY) return;
+
+    set_decision(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
+    if (protection->anchor != decision->node) decision->because = decision_of(decider->pass->rewrite, protection->anchor);
+}
+
+/* Whether the node looks up rows of a weight so large that its bytes matter, and that could go wholly to bf16. */
+static bool looks_up_large_table(const Rewrite *rewrite, const Node *node) {
+    enum { LEAST_ELEMENTS = 1 << 18, LEAST_WIDTH = 16 }; /* a megabyte; and embeddings, not coordinates or ids */
+    const Value *table = op_has(node, OP_LOOKS_UP) ? value_source_weight(node->inputs[0]) : NULL;
+    if (!table || table->shape.rank != 2 || table->shape.dims[1] < LEAST_WIDTH || shape_count(&table->shape) < LEAST_ELEMENTS)
+        return false;
+    EACH_USE (use, table) {
+        const Decision *reader = decision_of(rewrite, use->node);
+        if (!use_ignores_precision(use) && (!reader || reader->precision == PRECISION_FP32)) return false;
+    }
+    return true;
+}
+
+static void store_tables_in_bf16(const Rewrite *rewrite) {
+    bool has_product = false;
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        const Decision *decision = &rewrite->decisions.items[i];
+        has_product |= decision_demotes(decision) && op_has(decision->node, OP_MATMUL_OR_CONV);
+    }
+    if (!has_product) return;
+
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        Decision *decision = &rewrite->decisions.items[i];
+        decision->is_table = decision->rule == RULE_GRAY && looks_up_large_table(rewrite, decision->node);
+        if (decision->is_table) set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "a large table is stored in bf16");
     }
 }
 
-/* Without shapes, a node is taken to use each element of its weight once. */
-static double work_of(const Node *node) {
-    if (!node->op || !node->op->work) return 0;
-    bool known = true;
-    for (int slot = 0; slot < node->input_count; slot++)
-        known &= !node->inputs[slot] || shape_is_known(&node->inputs[slot]->shape);
 
-    /* Shapes taken from declarations need not fit each other, so only what `infer` accepts is counted. */
-    Node trial = *node;
-    Value results[4] = {0}, *outputs[] = {&results[0], &results[1], &results[2], &results[3]};
-    trial.outputs = outputs;
-    if (known && node->op->infer(&trial, &(Error){0}) && shape_check(&results[0].shape, &(Error){0}))
-        return node->op->work(&trial);
-    const Value *weight = node_input(node, 1);
-    return weight && shape_is_known(&weight->shape) ? (double)shape_count(&weight->shape) : 1;
-}
-
-static void count_work(const Rewrite *rewrite, const Graph *graph) {
-    EACH_NODE (node, graph) {
-        decision_of(rewrite, node)->work += work_of(node);
-        EACH_BODY (body, node) count_work(rewrite, body);
-        if (node->callee) count_work(rewrite, node->callee->body);
-    }
-}
 
 static void open_decisions(Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
@@ -145,7 +152,7 @@ static void open_decisions(Pass *pass) {
         rewrite->decisions.items[i] = (Decision){node, node_label(node), node_scope(node, pass->arena)};
         rewrite->by_node[node->id] = &rewrite->decisions.items[i];
     }
-    count_work(rewrite, pass->model->graph);
+    amp_estimate_work(pass);
 }
 
 bool amp_decide(Pass *pass) {
@@ -153,11 +160,19 @@ bool amp_decide(Pass *pass) {
     open_decisions(pass);
     if (!amp_match(pass, &decider.requests, &decider.has_guards)) return false;
 
-    decider.protections = amp_protect(pass);
+    
     decider.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     decider.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&decider, &pass->rewrite->decisions.items[i]);
-    warn(pass, decider.refused, "cannot lower");
+    store_tables_in_bf16(pass->rewrite);
+
+const Protection *protections = amp_protect(pass);
+for (int i = 0; i < pass->rewrite->decisions.count; i++) {
+Decision *decision = &pass->rewrite->decisions.items[i];
+if (protections[decision->node->id].name) apply_protection(&decider, &protections[decision->node->id], decision);
+}
+
+warn(pass, decider.refused, "cannot lower");
     warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
     return true;

@@ -48,7 +48,7 @@ Flood flood_create(const Flow *flow) {
 void flood_add(Flood *flood, Value *value, const Node *origin) {
     if (!value || flood_has(flood, value)) return;
     DType type = value->type == TYPE_SEQUENCE ? value->element : value->type;
-    if (type && !dtype_is_float(type)) return;
+    if (type && !dtype_is_float(type) && !flood->takes_integers) return;
     flood->origin[value->id] = origin;
     PUSH(flood->flow->arena, flood->pending, value);
 }
@@ -94,4 +94,11 @@ bool flood_everywhere(void *context, const Node *node, int slot, const Node *ori
     (void)slot;
     (void)origin;
     return true;
+}
+
+bool flood_through_light_nodes(void *context, const Node *node, int slot, const Node *origin) {
+    (void)context;
+    (void)slot;
+    (void)origin;
+    return !op_has(node, OP_MATMUL_OR_CONV);
 }

@@ -15,16 +15,19 @@ typedef struct {
     const Flow *flow;
     const Node **origin; /* by value id: the node from which the flood reached it; NULL outside the set */
     Values pending;
+bool takes_integers; /* else it holds floats alone */
 } Flood;
 
 /* Called for each node that the flood meets, at the slot that it arrives by. False stops the flood there. */
 typedef bool FloodRule(void *context, const Node *node, int slot, const Node *origin);
 
 FloodRule flood_everywhere;
+/* Stops at products. */
+FloodRule flood_through_light_nodes;
 
 Flow flow_create(const Model *model, const Nodes *nodes, Arena *arena);
 Flood flood_create(const Flow *flow);
-/* Ignores NULL, and values that are not floating-point. */
+/* Ignores NULL, and values of a type that the flood does not take. */
 void flood_add(Flood *flood, Value *value, const Node *origin);
 void flood_add_results(Flood *flood, const Node *node, const Node *origin);
 void flood_add_operands(Flood *flood, const Node *node, const Node *origin);
@@ -33,4 +36,10 @@ void flood_backward(Flood *flood, FloodRule *rule, void *context);
 
 static inline bool flood_has(const Flood *flood, const Value *value) {
     return value && flood->origin[value->id];
+}
+
+static inline bool flood_has_operand(const Flood *flood, const Node *node) {
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (flood_has(flood, node->inputs[slot])) return true;
+    return false;
 }

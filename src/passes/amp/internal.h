@@ -42,6 +42,8 @@ typedef struct {
 /* By node id; `name` is NULL where no protection applies. */
 Protection *amp_protect(Pass *pass);
 
+/* Gives each decision its multiply-adds. */
+void amp_estimate_work(const Pass *pass);
 bool amp_decide(Pass *pass);
 /* Places the gray nodes, and totals the casts of both placements. */
 void amp_place_gray(Pass *pass);

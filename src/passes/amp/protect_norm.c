@@ -1,23 +1,7 @@
 /* A norm that is spelled out in single ops subtracts and sums nearly equal numbers, so it stays fp32. */
 #include "passes/amp/hazards.h"
 
-/* The node that makes a value, looking through casts and reshapes. */
-static const Node *arithmetic_behind(const Value *value) {
-    enum { MOST_SKIPPED = 8 }; /* more than exporters write, and so few that a long chain stays linear */
-    const Node *node = value->producer;
-    for (int i = 0; i < MOST_SKIPPED; i++) {
-        if (!node || !op_has(node, OP_CONVERTS | OP_MOVES)) break;
-        node = node->inputs[0]->producer;
-    }
-    return node;
-}
 
-static bool squares(const Node *node) {
-    if (!node) return false;
-    if (!op_has(node, OP_MULTIPLIES)) return op_has(node, OP_SQUARES);
-    const Value *left = node->inputs[0], *right = node->inputs[1];
-    return left == right || (left->producer && arithmetic_behind(left) == arithmetic_behind(right));
-}
 
 static bool is_data(Value *value) {
     bool is_number = value->known && shape_count(&value->shape) == 1;
@@ -55,6 +39,7 @@ static bool has_constant_operand(const Node *node) {
 /* Protects the node where data meets a statistic, and the scale and shift that follow it. */
 static void protect_join(Hazards *hazards, const Node *node, const Node *anchor) {
     enum { JOIN_SCALE_AND_SHIFT = 3 };
+if (op_has(node, OP_ELEMENTWISE)) hazards->normalizes[node->id] = true;
     for (int step = 0; step < JOIN_SCALE_AND_SHIFT; step++) {
         if (!node || !op_has(node, OP_ELEMENTWISE) || (step > 0 && !has_constant_operand(node))) return;
         hazards_protect(hazards, node, anchor);
@@ -64,7 +49,7 @@ static void protect_join(Hazards *hazards, const Node *node, const Node *anchor)
 
 /* Takes in the casts and reshapes between a node and the arithmetic behind its operand, and that arithmetic. */
 static const Node *protect_behind(Hazards *hazards, const Node *node, const Node *anchor) {
-    const Node *behind = arithmetic_behind(node->inputs[0]);
+    const Node *behind = value_arithmetic_behind(node->inputs[0]);
     while (node != behind) {
         node = node->inputs[0]->producer;
         hazards_protect(hazards, node, anchor);
@@ -79,8 +64,8 @@ static void add_statistics_read(Flood *region, const Flood *statistics, const No
 
 /* Starts the region at a sum of squares, and at the mean that was taken from what is squared. */
 static void seed_norm(Hazards *hazards, const Node *sum, const Flood *statistics, Flood *region) {
-    const Node *square = squares(sum) ? sum : protect_behind(hazards, sum, sum);
-    const Node *centring = arithmetic_behind(square->inputs[0]);
+    const Node *square = node_squares(sum) ? sum : protect_behind(hazards, sum, sum);
+    const Node *centring = value_arithmetic_behind(square->inputs[0]);
     flood_add_results(region, sum, sum);
     if (!centring || !op_has(centring, OP_ELEMENTWISE)) return;
 
@@ -95,7 +80,7 @@ void protect_norm(Hazards *hazards) {
     Flood statistics = find_statistics(hazards), region = flood_create(&hazards->flow);
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *sum = hazards->nodes.items[i];
-        if (op_has(sum, OP_REDUCES) && (squares(sum) || squares(arithmetic_behind(sum->inputs[0]))))
+        if (op_has(sum, OP_REDUCES) && (node_squares(sum) || node_squares(value_arithmetic_behind(sum->inputs[0]))))
             seed_norm(hazards, sum, &statistics, &region);
     }
 

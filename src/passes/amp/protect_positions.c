@@ -5,7 +5,7 @@
 static bool protect_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
     Hazards *hazards = context;
     bool features = flood_has(&hazards->features, node->outputs[slot]);
-    if (features && op_has(node, OP_MATMUL_OR_CONV)) return false;
+    if (features && op_has(node, OP_MATMUL_OR_CONV) && !hazards_has_few_terms(hazards, node)) return false;
     hazards_protect(hazards, node, origin);
     return !(features && op_has(node, OP_BOUNDED));
 }
@@ -39,13 +39,34 @@ void protect_index(Hazards *hazards) {
     flood_backward(&flood, protect_arithmetic, hazards);
 }
 
-void protect_angle(Hazards *hazards) {
-    Flood flood = flood_create(&hazards->flow);
+/* What lies behind two products or more. One product of raw inputs may make an angle, as in Fourier features. */
+static Flood find_deep_features(const Hazards *hazards) {
+    Flood deep = flood_create(&hazards->flow);
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];
-        if (!op_has(node, OP_PERIODIC) || !hazards_is_positional(hazards, node->inputs[0])) continue;
+        if (op_has(node, OP_MATMUL_OR_CONV) && flood_has_operand(&hazards->features, node)) flood_add_results(&deep, node, node);
+    }
+    flood_forward(&deep, flood_everywhere, NULL);
+    return deep;
+}
+
+static bool protect_angle_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
+    Hazards *hazards = context;
+    if (!op_has(node, OP_MATMUL_OR_CONV) || flood_has(&hazards->excluded, origin->inputs[0]))
+        return protect_arithmetic(context, node, slot, origin);
+    hazards_protect(hazards, node, origin);
+    return true;
+}
+
+void protect_angle(Hazards *hazards) {
+    Flood flood = flood_create(&hazards->flow);
+    hazards->excluded = find_deep_features(hazards);
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        if (!op_has(node, OP_PERIODIC) || !dtype_is_float(node->inputs[0]->type)) continue;
+        if (flood_has(&hazards->excluded, node->inputs[0]) && !hazards_is_positional(hazards, node->inputs[0])) continue;
         hazards_protect(hazards, node, node);
         flood_add_operands(&flood, node, node);
     }
-    flood_backward(&flood, protect_arithmetic, hazards);
+    flood_backward(&flood, protect_angle_arithmetic, hazards);
 }

@@ -45,18 +45,9 @@ static const char *why_nothing_demoted(const Pass *pass) {
 static void tally(const Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     bool demoted = false;
-    for (int i = 0; i < rewrite->decisions.count; i++) {
-        const Decision *decision = &rewrite->decisions.items[i];
-        demoted |= decision_demotes(decision);
-        rewrite->work += decision->work;
-        if (decision->precision == PRECISION_BF16)
-            rewrite->bf16_work += decision->work;
-        else if (!decision->schema && decision->opset)
-            rewrite->work_lost_to_opset += decision->work;
-    }
+    for (int i = 0; i < rewrite->decisions.count; i++) demoted |= decision_demotes(&rewrite->decisions.items[i]);
+rewrite_total_work(rewrite);
 
-    for (int i = 0; i < pass->model->graph->inputs.count; i++)
-        rewrite->sizes_guessed |= pass->model->graph->inputs.items[i]->guessed;
     if (rewrite->opset_before > NEWEST_OPSET)
         PUSH(pass->arena, rewrite->warnings,
              arena_printf(pass->arena, "opset %d is newer than this release; its ops are taken as they are in opset %d",

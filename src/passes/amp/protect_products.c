@@ -1,0 +1,99 @@
+/* Products that cost little and lose much: those of a few terms, those that make a choice, and quantised ones. */
+#include "passes/amp/hazards.h"
+
+/* In a model with no wider product, these are all that there is to gain. */
+void protect_geometry(Hazards *hazards) {
+    bool has_wider = false;
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        has_wider |= op_has(node, OP_MATMUL_OR_CONV) && !hazards_has_few_terms(hazards, node);
+    }
+
+    Flood flood = flood_create(&hazards->flow);
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        if (!has_wider || !hazards_has_few_terms(hazards, node)) continue;
+        hazards_protect(hazards, node, node);
+        flood_add_operands(&flood, node, node);
+    }
+    hazards_protect_upstream(hazards, &flood);
+}
+
+static bool reads_contents(void *context, const Node *node, int slot, const Node *origin) {
+    (void)context;
+    (void)slot;
+    (void)origin;
+    return !op_has(node, OP_READS_SHAPE);
+}
+
+/* The values, of any type, on which a product or the lookup of a weight depends. */
+static Flood find_used(const Hazards *hazards) {
+    Flood used = flood_create(&hazards->flow);
+    used.takes_integers = true;
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        bool picks_weights = op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) && hazards->fixed[node->inputs[0]->id];
+        if (picks_weights || op_has(node, OP_MATMUL_OR_CONV)) flood_add_operands(&used, node, node);
+    }
+    flood_backward(&used, reads_contents, NULL);
+    return used;
+}
+
+/* A product over a vocabulary is much of a model's work, and no router or codebook is so large. */
+static bool scores_a_vocabulary(const Node *product) {
+    enum { MOST_CHOICES = 1 << 14 };
+    const Shape *shape = &product->outputs[0]->shape;
+    return shape->rank > 0 && shape->dims[shape->rank - 1] > MOST_CHOICES;
+}
+
+/* Back to the product that makes the scores. What is summed into them, such as a squared length, is no score. */
+static bool protect_scoring(void *context, const Node *node, int slot, const Node *origin) {
+    (void)slot;
+    Hazards *hazards = context;
+    bool is_product = op_has(node, OP_MATMUL_OR_CONV);
+    if (is_product && scores_a_vocabulary(node)) return false;
+    hazards_protect(hazards, node, origin);
+    if (is_product) flood_add_operands(&hazards->excluded, node, origin);
+    return !is_product && !op_has(node, OP_REDUCES);
+}
+
+void protect_choice(Hazards *hazards) {
+    Flood used = find_used(hazards), scores = flood_create(&hazards->flow);
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        if (!op_has(node, OP_RANKS)) continue;
+        for (int slot = 0; slot < node->output_count; slot++)
+            if (flood_has(&used, node->outputs[slot])) flood_add_operands(&scores, node, node);
+    }
+
+    hazards->excluded = flood_create(&hazards->flow);
+    flood_backward(&scores, protect_scoring, hazards);
+    hazards_protect_upstream(hazards, &hazards->excluded);
+}
+
+static bool protect_until_quantized(void *context, const Node *node, int slot, const Node *origin) {
+    Hazards *hazards = context;
+    (void)slot;
+    if (op_has(node, OP_QUANTIZES)) return false;
+    bool ends_quantized = flood_has(&hazards->excluded, node_output(node, 0));
+    if (ends_quantized) hazards_protect(hazards, node, origin);
+    return ends_quantized;
+}
+
+/* Runtimes turn the nodes between a dequantisation and a quantisation into one integer kernel, unless a cast is in the
+ * way. */
+void protect_quantized(Hazards *hazards) {
+    Flood flood = flood_create(&hazards->flow);
+    hazards->excluded = flood_create(&hazards->flow);
+    for (int i = 0; i < hazards->nodes.count; i++) {
+        const Node *node = hazards->nodes.items[i];
+        if (op_has(node, OP_DEQUANTIZES)) flood_add_results(&flood, node, node);
+        if (op_has(node, OP_QUANTIZES)) flood_add(&hazards->excluded, node->inputs[0], node);
+    }
+    flood_backward(&hazards->excluded, flood_through_light_nodes, NULL);
+
+    for (int i = 0; i < flood.pending.count; i++)
+        EACH_USE (use, flood.pending.items[i])
+            if (op_has(use->node, OP_MATMUL_OR_CONV)) hazards_protect(hazards, use->node, flood.pending.items[i]->producer);
+    flood_forward(&flood, protect_until_quantized, hazards);
+}

@@ -1,0 +1,68 @@
+/* The multiply-adds of each node, as far as they can be told without a run. */
+#include "passes/amp/internal.h"
+#include "ops/infer.h"
+
+typedef struct {
+    Rewrite *rewrite;
+    double rows; /* how often the last product of known shapes used each element of its weight */
+} Estimator;
+
+/* Shapes taken from declarations need not fit each other, so only what `infer` accepts is counted. */
+static bool work_from_shapes(const Node *node, double *work, double *terms) {
+    enum { MOST_RESULTS = 4 }; /* of any product */
+    if (!node_can_infer(node) || node->output_count > MOST_RESULTS) return false;
+    Node trial = *node;
+    Value results[MOST_RESULTS] = {0}, *outputs[MOST_RESULTS];
+    for (int slot = 0; slot < MOST_RESULTS; slot++) outputs[slot] = &results[slot];
+    trial.outputs = outputs;
+
+    if (!node->op->infer(&trial, &(Error){0}) || !shape_check(&results[0].shape, &(Error){0})) return false;
+    *work = node->op->work(&trial);
+*terms = *work / (double)MAX(shape_count(&results[0].shape), 1);
+    return true;
+}
+
+/* Without shapes, a product is taken to have as many rows as the one before it. */
+static void estimate_node(Estimator *estimator, const Node *node) {
+    Decision *decision = decision_of(estimator->rewrite, node);
+    const Value *weight = node_input(node, 1);
+    bool has_weight = weight && shape_is_known(&weight->shape) && shape_count(&weight->shape);
+    double size = has_weight ? (double)shape_count(&weight->shape) : 1;
+
+    double work = size * estimator->rows;
+    if (!work_from_shapes(node, &work, &decision->terms)) decision->shapes_unknown = true;
+    else if (has_weight && value_is_constant(weight)) estimator->rows = MAX(work / size, 1);
+    decision->work += work;
+}
+
+static void estimate_graph(Estimator *estimator, const Graph *graph) {
+    EACH_NODE (node, graph) {
+        if (node->op && node->op->work) estimate_node(estimator, node);
+        EACH_BODY (body, node) estimate_graph(estimator, body);
+        if (node->callee) estimate_graph(estimator, node->callee->body);
+    }
+}
+
+void amp_estimate_work(const Pass *pass) {
+    Rewrite *rewrite = pass->rewrite;
+    const Graph *graph = pass->model->graph;
+    estimate_graph(&(Estimator){.rewrite = rewrite, .rows = 1}, graph);
+
+    for (int i = 0; i < graph->inputs.count; i++) rewrite->sizes_guessed |= graph->inputs.items[i]->guessed;
+    rewrite->work_source = rewrite->sizes_guessed ? WORK_AT_TYPICAL_SIZES : WORK_FROM_SHAPES;
+    /* How often a subgraph runs depends on the data too. */
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        const Decision *decision = &rewrite->decisions.items[i];
+        if (decision->shapes_unknown || (decision->work && decision->node->graph->owner)) rewrite->work_source = WORK_GUESSED;
+    }
+}
+
+void rewrite_total_work(Rewrite *rewrite) {
+    rewrite->work = rewrite->bf16_work = rewrite->work_lost_to_opset = 0;
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        const Decision *decision = &rewrite->decisions.items[i];
+        rewrite->work += decision->work;
+        if (decision->precision == PRECISION_BF16) rewrite->bf16_work += decision->work;
+        else if (!decision->schema && decision->opset) rewrite->work_lost_to_opset += decision->work;
+    }
+}
