@@ -89,11 +89,16 @@ typedef enum {
 /* `done` is the share of the present activity, or -1 if that is unknown. A result other than 0 cancels the work. */
 typedef int bf16r_progress(void *argument, bf16r_event event, const char *text, double done);
 
+/* Your own measure of one sample's outputs, where higher is better. The option "max-drop" limits how far its mean may
+ * fall from that in fp32. A result other than 0 cancels the work. */
+typedef int bf16r_metric(void *argument, size_t sample, const bf16r_arrays *outputs, double *score);
+
 /* Wherever options are taken, NULL stands for the defaults. */
 bf16r_options *bf16r_options_new(void);
 /* `value` is NULL for a switch. */
 bf16r_error *bf16r_options_set(bf16r_options *options, const char *option, const char *value);
 void bf16r_options_set_progress(bf16r_options *options, bf16r_progress *progress, void *argument);
+void bf16r_options_set_metric(bf16r_options *options, bf16r_metric *metric, void *argument);
 void bf16r_options_free(bf16r_options *options);
 
 /* ---- Rewriting ---- */
@@ -179,6 +184,9 @@ void bf16r_samples_free(bf16r_samples *samples);
 
 /* ---- Work on samples. Each function does what the command of its name does, and gives a report. ---- */
 
+/* Makes the multiply-adds in a rewritten model's explanations those of real runs. It is the one function that changes a
+ * model, so it comes before other threads use that. */
+bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options);
 /* The command `run`. */
 bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
                             bf16r_arrays **outputs, bf16r_report **report);

@@ -25,6 +25,8 @@ int main(void) {
         {"released", add_released_tests},
         {"metrics", add_metrics_tests},
         {"arrays", add_array_tests},
+        {"random", add_random_tests},
+        {"protections", add_protection_tests},
         {"accuracy", add_accuracy_tests},
         {"conformance", add_conformance_tests},
         {"fusion", add_fusion_tests},

@@ -151,10 +151,14 @@ Tensor random_tensor(Shape shape, Random *random) {
 }
 
 double distance(const Runner *reference, const Runner *actual) {
-    MetricsList metrics = {0};
-    Tensors expected = runner_named_results(reference, &arena), got = runner_named_results(actual, &arena);
-    OK(metrics_add_all(&metrics, &expected, &got, &NO_LIMITS, &arena, &error));
-    return metrics_worst_error(&metrics);
+    double worst = 0;
+    ck_assert_int_eq(reference->results.count, actual->results.count);
+    for (int i = 0; i < reference->results.count; i++) {
+        Metrics metrics = {.name = ""};
+        metrics_add(&metrics, &reference->results.items[i], &actual->results.items[i], &NO_LIMITS);
+        worst = fmax(worst, metrics_error(&metrics));
+    }
+    return worst;
 }
 
 double worst_element(const Runner *reference, const Runner *actual) {

@@ -133,6 +133,27 @@ START_TEST(training_gives_a_new_model) {
     ck_assert_float_eq(first_number(outputs, "y"), 8);
 }
 
+static int is_above_eight(void *argument, size_t sample, const bf16r_arrays *outputs, double *score) {
+    (void)argument;
+    (void)sample;
+    *score = first_number(outputs, "y") > 8 ? 1 : 0;
+    return 0;
+}
+
+START_TEST(the_users_metric_decides) {
+    bf16r_model *model = load(SUM_OF_EIGHT);
+    bf16r_options *options = options_with("max-drop", "0.5");
+    bf16r_report *report;
+    bf16r_policy *tuned;
+    expect_error(bf16r_compare(model, model, NULL, options, &report), "needs a metric");
+
+    bf16r_options_set_metric(options, is_above_eight, NULL);
+    expect_success(bf16r_compare(model, demoted(model), rows_of(ALMOST_ONE, 2), options, &report));
+    CONTAINS(bf16r_report_text(report, "text"), "the metric drops by 1,");
+    expect_success(bf16r_tune(model, NULL, rows_of(ALMOST_ONE, 3), options, &tuned, &report));
+    ck_assert(tuned && json_at(bf16r_report_text(report, "json"), "score") == 1);
+}
+
 void add_api_job_tests(TCase *tests) {
     tcase_add_test(tests, a_model_is_evaluated_and_its_outputs_are_saved);
     tcase_add_test(tests, a_comparison_reads_samples_from_a_callback);
@@ -141,4 +162,5 @@ void add_api_job_tests(TCase *tests) {
     tcase_add_test(tests, a_profile_counts_its_runs);
     tcase_add_test(tests, gradients_come_by_name);
     tcase_add_test(tests, training_gives_a_new_model);
+    tcase_add_test(tests, the_users_metric_decides);
 }

@@ -17,7 +17,7 @@ static Model *case_model(int index) {
 START_TEST(every_op_has_a_case) {
     char *all = text_join(&arena, &(Strings){(const char **)cases, COUNT_OF(cases), 0}, " ");
     for (int i = 0; op_at(i); i++)
-        if (op_is_executable(op_at(i)) && !(op_at(i)->traits & OP_INTERNAL))
+        if (op_is_executable(op_at(i)) && !(op_at(i)->traits & (OP_INTERNAL | OP_RANDOM)))
             ck_assert_msg(strstr(all, TEXT("=%s(", op_at(i)->name)) || strstr(all, TEXT("type='%s'", op_at(i)->name)),
                           "%s has no case", op_at(i)->name);
 }

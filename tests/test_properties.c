@@ -54,7 +54,7 @@ START_TEST(random_graphs) {
        model_save(low, scratch("a.xml"), true, &error));
     OK(model_load(scratch("a.xml"), &loaded, &error) &&
        model_save(rewritten(loaded, policy, NULL), scratch("b.onnx"), true, &error));
-    succeed("cmp $T/a.onnx $T/b.onnx");
+    ck_assert_msg(!shell("cmp $T/a.onnx $T/b.onnx").status, "a second rewrite with \"%s\" changes %s", policy, text);
 
     const Runner *exact = run_seeded(model, (RunOptions){.reference = true}),
                  *unfused = run_seeded(low, (RunOptions){.no_fuse = true});

@@ -1,40 +1,90 @@
 /* Running two models side by side. */
 #include "accuracy/compare.h"
+#include "accuracy/verdict_report.h"
 
-enum { REFERENCE, CANDIDATE, SIDES };
+/* The runners: the two that are timed, and then one for each further reading. */
+enum { REFERENCE, CANDIDATE, SIDES, UNFUSED = SIDES, JITTERED, RUNNERS };
 
 typedef struct {
     Job *job;
-    Runner runners[SIDES];
+    Judge judge;
+    Runner runners[RUNNERS];
     SkippedRoundings skipped; /* in the candidate */
     Comparison comparison;
     NodeErrors nodes;
 } Comparer;
 
 static bool add_errors(void *argument, int sample, Arena *scratch) {
-    (void)sample;
+    static const int runner_of[] = {[AS_EXECUTED] = CANDIDATE, [AS_WRITTEN] = UNFUSED, [WITH_JITTER] = JITTERED};
     Comparer *comparer = argument;
-    Comparison *comparison = &comparer->comparison;
-    Tensors expected = runner_named_results(&comparer->runners[REFERENCE], scratch);
-    Tensors actual = runner_named_results(&comparer->runners[CANDIDATE], scratch);
-    return metrics_add_all(&comparison->outputs, &expected, &actual, &comparison->options->limits,
-                           &comparer->job->arena, comparer->job->error);
+    Samples *samples = &comparer->job->samples;
+    bool steps = comparer->comparison.options->carry.pairs.count;
+    const char *name = steps ? arena_printf(scratch, "step %d", sample + 1) : samples_name(samples, sample);
+
+    Expectation expectation;
+    if (!judge_expect(&comparer->judge, &comparer->runners[REFERENCE], name, MIN(sample, samples->count - 1), scratch,
+                      &expectation))
+        return false;
+    for (Reading reading = 0; reading < READING_COUNT; reading++) {
+        const Runner *runner = &comparer->runners[runner_of[reading]];
+        if (runner->context &&
+            !verdict_add(&comparer->comparison.verdict, &comparer->judge, reading, &expectation, runner, scratch))
+            return false;
+    }
+    return true;
+}
+
+static bool has_float_input(const Model *model) {
+    for (int i = 0; i < model->graph->inputs.count; i++)
+        if (model->graph->inputs.items[i]->type == TYPE_F32) return true;
+    return false;
 }
 
 static bool compare_outputs(Comparer *comparer, const Model *reference, const Model *candidate) {
     Job *job = comparer->job;
+    Runner *runners = comparer->runners;
     RunOptions observed = job->run;
     if (comparer->comparison.options->per_node) observed.skipped = &comparer->skipped;
+    if (!runner_open(&runners[REFERENCE], reference, &job->run, job->error) ||
+        !runner_open(&runners[CANDIDATE], candidate, &observed, job->error))
+        return false;
+
+    RunOptions quiet = job->run;
+    quiet.dump_stage = NULL;
+    bool jitters = has_float_input(reference);
+    if (jitters) runner_open_beside(&runners[JITTERED], &runners[REFERENCE], &quiet);
+    runners[JITTERED].jitters = jitters;
+    quiet.no_fuse = true;
+    runner_open_beside(&runners[UNFUSED], &runners[CANDIDATE], &quiet);
+
     Sweep sweep = {
         .activity = "comparing",
-        .runners = comparer->runners,
-        .runner_count = SIDES,
+        .runners = runners,
+        .runner_count = jitters ? RUNNERS : JITTERED,
+        .carry = &comparer->comparison.options->carry,
         .visit = add_errors,
         .argument = comparer,
     };
-    return runner_open(&comparer->runners[REFERENCE], reference, &job->run, job->error) &&
-           runner_open(&comparer->runners[CANDIDATE], candidate, &observed, job->error) &&
-           job_sweep(job, job_all_samples(job), &sweep);
+    return job_sweep(job, job_all_samples(job), &sweep);
+}
+
+/* bf16 rounds 2^16 times as coarsely as fp32. No rewrite can be told from noise where one rounding of fp32 already
+ * makes a tenth of the limit, or of a usual one. */
+static void judge_steadiness(Comparer *comparer) {
+    const double usual_limit = 0.01;
+    Comparison *comparison = &comparer->comparison;
+    const MetricsList *noise = &comparison->verdict.readings[WITH_JITTER];
+    for (int i = 0; i < noise->count; i++) {
+        double floor = metrics_error(&noise->items[i]), limit = comparer->judge.subjects.items[i].limits.max_error;
+        if (comparison->is_chaotic || floor <= (limit > usual_limit ? limit : usual_limit) / 10) continue;
+        comparison->is_chaotic = true;
+        report_remark(
+            comparer->job->report, REMARK_WARNING,
+            arena_printf(
+                &comparer->job->arena,
+                "the model is too chaotic to judge by \"%s\": in fp32, one rounding of the inputs changes it by %.2g",
+                noise->items[i].name, floor));
+    }
 }
 
 /* In turns, so that a noisy machine slows both alike. */
@@ -78,9 +128,9 @@ static bool time_nodes(Comparer *comparer) {
 
 /* After this their memory is free for what follows. */
 static void close_runners(Comparer *comparer) {
-    for (int side = 0; side < SIDES; side++) {
-        if (comparer->runners[side].context) job_remark_on_speed(comparer->job, &comparer->runners[side]);
-        runner_close(&comparer->runners[side]);
+    for (int i = RUNNERS - 1; i >= 0; i--) {
+        if (i < SIDES && comparer->runners[i].context) job_remark_on_speed(comparer->job, &comparer->runners[i]);
+        runner_close(&comparer->runners[i]);
     }
 }
 
@@ -88,7 +138,10 @@ static bool measure(Comparer *comparer, const Model *reference, const Model *can
     Job *job = comparer->job;
     const CompareOptions *options = comparer->comparison.options;
     if (!compare_outputs(comparer, reference, candidate)) return false;
+    verdict_close(&comparer->comparison.verdict, &comparer->judge, 1);
+    judge_steadiness(comparer);
     job_remark_on_samples(job);
+
     if (options->speed && !time_models(comparer)) return false;
     if (!options->per_node) return true;
 
@@ -96,7 +149,9 @@ static bool measure(Comparer *comparer, const Model *reference, const Model *can
     comparer->comparison.nodes = &comparer->nodes;
     if (!time_nodes(comparer)) return false;
     close_runners(comparer);
-    return node_errors_estimate(&comparer->nodes, job, job_all_samples(job), &comparer->skipped) &&
+    const SkippedRoundings *ignored =
+        verdict_ignored_roundings(&comparer->comparison.verdict, &comparer->judge, &comparer->skipped);
+    return node_errors_estimate(&comparer->nodes, &comparer->judge, job_all_samples(job), ignored) &&
            node_errors_trace(&comparer->nodes, job, job_all_samples(job));
 }
 
@@ -107,14 +162,18 @@ bool compare_models(Job *job, const Model *reference, const Model *candidate, co
     *comparison = (Comparison){
         .model = reference->path,
         .against = rewrite ? "its bf16 rewrite" : candidate->path,
-        .samples = samples_describe(&job->samples),
+
         .options = options,
     };
 
-    bool ok = measure(&comparer, reference, candidate, rewrite);
+    if (options->carry.pairs.count && (options->per_node || options->speed))
+        return FAIL_USAGE(job->error, "nodes are ranked and timed on single runs, so not with --carry");
+
+    bool ok = judge_open(&comparer.judge, job, reference, options->criteria) &&
+              measure(&comparer, reference, candidate, rewrite);
     close_runners(&comparer);
     if (ok) {
-        comparison->missed = limits_missed(&options->limits, &comparison->outputs, &job->arena);
+        comparison->samples = samples_describe(&job->samples);
         comparison_write(comparison, job->report, &job->arena);
     }
     node_errors_close(&comparer.nodes);

@@ -4,7 +4,8 @@
 #include "accuracy/node_errors.h"
 
 typedef struct {
-    Limits limits;
+    const Criteria *criteria;
+    CarryOptions carry;
     bool per_node; /* finds what each node adds to the error */
     bool speed;    /* times both models */
 } CompareOptions;
@@ -16,8 +17,8 @@ bool compare_models(Job *job, const Model *reference, const Model *candidate, co
 typedef struct {
     const char *model, *against, *samples;
     const CompareOptions *options;
-    MetricsList outputs;
-    const char *missed;      /* NULL if the limits are met */
+    Verdict verdict;
+    bool is_chaotic;         /* fp32 itself is so unsteady that the errors say little */
     const NodeErrors *nodes; /* NULL unless per node */
     double reference_seconds, candidate_seconds;
 } Comparison;

@@ -2,7 +2,7 @@
  * that. */
 #include "accuracy/compare.h"
 
-#include "accuracy/metrics_report.h"
+#include "accuracy/verdict_report.h"
 #include "kernels/cpu.h"
 
 #include <stdlib.h>
@@ -46,8 +46,9 @@ static void print_nodes(FILE *out, const NodeErrors *errors, Arena *arena) {
     for (int i = 0; i < MIN(ranking.count, SHOWN); i++) {
         const NodeError *node = ranking.items[i];
         some_are_local |= !node->has_gradient;
-        document_line(out, "%4d  %8.2e%c  %12.2e  %s (%s)", i + 1, node_errors_added(errors, node),
-                      node->has_gradient ? ' ' : '*', metrics_error(&node->total), node->label, node->node->type);
+        const char *so_far = node->is_traced ? arena_printf(arena, "%.2e", metrics_error(&node->total)) : "-";
+        document_line(out, "%4d  %8.2e%c  %12s  %s (%s)", i + 1, node_errors_added(errors, node),
+                      node->has_gradient ? ' ' : '*', so_far, node->label, node->node->type);
     }
     if (ranking.count > SHOWN)
         document_line(out, "      and %d more, which --json and --report list", ranking.count - SHOWN);
@@ -62,24 +63,34 @@ static void print_nodes(FILE *out, const NodeErrors *errors, Arena *arena) {
 
 static void print_text(FILE *out, const Comparison *comparison, Arena *arena) {
     document_line(out, "%s against %s, on %s", comparison->model, comparison->against, comparison->samples);
-    metrics_print(out, &comparison->outputs);
+    verdict_print(out, &comparison->verdict, arena);
     if (comparison->nodes) print_nodes(out, comparison->nodes, arena);
 
-    if (comparison->missed)
-        document_line(out, "missed: %s", comparison->missed);
-    else if (limits_given(&comparison->options->limits))
+    if (comparison->verdict.missed)
+        document_line(out, "missed: %s", comparison->verdict.missed);
+    else if (criteria_have_limits(comparison->options->criteria))
         document_line(out, "all limits are met");
+}
+
+static void print_output_summary(FILE *out, const Verdict *verdict, int subject, Arena *arena) {
+    const Metrics *output = &verdict->outputs.items[subject];
+    if (output->mismatch) {
+        document_line(out, "error    %s %s", output->name, output->mismatch);
+        return;
+    }
+    double top1 = metrics_top1(output);
+    document_line(out, "error    %s: %.2e as written, %.2e as executed (relative L2 against fp32)%s", output->name,
+                  metrics_error(&verdict->readings[AS_WRITTEN].items[subject]),
+                  metrics_error(&verdict->readings[AS_EXECUTED].items[subject]),
+                  isnan(top1) ? "" : arena_printf(arena, ", same top-1 in %.1f%%", 100 * top1));
 }
 
 static void print_summary(FILE *out, const Comparison *comparison, Arena *arena) {
     enum { SHOWN = 8 }; /* a decoder has dozens of outputs */
-    const MetricsList *outputs = &comparison->outputs;
+    const MetricsList *outputs = &comparison->verdict.outputs;
     document_line(out, "inputs   %s", comparison->samples);
     for (int i = 0; i < MIN(outputs->count, SHOWN); i++) {
-        const Metrics *output = &outputs->items[i];
-        double top1 = metrics_top1(output);
-        document_line(out, "error    %s: %.2e (relative L2 against fp32)%s", output->name, metrics_error(output),
-                      isnan(top1) ? "" : arena_printf(arena, ", same top-1 in %.1f%%", 100 * top1));
+        print_output_summary(out, &comparison->verdict, i, arena);
     }
     if (outputs->count > SHOWN)
         document_line(out, "error    at most %.2e over all %d outputs; `compare` lists them",
@@ -102,7 +113,8 @@ static json_t *node_json(const NodeErrors *errors, const NodeError *node, Arena 
     json_put(json, "depth", json_integer(node - errors->nodes.items));
     json_put(json, "added_error", json_finite(node_errors_added(errors, node)));
     json_put(json, "by_gradient", json_boolean(node->has_gradient));
-    json_put(json, "total_error", json_finite(metrics_error(&node->total)));
+    json_put(json, "total_error", json_finite(node->is_traced ? metrics_error(&node->total) : NAN));
+    json_put(json, "traced", json_boolean(node->is_traced));
     json_put(json, "ms", json_real(1e3 * node->seconds));
     return json;
 }
@@ -129,10 +141,9 @@ static json_t *comparison_json(const Comparison *comparison, Arena *arena) {
     json_put(root, "samples", json_name(comparison->samples, arena));
     json_put(root, "cpu", json_string(cpu_isa_name()));
     json_put(root, "native_bf16", json_boolean(cpu_has_bf16()));
-    json_put(root, "has_limits", json_boolean(limits_given(&comparison->options->limits)));
-    json_put(root, "passed", json_boolean(!comparison->missed));
-    json_put(root, "missed", json_name(comparison->missed, arena));
-    json_put(root, "outputs", metrics_json(&comparison->outputs, arena));
+    json_put(root, "has_limits", json_boolean(criteria_have_limits(comparison->options->criteria)));
+    json_put(root, "chaotic", json_boolean(comparison->is_chaotic));
+    verdict_add_to_json(&comparison->verdict, root, arena);
 
     if (comparison->options->speed) {
         json_put(root, "reference_ms", json_real(1e3 * comparison->reference_seconds));
@@ -163,7 +174,7 @@ static void print_page(FILE *out, const json_t *data) {
 
 void comparison_write(const Comparison *comparison, Report *report, Arena *arena) {
     json_t *json = comparison_json(comparison, arena);
-    report->missed = comparison->missed;
+    report->missed = comparison->verdict.missed;
     print_text(report_open(report, REPORT_TEXT), comparison, arena);
     print_summary(report_open(report, REPORT_SUMMARY), comparison, arena);
     print_page(report_open(report, REPORT_HTML), json);

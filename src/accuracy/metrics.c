@@ -15,6 +15,7 @@ static void add_element(Metrics *metrics, double want, double got, double tolera
     if (!isfinite(error)) {
         if (got == want || (isnan(got) && isnan(want))) return;
         metrics->lost++;
+        metrics->largest_error = INFINITY;
         metrics->outside_tolerance++;
         return;
     }
@@ -72,6 +73,7 @@ void metrics_add(Metrics *metrics, const Tensor *reference, const Tensor *actual
         (reference->type == TYPE_SEQUENCE) != (actual->type == TYPE_SEQUENCE)) {
         metrics->elements += MAX(count, 1);
         metrics->lost += MAX(count, 1);
+        metrics->largest_error = INFINITY;
         metrics->outside_tolerance += MAX(count, 1);
     } else if (reference->type == TYPE_SEQUENCE) {
         for (int64_t i = 0; i < count; i++)
@@ -83,18 +85,22 @@ void metrics_add(Metrics *metrics, const Tensor *reference, const Tensor *actual
     }
 }
 
-bool metrics_add_all(MetricsList *list, const Tensors *reference, const Tensors *actual, const Limits *limits,
-                     Arena *arena, Error *error) {
-    for (int i = 0; i < reference->count; i++) {
-        const char *name = reference->items[i].name;
-        const Tensor *counterpart = i < actual->count && !strcmp(actual->items[i].name, name)
-                                        ? &actual->items[i].tensor
-                                        : tensors_find(actual, name);
-        if (!counterpart) return FAIL(error, "the second model has no output \"%s\"", name);
-        if (i == list->count) PUSH(arena, *list, (Metrics){arena_strdup(arena, name)});
-        metrics_add(&list->items[i], &reference->items[i].tensor, counterpart, limits);
-    }
-    return true;
+void metrics_add_sample(Metrics *metrics, const char *sample, const Tensor *reference, const Tensor *actual,
+                        const Limits *limits, Arena *arena) {
+    Metrics before = *metrics;
+    metrics_add(metrics, reference, actual, limits);
+    if (!metrics->mismatch && !shape_equal(&reference->shape, &actual->shape))
+        metrics->mismatch = arena_printf(arena, "is %s in fp32 and %s in the other, on %s",
+                                         shape_text(&reference->shape).text, shape_text(&actual->shape).text, sample);
+
+    Metrics own = {
+        .error_squares = metrics->error_squares - before.error_squares,
+        .reference_squares = metrics->reference_squares - before.reference_squares,
+        .lost = metrics->lost - before.lost,
+    };
+    if (metrics->worst_sample && metrics_error(&own) <= metrics->worst_sample_error) return;
+    metrics->worst_sample = arena_strdup(arena, sample);
+    metrics->worst_sample_error = metrics_error(&own);
 }
 
 double metrics_error(const Metrics *metrics) {
@@ -129,9 +135,11 @@ bool limits_given(const Limits *limits) {
            is_elementwise(limits);
 }
 
-static const char *limit_missed_by(const Limits *limits, const Metrics *metrics, double top1, Arena *arena) {
+const char *limits_missed(const Limits *limits, const Metrics *metrics, bool any_ranks, Arena *arena) {
+    double top1 = any_ranks ? agreement(metrics) : metrics_top1(metrics);
     double outside = (double)metrics->outside_tolerance / (double)MAX(metrics->elements, 1);
-    if (metrics->lost) return "differs in shape, or in what is finite";
+    if (metrics->lost) return "differs in what is finite, or in the shapes of its items";
+
     if (metrics_error(metrics) > limits->max_error)
         return arena_printf(arena, "has an error of %.3g, above --max-error %g", metrics_error(metrics),
                             limits->max_error);
@@ -144,20 +152,5 @@ static const char *limit_missed_by(const Limits *limits, const Metrics *metrics,
     if (is_elementwise(limits) && outside > fmax(limits->etol, 0))
         return arena_printf(arena, "has %.3g of its elements outside the tolerance, above --etol %g", outside,
                             fmax(limits->etol, 0));
-    return NULL;
-}
-
-const char *limits_missed(const Limits *limits, const MetricsList *list, Arena *arena) {
-    if (!limits_given(limits)) return NULL;
-    bool has_ranking = false;
-    for (int i = 0; i < list->count; i++) has_ranking |= list->items[i].is_ranking;
-
-    for (int i = 0; i < list->count; i++) {
-        const Metrics *metrics = &list->items[i];
-        /* If the user asks for top-1 agreement, some output is a ranking, whatever it looks like. */
-        double top1 = has_ranking ? metrics_top1(metrics) : agreement(metrics);
-        const char *miss = limit_missed_by(limits, metrics, top1, arena);
-        if (miss) return arena_printf(arena, "output \"%s\" %s", metrics->name, miss);
-    }
     return NULL;
 }

@@ -3,6 +3,8 @@
 
 #include "base/tensor.h"
 
+#include <math.h>
+
 /* A limit that is not given is NAN. */
 typedef struct {
     double max_error, min_top1, min_cosine;
@@ -17,16 +19,19 @@ typedef struct {
     const char *name;
     double error_squares, reference_squares, own_squares, products, largest_error;
     int64_t elements, outside_tolerance, nans, infinities;
-    int64_t lost; /* elements that are finite on one side only, or all if the shapes differ */
+    int64_t lost;         /* elements that are finite on one side only, or all if the shapes differ */
+    const char *mismatch; /* NULL, or both shapes where they first differed */
+    const char *worst_sample;
+    double worst_sample_error;
     int64_t rows, rows_agreeing;
     bool is_ranking; /* it looks like class scores, so top-1 agreement makes sense */
 } Metrics;
 typedef LIST(Metrics) MetricsList;
 
 void metrics_add(Metrics *metrics, const Tensor *reference, const Tensor *actual, const Limits *limits);
-/* Adds each of the reference's tensors, finding its counterpart by name. */
-bool metrics_add_all(MetricsList *list, const Tensors *reference, const Tensors *actual, const Limits *limits,
-                     Arena *arena, Error *error);
+/* The same, keeping track of the worst sample and of shapes that differ. */
+void metrics_add_sample(Metrics *metrics, const char *sample, const Tensor *reference, const Tensor *actual,
+                        const Limits *limits, Arena *arena);
 
 /* Relative L2. */
 double metrics_error(const Metrics *metrics);
@@ -36,5 +41,5 @@ double metrics_top1(const Metrics *metrics);
 double metrics_worst_error(const MetricsList *list);
 
 bool limits_given(const Limits *limits);
-/* Which limit which output misses, or NULL if all are met. */
-const char *limits_missed(const Limits *limits, const MetricsList *list, Arena *arena);
+/* Which limit the tensor misses, or NULL. With `any_ranks`, it is held to a top-1 limit whatever it looks like. */
+const char *limits_missed(const Limits *limits, const Metrics *metrics, bool any_ranks, Arena *arena);

@@ -3,6 +3,7 @@
 
 #include "ir/clone.h"
 
+#include "accuracy/pairing.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -10,23 +11,23 @@ static bool touches_bf16(const Node *node) {
     return node->outputs[0]->type == TYPE_BF16 || (node_input(node, 0) && node->inputs[0]->type == TYPE_BF16);
 }
 
-/* The candidate's node that makes the same result, or NULL. `makers` has them by the names of their results. */
-static const Node *find_rewritten(const Node *node, const Table *makers, const Graph *candidate) {
+/* The candidate's node that makes the same result, or NULL. `namesake` makes the one of the same name. */
+static const Node *find_rewritten(const Node *node, const Node *namesake) {
     const Value *result = node_output(node, 0);
-    if (!result || result->type != TYPE_F32 || result->constant) return NULL;
+    if (!namesake || result->type != TYPE_F32 || result->constant) return NULL;
 
-    const Node *rewritten = table_get(makers, result->name);
     /* An output's name has gone to the cast that follows the node. */
-    if (rewritten && rewritten->op == &op_cast && node->op != &op_cast) rewritten = rewritten->inputs[0]->producer;
-    return rewritten && node_output(rewritten, 0) && rewritten->graph == candidate ? rewritten : NULL;
+    const Node *rewritten = namesake->op == &op_cast && node->op != &op_cast ? namesake->inputs[0]->producer : namesake;
+    return rewritten && node_output(rewritten, 0) && rewritten->graph == namesake->graph ? rewritten : NULL;
 }
 
 void node_errors_open(NodeErrors *errors, const Model *reference, const Model *candidate, const Rewrite *rewrite) {
     *errors = (NodeErrors){.reference = reference, .candidate = candidate};
     Arena *arena = &errors->arena;
-    Table makers = graph_producers(candidate->graph, arena);
-    EACH_NODE (node, reference->graph) {
-        const Node *rewritten = find_rewritten(node, &makers, candidate->graph);
+    Node **namesakes = models_pair_nodes(reference, candidate, arena);
+    Nodes nodes = model_nodes(reference, arena);
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = nodes.items[i], *rewritten = find_rewritten(node, namesakes[node->id]);
         if (!rewritten) continue;
         const Decision *decision = rewrite ? decision_of(rewrite, rewritten) : NULL;
         NodeError entry = {
@@ -36,6 +37,7 @@ void node_errors_open(NodeErrors *errors, const Model *reference, const Model *c
             .scope = node_scope(node, arena),
             .reason = decision ? decision->reason : "as written",
             .demoted = touches_bf16(rewritten) && node->op != &op_cast,
+            .is_traced = node->graph == reference->graph,
             .total = {.name = node->outputs[0]->name},
         };
         PUSH(arena, errors->nodes, entry);
@@ -51,13 +53,14 @@ void node_errors_close(NodeErrors *errors) {
 }
 
 /* A copy whose outputs are the results of the paired nodes. */
-static Model *tap(const NodeErrors *errors, const Model *model) {
+static Model *expose(const NodeErrors *errors, const Model *model) {
     Model *copy = model_clone(model);
     Arena scratch = {0};
     Table makers = graph_producers(copy->graph, &scratch);
     node_truncate_inputs(copy->graph->sink, 0);
     for (int i = 0; i < errors->nodes.count; i++)
-        graph_add_output(copy->graph, ((Node *)table_get(&makers, errors->nodes.items[i].total.name))->outputs[0]);
+        if (errors->nodes.items[i].is_traced)
+            graph_add_output(copy->graph, ((Node *)table_get(&makers, errors->nodes.items[i].total.name))->outputs[0]);
     arena_free(&scratch);
     return copy;
 }
@@ -73,12 +76,13 @@ static bool compare_results(void *argument, int sample, Arena *scratch) {
     const Tracer *tracer = argument;
     const Tensor *expected = tracer->runners[0].results.items, *actual = tracer->runners[1].results.items;
     for (int i = 0; i < tracer->errors->nodes.count; i++)
-        metrics_add(&tracer->errors->nodes.items[i].total, &expected[i], &actual[i], &NO_LIMITS);
+        if (tracer->errors->nodes.items[i].is_traced)
+            metrics_add(&tracer->errors->nodes.items[i].total, expected++, actual++, &NO_LIMITS);
     return true;
 }
 
 bool node_errors_trace(NodeErrors *errors, Job *job, SampleSet set) {
-    Model *reference = tap(errors, errors->reference), *candidate = tap(errors, errors->candidate);
+    Model *reference = expose(errors, errors->reference), *candidate = expose(errors, errors->candidate);
     RunOptions options = job->run;
     options.no_fuse = true;
 
@@ -101,9 +105,9 @@ bool node_errors_trace(NodeErrors *errors, Job *job, SampleSet set) {
 }
 
 double node_errors_added(const NodeErrors *errors, const NodeError *node) {
-    double squared = node->has_gradient ? node->effect / errors->samples
-                                        : node->own_error / (node->own_size > 0 ? node->own_size : 1);
-    return isfinite(squared) && isfinite(node->own_error) ? sqrt(squared) : INFINITY;
+    double squared = node->own.error_squares / (node->own.squares > 0 ? node->own.squares : 1);
+    if (node->has_gradient) squared = node->effect / errors->samples;
+    return isfinite(squared) && isfinite(node->own.error_squares) ? sqrt(squared) : INFINITY;
 }
 
 static int compare_nodes(const void *left, const void *right, void *errors) {
@@ -123,7 +127,7 @@ Ranking node_errors_rank(const NodeErrors *errors, Arena *arena) {
 }
 
 static void add_light(const NodeErrors *errors, Node *node, bool onward, Arena *arena, Nodes *group) {
-    const NodeError *entry = node && node->graph == errors->candidate->graph ? errors->by_rewritten[node->id] : NULL;
+    const NodeError *entry = node ? errors->by_rewritten[node->id] : NULL;
     if (!entry || !entry->demoted || op_has(node, OP_MATMUL_OR_CONV)) return;
     for (int i = 0; i < group->count; i++)
         if (group->items[i] == node) return;

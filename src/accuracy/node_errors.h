@@ -2,20 +2,25 @@
 #pragma once
 
 #include "accuracy/metrics.h"
+#include "accuracy/verdict.h"
+#include "ops/meter.h"
 #include "passes/amp.h"
 #include "passes/execution.h"
 #include "session/job.h"
 
-/* A node of the fp32 model's main graph with a float result, and its counterpart in the bf16 model. */
+/* A node of the fp32 model with a float result, and its counterpart in the bf16 model. */
 typedef struct {
     const Node *node, *rewritten;
     const char *label, *scope, *reason;
     bool demoted;
 
     /* Sums of squares over the samples. */
-    double effect;              /* of its own roundings on the outputs, relative to them and to first order */
-    double own_error, own_size; /* of those roundings at its result, and of that result */
-    bool has_gradient;
+    double effect;       /* of its own roundings on the outputs, relative to them and to first order */
+    Meter own;           /* of those roundings at its result, and of that result */
+    bool has_gradient;   /* in every sample that ran it */
+    bool lacks_gradient; /* in some such sample */
+
+    bool is_traced; /* it lies in the main graph, so `total` is measured */
 
     Metrics total;  /* of its result in a real run: its own error and what it inherits */
     double seconds; /* of the steps that bear its name */
@@ -35,8 +40,8 @@ void node_errors_close(NodeErrors *errors);
 
 /* Forward passes with and without each node's roundings, and backward ones with random output gradients. */
 enum { SENSITIVITY_BACKWARD_PASSES = 4, SENSITIVITY_PASSES = 2 + SENSITIVITY_BACKWARD_PASSES };
-/* Estimates every node's effect at once. `skipped` comes from a run of the candidate. */
-bool node_errors_estimate(NodeErrors *errors, Job *job, SampleSet set, const SkippedRoundings *skipped);
+/* Estimates every node's effect on the judge's subjects at once. The roundings in `skipped` are left out. */
+bool node_errors_estimate(NodeErrors *errors, const Judge *judge, SampleSet set, const SkippedRoundings *skipped);
 /* Runs both models, node by node, and compares every result. */
 bool node_errors_trace(NodeErrors *errors, Job *job, SampleSet set);
 

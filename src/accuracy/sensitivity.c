@@ -5,27 +5,29 @@
  * and for random signs r the mean of (r . J d)^2 is |J d|^2. A backward pass gives r J for all nodes at once.
  *
  * A few such projections are noisy. If the elements of d are independent, the squares of the projection's terms sum
- * to the same, with almost no noise; so that sum is used, unless the projections contradict it. */
+ * to the same, with almost no noise; so that sum is used, unless the projections contradict it.
+ *
+ * A Tap after each such node marks it through inlining and the choice of branches. Those that end up in the outermost
+ * plan give way to the projections. The others, in loops or after shapes that depend on data, only meter d. */
 #include "accuracy/node_errors.h"
 #include "base/random.h"
 #include "ir/clone.h"
 #include "passes/execution.h"
 #include "session/load.h"
 
+#include "accuracy/pairing.h"
 #include <math.h>
 
-/* The outputs that each shadow adds to the model's own, until the projections take their place. */
-enum { RESULT, DIFFERENCE, TAPS };
-/* The outputs for each shadow after that, each a pair of moments: of its difference and of its result with themselves,
- * and of each gradient with the difference. */
+/* A plan's first output lists its taps' nodes. Then come these for each tap, each a pair of moments: of its difference
+ * and of its result with themselves, and of each gradient with the difference. */
 enum { OWN_ERROR, OWN_SIZE, FIRST_PROJECTION, MEASURES = FIRST_PROJECTION + SENSITIVITY_BACKWARD_PASSES };
 enum { SUM, SUM_OF_SQUARES };
 
 typedef struct {
     NodeErrors *errors;
     const SkippedRoundings *skipped;
-    LIST(NodeError *) shadowed;
-    int outputs; /* the model's own */
+    const Judge *judge;
+    LIST(double) weights; /* of the outputs, which are the subjects */
     Random random;
     Runner runner;
 } Sensitivity;
@@ -70,8 +72,9 @@ static Value *sum_of_squares(Emitter *emitter, Value *value) {
     return emit_end(emitter, node);
 }
 
-static void add_shadow(const Sensitivity *sensitivity, Node *node, const Node *rewritten) {
-    Emitter emitter = {.graph = node->graph, .origin = node, .error = &(Error){0}};
+static void add_shadow(const Sensitivity *sensitivity, Node *node, NodeError *entry) {
+    const Node *rewritten = entry->rewritten;
+    Emitter emitter = {.graph = node->graph, .before = node->next, .origin = node, .error = &(Error){0}};
     Value **operands = NEW_ARRAY(node_arena(node), Value *, node->input_count);
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
@@ -84,16 +87,22 @@ static void add_shadow(const Sensitivity *sensitivity, Node *node, const Node *r
     Value *result = emit_end(&emitter, shadow);
     if (rounds_result(sensitivity, rewritten)) result = round_trip(&emitter, result);
 
-    graph_add_output(node->graph, node->outputs[0]);
-    graph_add_output(node->graph, EMIT(&emitter, sub, result, node->outputs[0]));
+    /* The tap takes over the result, with its readers. */
+    Value *read = node->outputs[0], *exact = graph_add_value(node->graph, read->name);
+    exact->type = read->type;
+    Node *tap = BEGIN(&emitter, tap, exact, EMIT(&emitter, sub, result, exact));
+    node_set_output(node, 0, exact);
+    node_set_output(tap, 0, read);
+    tap->annotations.meter = &entry->own;
+    attribute_set_int(tap, "node", entry - sensitivity->errors->nodes.items);
 }
 
 /* Random signs, scaled so that the effect on this output comes out relative to its size. */
-static Value *random_gradient(Sensitivity *sensitivity, Emitter *emitter, Value *output) {
+static Value *random_gradient(Sensitivity *sensitivity, Emitter *emitter, Value *output, double weight) {
     Tensor signs;
     Value *random = emit_constant(emitter, TYPE_F32, output->shape, &signs);
     for (int64_t i = 0, count = shape_count(&signs.shape); i < count; i++)
-        tensor_set(&signs, i, random_next(&sensitivity->random) >> 63 ? 1 : -1);
+        tensor_set(&signs, i, random_next(&sensitivity->random) >> 63 ? weight : -weight);
 
     Value *not_zero = emit_number(emitter, output, 1e-30);
     Value *size = EMIT(emitter, sqrt, EMIT(emitter, add, sum_of_squares(emitter, output), not_zero));
@@ -105,6 +114,7 @@ typedef struct {
     Emitter emitter;
     Node *last; /* of the forward pass */
     Values results, differences;
+    LIST(int64_t) nodes;
     Value **measures; /* MEASURES for each shadow; NULL for a projection that no gradient reaches */
     Arena scratch;
 } Projector;
@@ -113,10 +123,10 @@ static bool add_backward_pass(Sensitivity *sensitivity, Projector *projector, in
     Emitter *emitter = &projector->emitter;
     Graph *graph = emitter->graph;
     Gradients gradients = {.of = NEW_ARRAY(&projector->scratch, Value *, graph->model->value_count), .tolerant = true};
-    for (int slot = 0; slot < sensitivity->outputs; slot++) {
+    for (int slot = 0; slot < sensitivity->weights.count; slot++) {
         Value *output = graph->sink->inputs[slot];
         if (output->type == TYPE_F32 && shape_is_known(&output->shape))
-            gradients.of[output->id] = random_gradient(sensitivity, emitter, output);
+            gradients.of[output->id] = random_gradient(sensitivity, emitter, output, sensitivity->weights.items[slot]);
     }
     if (!autodiff_append(graph, projector->last, &projector->results, &gradients, emitter->error)) return false;
 
@@ -129,54 +139,91 @@ static bool add_backward_pass(Sensitivity *sensitivity, Projector *projector, in
     return !emitter->failed;
 }
 
-static void give_measures(const Sensitivity *sensitivity, Projector *projector) {
+static void give_measures(Projector *projector) {
     Emitter *emitter = &projector->emitter;
     Tensor contents;
     Value *missing = emit_constant(emitter, TYPE_F32, SHAPE(2), &contents);
     tensor_set(&contents, SUM, NAN);
 
+    /* The model's outputs stay, at the end, so that the taps before them run. */
+    Values outputs = node_operands(emitter->graph->sink, &projector->scratch);
     node_truncate_inputs(emitter->graph->sink, 0);
-    for (int i = 0; i < sensitivity->shadowed.count * MEASURES; i++)
+    graph_add_output(emitter->graph, emit_ints(emitter, (Ints){projector->nodes.items, projector->nodes.count}));
+    for (int i = 0; i < projector->nodes.count * MEASURES; i++)
         graph_add_output(emitter->graph, projector->measures[i] ? projector->measures[i] : missing);
+    for (int i = 0; i < outputs.count; i++) graph_add_output(emitter->graph, outputs.items[i]);
+}
+
+static void remove_taps(Projector *projector, Graph *graph) {
+    EACH_NODE (node, graph) {
+        if (node->op != &op_tap || !shape_is_known(&node->outputs[0]->shape)) continue;
+        PUSH(&projector->scratch, projector->nodes, attribute_int(node, "node", 0));
+        PUSH(&projector->scratch, projector->results, node->inputs[0]);
+        PUSH(&projector->scratch, projector->differences, node->inputs[1]);
+        value_replace_uses(node->outputs[0], node->inputs[0]);
+        node_remove(node);
+    }
 }
 
 /* A RunOptions transform. */
 static bool add_projections(void *argument, Graph *graph, Error *error) {
-    Sensitivity *sensitivity = argument;
-    Projector projector = {.emitter = {.graph = graph, .error = error}, .last = graph->last};
-    projector.measures = NEW_ARRAY(&projector.scratch, Value *, sensitivity->shadowed.count * MEASURES);
-    for (int i = 0; i < sensitivity->shadowed.count; i++) {
-        Value *const *taps = &graph->sink->inputs[sensitivity->outputs + i * TAPS];
-        PUSH(&projector.scratch, projector.results, taps[RESULT]);
-        PUSH(&projector.scratch, projector.differences, taps[DIFFERENCE]);
-        projector.measures[i * MEASURES + OWN_ERROR] =
-            EMIT(&projector.emitter, moments, taps[DIFFERENCE], taps[DIFFERENCE]);
-        projector.measures[i * MEASURES + OWN_SIZE] = EMIT(&projector.emitter, moments, taps[RESULT], taps[RESULT]);
+    Projector projector = {.emitter = {.graph = graph, .error = error}};
+    remove_taps(&projector, graph);
+    projector.last = graph->last;
+
+    projector.measures = NEW_ARRAY(&projector.scratch, Value *, projector.nodes.count * MEASURES);
+    for (int i = 0; i < projector.nodes.count; i++) {
+        Value *result = projector.results.items[i], *difference = projector.differences.items[i];
+        projector.measures[i * MEASURES + OWN_ERROR] = EMIT(&projector.emitter, moments, difference, difference);
+        projector.measures[i * MEASURES + OWN_SIZE] = EMIT(&projector.emitter, moments, result, result);
     }
 
     bool ok = true;
     for (int pass = 0; ok && pass < SENSITIVITY_BACKWARD_PASSES; pass++)
-        ok = add_backward_pass(sensitivity, &projector, pass);
-    if (ok) give_measures(sensitivity, &projector);
+        ok = add_backward_pass(argument, &projector, pass);
+    if (ok) give_measures(&projector);
     arena_free(&projector.scratch);
     return ok;
+}
+
+/* Makes the subjects that count the outputs. */
+static void choose_outputs(Sensitivity *sensitivity, Graph *graph) {
+    Arena *arena = &sensitivity->errors->arena;
+    Table by_name = {0};
+    for (int slot = 0; slot < graph->sink->input_count; slot++)
+        *table_slot(&by_name, arena, graph->sink->inputs[slot]->name) = graph->sink->inputs[slot];
+    node_truncate_inputs(graph->sink, 0);
+
+    Emitter emitter = {.graph = graph, .error = &(Error){0}};
+    for (int i = 0; i < sensitivity->judge->subjects.count; i++) {
+        const Subject *subject = &sensitivity->judge->subjects.items[i];
+        double weight = judge_weight(sensitivity->judge, i);
+        if (!weight) continue;
+        Value *value = table_get(&by_name, subject->output);
+        for (int j = 0; j < subject->slice.count; j++) {
+            AxisRange range = subject->slice.items[j];
+            value = EMIT(&emitter, slice, value, emit_ints(&emitter, INTS(range.start)),
+                         emit_ints(&emitter, INTS(range.end)), emit_ints(&emitter, INTS(range.axis)));
+        }
+        graph_add_output(graph, value);
+        PUSH(arena, sensitivity->weights, weight);
+    }
 }
 
 static bool build(Sensitivity *sensitivity, Model **model, Error *error) {
     NodeErrors *errors = sensitivity->errors;
     if (!model_copy(errors->reference, model, error) || !model_upgrade(*model, HIGHEST_RAISED_OPSET, error))
         return false;
+    Node **copies = models_pair_nodes(errors->reference, *model, &errors->arena);
+    choose_outputs(sensitivity, (*model)->graph);
 
-    Table makers = graph_producers((*model)->graph, &errors->arena);
-    sensitivity->outputs = (*model)->graph->sink->input_count;
     for (int i = 0; i < errors->nodes.count; i++) {
         NodeError *entry = &errors->nodes.items[i];
-        Node *node = table_get(&makers, entry->total.name);
-        if (!entry->demoted || !node->op || node_next_body(node, NULL)) continue;
+        Node *node = copies[entry->node->id];
+        if (!entry->demoted || !node || !node->op || node_next_body(node, NULL) || op_has(node, OP_RANDOM)) continue;
         /* Moving bf16 data rounds nothing that its reader would not. */
-        if (op_has(node, OP_MOVES) && !rounds_result(sensitivity, entry->rewritten)) continue;
-        add_shadow(sensitivity, node, entry->rewritten);
-        PUSH(&errors->arena, sensitivity->shadowed, entry);
+        if (!op_has(node, OP_MOVES) || rounds_result(sensitivity, entry->rewritten))
+            add_shadow(sensitivity, node, entry);
     }
     return true;
 }
@@ -195,16 +242,19 @@ static double estimate_effect(const Tensor *measures) {
 }
 
 static bool record(void *argument, int sample, Arena *scratch) {
+    (void)sample;
     (void)scratch;
     const Sensitivity *sensitivity = argument;
-    for (int i = 0; i < sensitivity->shadowed.count; i++) {
-        const Tensor *measures = &sensitivity->runner.results.items[(ptrdiff_t)i * MEASURES];
-        NodeError *node = sensitivity->shadowed.items[i];
+    const Tensor *nodes = sensitivity->runner.results.items;
+    for (int64_t i = 0; i < shape_count(&nodes->shape); i++) {
+        const Tensor *measures = &sensitivity->runner.results.items[1 + i * MEASURES];
+        NodeError *node = &sensitivity->errors->nodes.items[tensor_get_int(nodes, i)];
         double effect = estimate_effect(measures);
-        node->has_gradient = isfinite(effect) && (node->has_gradient || sample == 0);
+        node->lacks_gradient |= !isfinite(effect);
+        node->has_gradient = !node->lacks_gradient;
         if (node->has_gradient) node->effect += effect;
-        node->own_error += tensor_get(&measures[OWN_ERROR], SUM);
-        node->own_size += tensor_get(&measures[OWN_SIZE], SUM);
+        node->own.error_squares += tensor_get(&measures[OWN_ERROR], SUM);
+        node->own.squares += tensor_get(&measures[OWN_SIZE], SUM);
     }
     sensitivity->errors->samples++;
     return true;
@@ -223,17 +273,18 @@ static NodeError *product_served(const NodeErrors *errors, const Node *rewritten
 }
 
 /* Such a node is bf16 only because the product is, and is pinned with it, so the product takes the blame. */
-static void blame_products(const NodeErrors *errors, const Sensitivity *sensitivity) {
-    for (int i = 0; i < sensitivity->shadowed.count; i++) {
-        NodeError *node = sensitivity->shadowed.items[i], *product = product_served(errors, node->rewritten);
+static void blame_products(const NodeErrors *errors) {
+    for (int i = 0; i < errors->nodes.count; i++) {
+        NodeError *node = &errors->nodes.items[i], *product = product_served(errors, node->rewritten);
         if (!product || !product->has_gradient || !node->has_gradient) continue;
         product->effect += node->effect;
         node->effect = 0;
     }
 }
 
-bool node_errors_estimate(NodeErrors *errors, Job *job, SampleSet set, const SkippedRoundings *skipped) {
-    Sensitivity sensitivity = {.errors = errors, .skipped = skipped, .random = {job->source.seed}};
+bool node_errors_estimate(NodeErrors *errors, const Judge *judge, SampleSet set, const SkippedRoundings *skipped) {
+    Job *job = judge->job;
+    Sensitivity sensitivity = {.errors = errors, .judge = judge, .skipped = skipped, .random = {job->source.seed}};
     RunOptions options = job->run;
     options.transform = add_projections;
     options.argument = &sensitivity;
@@ -248,7 +299,7 @@ bool node_errors_estimate(NodeErrors *errors, Job *job, SampleSet set, const Ski
     Model *model = NULL;
     bool ok = build(&sensitivity, &model, job->error) &&
               runner_open(&sensitivity.runner, model, &options, job->error) && job_sweep(job, set, &sweep);
-    if (ok) blame_products(errors, &sensitivity);
+    if (ok) blame_products(errors);
     runner_close(&sensitivity.runner);
     model_free(model);
     return ok;

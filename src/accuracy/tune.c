@@ -11,164 +11,128 @@
 #define MARGIN 0.93
 
 typedef struct {
-    SampleSet set;
-    Tensors *references; /* the fp32 outputs of each sample */
-    Limits limits;
-} EvalSet;
-
-typedef struct {
     Job *job;
-    const Model *model;
     const TuneOptions *options;
+    Trials trials;
     Tuning tuning;
     Candidates candidates;
+    double whole_cost; /* of all candidates, also of those that cannot be afforded */
     EvalSet tuning_set, held_out;
     double deadline;
 } Tuner;
 
-static Policy policy_with(const Tuner *tuner, int pins) {
-    Policy policy = {0};
-    Table pinned = {0};
-    policy_append(&policy, tuner->options->policy);
-    for (int i = 0; i < pins; i++) {
-        const Candidate *candidate = &tuner->candidates.items[i];
-        for (int j = 0; j < candidate->labels.count; j++) {
-            PolicyRule rule = {
-                .option = POLICY_FP32_NODES, .value = candidate->labels.items[j], .reason = candidate->reason};
-            void **seen = table_slot(&pinned, &policy.arena, rule.value);
-            if (!*seen) policy_add(&policy, rule, tuner->job->error);
-            *seen = &policy;
-        }
-    }
-    return policy;
-}
-
-/* One pass of one model over a set. */
-typedef struct {
-    Job *job;
-    const EvalSet *samples;
-    Runner runner;
-    MetricsList *metrics; /* NULL if the outputs are the references */
-} Evaluation;
-
-static bool take_outputs(void *argument, int sample, Arena *scratch) {
-    const Evaluation *evaluation = argument;
-    Job *job = evaluation->job;
-    Tensors *references = &evaluation->samples->references[sample];
-    if (!evaluation->metrics) {
-        *references = runner_named_results(&evaluation->runner, &job->arena);
-        return tensors_own(references, &job->arena, job->error);
-    }
-    Tensors outputs = runner_named_results(&evaluation->runner, scratch);
-    return metrics_add_all(evaluation->metrics, references, &outputs, &evaluation->samples->limits, &job->arena,
-                           job->error);
-}
-
-static bool evaluate(Tuner *tuner, const Model *model, const RunOptions *options, const EvalSet *samples,
-                     MetricsList *metrics) {
-    Job *job = tuner->job;
-    Evaluation evaluation = {.job = job, .samples = samples, .metrics = metrics};
-    Sweep sweep = {
-        .activity = arena_printf(&job->arena, "tuning, pass %d", ++tuner->tuning.passes),
-        .runners = &evaluation.runner,
-        .runner_count = 1,
-        .visit = take_outputs,
-        .argument = &evaluation,
-    };
-    bool ok = runner_open(&evaluation.runner, model, options, job->error) && job_sweep(job, samples->set, &sweep);
-    runner_close(&evaluation.runner);
-    return ok;
-}
-
-static bool record_references(Tuner *tuner, const EvalSet *samples) {
-    return evaluate(tuner, tuner->model, &tuner->job->run, samples, NULL);
-}
-
-/* The model under one policy. */
-typedef struct {
-    Policy policy;
-    Model *model;
-    Rewrite rewrite;
-} Variant;
-
-/* It is to be freed either way. */
-static bool variant_make(Variant *variant, const Tuner *tuner, int pins) {
-    *variant = (Variant){.policy = policy_with(tuner, pins)};
-    return model_copy(tuner->model, &variant->model, tuner->job->error) &&
-           amp_rewrite(variant->model, &variant->policy, (RewriteOptions){0}, &variant->rewrite, tuner->job->error);
-}
-
-static void variant_free(Variant *variant) {
-    rewrite_free(&variant->rewrite);
-    model_free(variant->model);
-    policy_free(&variant->policy);
-}
-
-static void count_products(Trial *trial, const Rewrite *rewrite) {
-    trial->bf16_share = rewrite->work ? rewrite->bf16_work / rewrite->work : 0;
-    trial->all_fp32 = true;
-    for (int i = 0; i < rewrite->decisions.count; i++) {
-        const Decision *decision = &rewrite->decisions.items[i];
-        if (decision_demotes(decision)) trial->all_fp32 = false;
-        if (!op_has(decision->node, OP_MATMUL_OR_CONV)) continue;
-        trial->products++;
-        if (decision->precision == PRECISION_BF16) trial->bf16_products++;
-    }
-}
-
-/* `trial` has its pins, and is otherwise zero. */
-static bool run_trial(Tuner *tuner, const Variant *variant, const RunOptions *options, const EvalSet *samples,
-                      Trial *trial) {
-    Job *job = tuner->job;
-    if (!evaluate(tuner, variant->model, options, samples, &trial->metrics)) return false;
-    trial->missed = limits_missed(&samples->limits, &trial->metrics, &job->arena);
-    count_products(trial, &variant->rewrite);
-
-    const char *outcome =
-        arena_printf(&job->arena, "%d candidates pinned, %.1f%% in bf16: error %.3g%s, limits %s", trial->pins,
-                     100 * trial->bf16_share, metrics_worst_error(&trial->metrics),
-                     samples == &tuner->held_out ? " on the held-out samples" : "", trial->missed ? "missed" : "met");
-    return job_notify(job, EVENT_STATUS, outcome, UNKNOWN);
+static bool has_time(Tuner *tuner) {
+    if (clock_seconds() > tuner->deadline) tuner->tuning.out_of_time = true;
+    return !tuner->tuning.out_of_time;
 }
 
 static bool try_pins(Tuner *tuner, const EvalSet *samples, int pins, Trial *trial) {
-    Variant variant;
-    *trial = (Trial){.pins = pins};
-    bool ok = variant_make(&variant, tuner, pins) && run_trial(tuner, &variant, &tuner->job->run, samples, trial);
-    variant_free(&variant);
-    return ok;
+    tuner->tuning.policies_tried++;
+    return trials_run(&tuner->trials, samples, tuner->candidates.items, pins, trial);
+}
+
+/* Runs with one group alone in bf16, and shares the error out among it, by the errors at its own results. */
+static bool measure_group(Tuner *tuner, Candidate **group, int count) {
+    const double unbounded = 1e3; /* stands for an error that is not finite */
+    Arena scratch = {0};
+    Candidates others = {0};
+    double local = 0;
+    for (int i = 0, next = 0; i < tuner->candidates.count; i++) {
+        const Candidate *candidate = &tuner->candidates.items[i];
+        if (next < count && candidate == group[next])
+            local += group[next++]->gain;
+        else
+            PUSH(&scratch, others, *candidate);
+    }
+
+    Trial trial;
+    bool ok = trials_run(&tuner->trials, &tuner->tuning_set, others.items, others.count, &trial);
+    arena_free(&scratch);
+    if (!ok) return false;
+    double error = fmin(verdict_error(&trial.verdict, &tuner->trials.judge), unbounded);
+    if (isfinite(local))
+        for (int i = 0; i < count; i++) group[i]->gain *= error * error / local;
+    return true;
+}
+
+/* Where no gradient tells what a rounding does to the outputs, real runs do, for neighbours together. */
+static bool measure_local_candidates(Tuner *tuner) {
+    enum { MOST_GROUPS = 8 }; /* as many passes as the search itself takes */
+    LIST(Candidate *) local = {0};
+    for (int i = 0; i < tuner->candidates.count; i++)
+        if (tuner->candidates.items[i].is_local) PUSH(&tuner->job->arena, local, &tuner->candidates.items[i]);
+
+    int groups = MIN(local.count, MOST_GROUPS);
+    for (int i = 0; i < groups; i++) {
+        Range group = range_part((Range){0, local.count}, groups, i);
+        if (has_time(tuner) && !measure_group(tuner, local.items + group.first, (int)group.count)) return false;
+    }
+    return true;
+}
+
+/* A product takes twice as long in fp32, so pinning adds its cost once more. */
+static double share_of_speed(const Tuner *tuner, double cost) {
+    return cost ? cost / (tuner->whole_cost + cost) : 0;
+}
+
+/* Keeps, from the top of the ranking, each candidate that still fits. */
+static void drop_unaffordable(Tuner *tuner) {
+    Candidates *candidates = &tuner->candidates;
+    double spent = 0;
+    int kept = 0;
+    for (int i = 0; i < candidates->count; i++) {
+        if (share_of_speed(tuner, spent + candidates->items[i].cost) > tuner->options->max_cost) continue;
+        spent += candidates->items[i].cost;
+        candidates->items[kept++] = candidates->items[i];
+    }
+    candidates->count = kept;
+}
+
+/* Sizes change on few samples, so the held-out ones are asked too; they say no more than whether any did. */
+static bool look_for_changed_sizes(Tuner *tuner, bool *changed) {
+    bool any_sets_sizes = false;
+    for (int i = 0; i < tuner->candidates.count; i++) any_sets_sizes |= tuner->candidates.items[i].sets_sizes;
+    *changed = verdict_has_mismatch(&tuner->tuning.start.verdict);
+    if (*changed || !any_sets_sizes || !tuner->tuning.held_out) return true;
+
+    Trial trial;
+    if (!trials_run(&tuner->trials, &tuner->held_out, NULL, 0, &trial)) return false;
+    *changed = verdict_has_mismatch(&trial.verdict);
+    return true;
 }
 
 static bool rank_candidates(Tuner *tuner, const Variant *start, const SkippedRoundings *skipped) {
-    Job *job = tuner->job;
+    Arena *arena = &tuner->job->arena;
+    Trials *trials = &tuner->trials;
     NodeErrors errors;
-    node_errors_open(&errors, tuner->model, start->model, &start->rewrite);
-    bool ok = node_errors_estimate(&errors, job, tuner->tuning_set.set, skipped);
-    if (ok) tuner->candidates = candidates_rank(&errors, &start->rewrite, &job->arena);
-    tuner->tuning.passes += SENSITIVITY_PASSES;
+    node_errors_open(&errors, trials->model, start->model, &start->rewrite);
+    bool ok = node_errors_estimate(&errors, &trials->judge, tuner->tuning_set.set,
+                                   verdict_ignored_roundings(&tuner->tuning.start.verdict, &trials->judge, skipped));
+    if (ok) tuner->candidates = candidates_find(&errors, &start->rewrite, &trials->tally, arena);
+    trials->passes += SENSITIVITY_PASSES;
     node_errors_close(&errors);
-    return ok;
+
+    bool sizes_changed;
+    if (!ok || !look_for_changed_sizes(tuner, &sizes_changed)) return false;
+    if (sizes_changed) candidates_put_sizes_first(&tuner->candidates, arena);
+    if (!measure_local_candidates(tuner)) return false;
+
+    candidates_rank(&tuner->candidates);
+    tuner->whole_cost = candidates_cost(&tuner->candidates, 0, tuner->candidates.count);
+    drop_unaffordable(tuner);
+    return true;
 }
 
 /* Tries the given policy, which also shows the roundings that fusion skips, and ranks what might be pinned. */
 static bool start(Tuner *tuner) {
-    Job *job = tuner->job;
-    SkippedRoundings skipped = {.arena = &job->arena};
-    RunOptions observed = job->run;
-    observed.skipped = &skipped;
-
+    SkippedRoundings skipped = {.arena = &tuner->job->arena};
     Variant variant;
-    bool ok = variant_make(&variant, tuner, 0) &&
-              run_trial(tuner, &variant, &observed, &tuner->tuning_set, &tuner->tuning.start) &&
+    tuner->tuning.policies_tried++;
+    bool ok = variant_make(&variant, &tuner->trials, NULL, 0) &&
+              variant_try(&variant, &tuner->trials, &tuner->tuning_set, &skipped, &tuner->tuning.start) &&
               rank_candidates(tuner, &variant, &skipped);
     variant_free(&variant);
     return ok;
-}
-
-static double cost_between(const Tuner *tuner, int from, int to) {
-    double cost = 0;
-    for (int i = from; i < to; i++) cost += tuner->candidates.items[i].cost;
-    return cost;
 }
 
 /* The pins that the estimate, scaled to the error that a trial really had, says will do. UNKNOWN if it cannot say. */
@@ -176,7 +140,7 @@ static int predict(const Tuner *tuner, const Trial *trial) {
     const Candidates *candidates = &tuner->candidates;
     double left = 0;
     for (int i = trial->pins; i < candidates->count; i++) left += candidates->items[i].gain;
-    double allowed = left * pow(tuner->tuning_set.limits.max_error / metrics_worst_error(&trial->metrics), 2);
+    double allowed = left * pow(tuner->tuning_set.margin / verdict_excess(&trial->verdict, &tuner->trials.judge), 2);
     if (!(allowed > 0 && isfinite(allowed))) return UNKNOWN;
 
     double unpinned = 0;
@@ -186,11 +150,6 @@ static int predict(const Tuner *tuner, const Trial *trial) {
         if (!(unpinned <= allowed)) break;
     }
     return pins;
-}
-
-static bool has_time(Tuner *tuner) {
-    if (clock_seconds() > tuner->deadline) tuner->tuning.out_of_time = true;
-    return !tuner->tuning.out_of_time;
 }
 
 /* The most pins that are known to miss the limits, and the fewest that are known to meet them. */
@@ -203,10 +162,10 @@ typedef struct {
 static bool is_narrow_enough(const Tuner *tuner, const Bracket *bracket) {
     /* Each trial is a pass over all samples; and nobody would notice half a percent of the time. */
     enum { MOST_TRIALS = 6 };
-    const double negligible = 0.005 * cost_between(tuner, 0, tuner->candidates.count);
+    const double negligible = 0.005 * tuner->whole_cost;
     if (bracket->meeting - bracket->missing <= 1) return true;
-    return bracket->found &&
-           (bracket->trials >= MOST_TRIALS || cost_between(tuner, bracket->missing + 1, bracket->meeting) < negligible);
+    return bracket->found && (bracket->trials >= MOST_TRIALS ||
+                              candidates_cost(&tuner->candidates, bracket->missing + 1, bracket->meeting) < negligible);
 }
 
 static int choose_pins(const Tuner *tuner, const Bracket *bracket, const Trial *last) {
@@ -225,8 +184,8 @@ static bool search(Tuner *tuner, Trial *best) {
     Trial last = *best;
     for (; !is_narrow_enough(tuner, &bracket) && has_time(tuner); bracket.trials++) {
         if (!try_pins(tuner, &tuner->tuning_set, choose_pins(tuner, &bracket, &last), &last)) return false;
-        if (!last.missed || !bracket.found) *best = last;
-        if (last.missed) {
+        if (!last.verdict.missed || !bracket.found) *best = last;
+        if (last.verdict.missed) {
             bracket.missing = last.pins;
         } else {
             bracket.meeting = last.pins;
@@ -240,14 +199,13 @@ static bool search(Tuner *tuner, Trial *best) {
 static bool confirm(Tuner *tuner, Trial *best) {
     /* The result was near, so the steps start smaller than the search's. */
     enum { FIRST_SHARE = 32 };
-    if (!record_references(tuner, &tuner->held_out)) return false;
 
     int count = tuner->candidates.count;
     int pins = best->pins;
     for (int step = MAX(count / FIRST_SHARE, 1);; step *= 2) {
         if (!try_pins(tuner, &tuner->held_out, pins, best)) return false;
         tuner->tuning.held_out_runs++;
-        if (!best->missed || pins == count || !has_time(tuner)) return true;
+        if (!best->verdict.missed || pins == count || !has_time(tuner)) return true;
 
         int predicted = predict(tuner, best);
         pins = MIN(MAX(pins + step, predicted), count);
@@ -272,11 +230,7 @@ static int64_t count_rows(const Values *inputs, const Tensors *arrays, Arena *ar
 static EvalSet make_set(const Tuner *tuner, Range part) {
     SampleSet set = {.samples = part};
     if (tuner->tuning.by_rows) set = (SampleSet){.samples = {0, 1}, .rows = part};
-    return (EvalSet){
-        .set = set,
-        .references = NEW_ARRAY(&tuner->job->arena, Tensors, set.samples.count),
-        .limits = tuner->options->limits,
-    };
+    return (EvalSet){.set = set, .margin = 1};
 }
 
 /* A third is held out. */
@@ -284,10 +238,11 @@ static bool divide_samples(Tuner *tuner) {
     Job *job = tuner->job;
     Tuning *tuning = &tuner->tuning;
     int total = job->samples.count;
-    if (total == 1) {
+    /* The user's metric knows whole samples only. */
+    if (total == 1 && !tuner->options->criteria->score) {
         Tensors arrays;
         if (!samples_read(&job->samples, 0, &job->sample_arena, &arrays, job->error)) return false;
-        total = (int)MAX(count_rows(&tuner->model->graph->inputs, &arrays, &job->sample_arena), 1);
+        total = (int)MAX(count_rows(&tuner->trials.model->graph->inputs, &arrays, &job->sample_arena), 1);
         tuning->by_rows = total > 1;
     }
 
@@ -295,32 +250,62 @@ static bool divide_samples(Tuner *tuner) {
     tuning->tuned_on = total - tuning->held_out;
     tuner->tuning_set = make_set(tuner, (Range){0, tuning->tuned_on});
     tuner->held_out = make_set(tuner, (Range){tuning->tuned_on, tuning->held_out});
-    if (tuning->held_out) tuner->tuning_set.limits.max_error *= MARGIN;
+    if (tuning->held_out) tuner->tuning_set.margin = MARGIN;
     return true;
+}
+
+/* Without limits, all that can be afforded is pinned, unless that turns out no better. */
+static bool spend_all(Tuner *tuner, Trial *best) {
+    const Judge *judge = &tuner->trials.judge;
+    Trial trial;
+    if (!try_pins(tuner, &tuner->tuning_set, tuner->candidates.count, &trial)) return false;
+    if (verdict_error(&trial.verdict, judge) < verdict_error(&best->verdict, judge)) *best = trial;
+    return true;
+}
+
+static bool find_best(Tuner *tuner) {
+    Tuning *tuning = &tuner->tuning;
+    Trials *trials = &tuner->trials;
+    if (!job_count_work(tuner->job, trials->model, tuner->tuning_set.set, &trials->tally) ||
+        !trials_record_references(trials, &tuner->tuning_set) ||
+        (tuning->held_out && !trials_record_references(trials, &tuner->held_out)) || !start(tuner))
+        return false;
+
+    /* A policy that meets the limits as it is needs no margin. */
+    verdict_close(&tuning->start.verdict, &trials->judge, 1);
+    Trial *best = &tuning->best;
+    *best = tuning->start;
+    if (!criteria_have_limits(tuner->options->criteria)) {
+        if (!spend_all(tuner, best)) return false;
+    } else if (best->verdict.missed && !search(tuner, best)) {
+        return false;
+    }
+
+    /* The margin is a means, and no reason to fail. */
+    verdict_close(&best->verdict, &trials->judge, 1);
+    return !tuning->held_out || (best->verdict.missed && !best->all_fp32) || confirm(tuner, best);
 }
 
 bool tune_policy(Job *job, const Model *model, const TuneOptions *options, Policy *tuned) {
     Tuner tuner = {
         .job = job,
-        .model = model,
         .options = options,
+        .trials = {.model = model, .policy = options->policy},
         .deadline = options->time_limit ? clock_seconds() + options->time_limit : INFINITY,
     };
     Tuning *tuning = &tuner.tuning;
-    if (!limits_given(&options->limits)) return FAIL_USAGE(job->error, "tune needs a limit, such as --max-error 0.01");
-    if (!samples_require_given(&job->samples, job->error) || !divide_samples(&tuner) ||
-        !record_references(&tuner, &tuner.tuning_set) || !start(&tuner))
-        return false;
+    if (!criteria_have_limits(options->criteria) && isnan(options->max_cost))
+        return FAIL_USAGE(job->error, "tune needs a limit, such as --max-error 0.01, or --max-cost");
 
-    /* A policy that meets the limits as it is needs no margin. */
-    tuning->start.missed = limits_missed(&options->limits, &tuning->start.metrics, &job->arena);
-    tuning->best = tuning->start;
-    if (tuning->start.missed && !search(&tuner, &tuning->best)) return false;
-    bool is_promising = !tuning->best.missed || tuning->best.all_fp32;
-    if (tuning->held_out && is_promising && !confirm(&tuner, &tuning->best)) return false;
+    bool ok = judge_open(&tuner.trials.judge, job, model, options->criteria) &&
+              samples_require_given(&job->samples, job->error) && divide_samples(&tuner) && find_best(&tuner);
+    arena_free(&tuner.trials.tally.arena);
+    if (!ok) return false;
 
-    *tuned = policy_with(&tuner, tuning->best.pins);
+    *tuned = trials_policy_with(&tuner.trials, tuner.candidates.items, tuning->best.pins);
     tuning->pinned_nodes = tuned->rules.count - options->policy->rules.count;
-    tuning_write(tuning, job);
+    tuning->passes = tuner.trials.passes;
+    tuning->cost = share_of_speed(&tuner, candidates_cost(&tuner.candidates, 0, tuning->best.pins));
+    tuning_write(tuning, options, job);
     return true;
 }

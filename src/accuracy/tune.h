@@ -2,25 +2,18 @@
 #pragma once
 
 #include "accuracy/node_errors.h"
+#include "accuracy/trial.h"
 
 typedef struct {
     const Policy *policy; /* to start from */
-    Limits limits;
+    const Criteria *criteria;
+    double max_cost;   /* the share of the speed that may be lost; or NAN */
     double time_limit; /* seconds; 0 for none */
 } TuneOptions;
 
-/* One policy, tried for real. */
 typedef struct {
-    int pins; /* candidates taken from the top of the ranking */
-    MetricsList metrics;
-    const char *missed; /* NULL if the limits are met */
-    double bf16_share;  /* of the multiply-adds */
-    int products, bf16_products;
-    bool all_fp32;
-} Trial;
-
-typedef struct {
-    int pinned_nodes;
+    int pinned_nodes, policies_tried;
+    double cost; /* the share of the speed that the result loses, by the model of costs */
     Trial start; /* the given policy, on the tuning samples */
     Trial best;  /* the result, on the held-out samples if there are any; see `missed` */
     int passes;  /* forward or backward, over the samples */
@@ -32,4 +25,4 @@ typedef struct {
 /* Fails only on errors; a limit that cannot be met shows in the report. `tuned` gets the given policy and the pins. */
 bool tune_policy(Job *job, const Model *model, const TuneOptions *options, Policy *tuned);
 
-void tuning_write(const Tuning *tuning, Job *job);
+void tuning_write(const Tuning *tuning, const TuneOptions *options, Job *job);

@@ -69,6 +69,37 @@ static CarryOptions carry_options(const bf16r_options *options) {
     return (CarryOptions){.pairs = options->carried, .steps = options->steps};
 }
 
+static bool score_by_caller(void *argument, int sample, const Tensors *outputs, double *score, Error *error) {
+    const bf16r_options *options = argument;
+    bf16r_arrays lent = {0};
+    lent.tensors = tensors_flatten(outputs, &lent.arena);
+    int cancels = options->metric(options->metric_argument, (size_t)sample, &lent, score);
+    arena_free(&lent.arena);
+    return !cancels || FAIL_CANCELLED(error);
+}
+
+static Criteria criteria_of(const bf16r_options *options) {
+    Criteria criteria = options->criteria;
+    if (options->metric) criteria.score = score_by_caller;
+    criteria.argument = (void *)options;
+    return criteria;
+}
+
+bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options) {
+    Invocation invocation;
+    Job *job = &invocation.job;
+    Tally tally = {0};
+    bool ok =
+        begin(&invocation, model, samples, options) && job_count_work(job, model->model, job_all_samples(job), &tally);
+    if (ok) tally_apply(&tally, job->samples.count, &model->rewrite);
+    arena_free(&tally.arena);
+
+    bf16r_report *report;
+    bf16r_error *failure = finish(&invocation, ok, &report);
+    bf16r_report_free(report);
+    return failure;
+}
+
 bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
                             bf16r_arrays **outputs, bf16r_report **report) {
     Invocation invocation;
@@ -92,7 +123,9 @@ bf16r_error *bf16r_profile(const bf16r_model *model, const bf16r_samples *sample
 bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *candidate, const bf16r_samples *samples,
                            const bf16r_options *options, bf16r_report **report) {
     options = api_options(options);
-    CompareOptions settings = {.limits = options->limits, .per_node = options->per_node, .speed = options->speed};
+    Criteria criteria = criteria_of(options);
+    CompareOptions settings = {
+        .criteria = &criteria, .carry = carry_options(options), .per_node = options->per_node, .speed = options->speed};
     const Rewrite *rewrite = candidate->is_rewritten && candidate->source == reference ? &candidate->rewrite : NULL;
     Invocation invocation;
     bool ok = begin(&invocation, reference, samples, options) &&
@@ -104,9 +137,11 @@ bf16r_error *bf16r_tune(const bf16r_model *model, const bf16r_policy *policy, co
                         const bf16r_options *options, bf16r_policy **tuned, bf16r_report **report) {
     static const Policy usual;
     options = api_options(options);
+    Criteria criteria = criteria_of(options);
     TuneOptions settings = {
         .policy = policy ? &policy->policy : &usual,
-        .limits = options->limits,
+        .criteria = &criteria,
+        .max_cost = options->max_cost,
         .time_limit = options->time_limit,
     };
     Invocation invocation;

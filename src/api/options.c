@@ -11,7 +11,10 @@
 
 static const bf16r_options defaults = {
     .seed = NAN,
-    .limits = {.max_error = NAN, .min_top1 = NAN, .min_cosine = NAN, .rtol = NAN, .atol = NAN, .etol = NAN},
+    .criteria =
+        {.limits = {.max_error = NAN, .min_top1 = NAN, .min_cosine = NAN, .rtol = NAN, .atol = NAN, .etol = NAN},
+         .max_drop = NAN},
+    .max_cost = NAN,
     .epochs = 10,
     .batch_size = 32,
     .learning_rate = NAN,
@@ -45,6 +48,7 @@ static const char *const losses[] = {
     [LOSS_MEAN_SQUARED_ERROR] = "mse",
     NULL,
 };
+static const char *const deployments[] = {[DEPLOY_ANYWHERE] = "anywhere", [DEPLOY_HERE] = "here", NULL};
 static const char *const optimizers[] = {[OPTIMIZER_ADAM] = "adam", [OPTIMIZER_SGD] = "sgd", NULL};
 static const char *const schedules[] = {
     [DECAY_NONE] = "constant", [DECAY_LINEAR] = "linear", [DECAY_COSINE] = "cosine", NULL};
@@ -66,12 +70,16 @@ static const Option table[] = {
     {"runs", COUNT, AT(runs)},
     {"profile", SWITCH, AT(profile)},
 
-    {"max-error", NUMBER, AT(limits.max_error)},
-    {"rtol", NUMBER, AT(limits.rtol)},
-    {"atol", NUMBER, AT(limits.atol)},
-    {"etol", FRACTION, AT(limits.etol)},
-    {"min-top1", FRACTION, AT(limits.min_top1)},
-    {"min-cosine", FRACTION, AT(limits.min_cosine)},
+    {"max-error", NUMBER, AT(criteria.limits.max_error)},
+    {"rtol", NUMBER, AT(criteria.limits.rtol)},
+    {"atol", NUMBER, AT(criteria.limits.atol)},
+    {"etol", FRACTION, AT(criteria.limits.etol)},
+    {"min-top1", FRACTION, AT(criteria.limits.min_top1)},
+    {"min-cosine", FRACTION, AT(criteria.limits.min_cosine)},
+    {"outputs", ITEMS, AT(criteria.outputs)},
+    {"deploy", CHOICE, AT(criteria.deployment), deployments},
+    {"max-drop", NUMBER, AT(criteria.max_drop)},
+    {"max-cost", FRACTION, AT(max_cost)},
     {"per-node", SWITCH, AT(per_node)},
     {"speed", SWITCH, AT(speed)},
     {"time-limit", NUMBER, AT(time_limit)},
@@ -140,9 +148,27 @@ static bool store_stage(const char *text, const char **field, Arena *arena, Erro
     return true;
 }
 
+static bool is_limit(const Option *option) {
+    return option->offset >= AT(criteria.limits) && option->offset < AT(criteria.limits) + sizeof(Limits);
+}
+
+/* NAME=LIMIT, where the name may itself hold '='. */
+static bool store_named_limit(bf16r_options *options, const Option *option, const char *text, Error *error) {
+    Arena *arena = &options->arena;
+    const char *sign = strrchr(text, '=');
+    NamedLimits named = {.target = text_trim(arena, arena_strndup(arena, text, (size_t)(sign - text))),
+                         .limits = NO_LIMITS};
+    if (!store_number(option, sign + 1, (char *)&named.limits + (option->offset - AT(criteria.limits)), error))
+        return false;
+    PUSH(arena, options->criteria.named, named);
+    return true;
+}
+
 static bool store(bf16r_options *options, const Option *option, const char *text, Error *error) {
     void *field = (char *)options + option->offset;
     Arena *arena = &options->arena;
+    if (is_limit(option) && strchr(text, '=')) return store_named_limit(options, option, text, error);
+
     switch (option->kind) {
     case SWITCH:
         if (*text) return FAIL_USAGE(error, "--%s takes no value", option->name);
@@ -179,6 +205,11 @@ bf16r_error *bf16r_options_set(bf16r_options *options, const char *option, const
 void bf16r_options_set_progress(bf16r_options *options, bf16r_progress *progress, void *argument) {
     options->progress = progress;
     options->argument = argument;
+}
+
+void bf16r_options_set_metric(bf16r_options *options, bf16r_metric *metric, void *argument) {
+    options->metric = metric;
+    options->metric_argument = argument;
 }
 
 void bf16r_options_free(bf16r_options *options) {

@@ -1,6 +1,7 @@
 /* The options of all jobs, as the caller has set them. */
 #pragma once
 
+#include "accuracy/criteria.h"
 #include "accuracy/metrics.h"
 #include "bf16rewrite.h"
 #include "runtime/runtime.h"
@@ -19,7 +20,10 @@ struct bf16r_options {
     int steps, runs;
     bool profile;
 
-    Limits limits;
+    Criteria criteria; /* but for its scorer */
+    bf16r_metric *metric;
+    void *metric_argument;
+    double max_cost;
     bool per_node, speed;
     double time_limit;
 

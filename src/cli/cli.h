@@ -36,6 +36,7 @@ typedef struct {
 
     int milestones;
     double last_drawn; /* when the status was */
+    double activity_started, last_done;
     ExitStatus status;
 } Cli;
 

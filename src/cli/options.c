@@ -50,6 +50,8 @@ static const Option table[] = {
     {"inputs", ONE_VALUE, SAMPLES, TAKES_INPUTS},
     {"seed", VALUE, OPTIONS, TAKES_INPUTS},
 
+    {"outputs", VALUE, OPTIONS, TAKES_LIMITS},
+    {"deploy", ONE_VALUE, OPTIONS, TAKES_LIMITS},
     {"max-error", VALUE, OPTIONS, TAKES_LIMITS},
     {"rtol", VALUE, OPTIONS, TAKES_LIMITS},
     {"atol", VALUE, OPTIONS, TAKES_LIMITS},
@@ -79,6 +81,7 @@ static const Option table[] = {
     {"carry", VALUE, OPTIONS},
     {"steps", VALUE, OPTIONS},
     {"time-limit", VALUE, OPTIONS},
+    {"max-cost", VALUE, OPTIONS},
     {"learning-rate", VALUE, OPTIONS},
     {"momentum", VALUE, OPTIONS},
     {"weight-decay", VALUE, OPTIONS},
@@ -204,7 +207,9 @@ void options_print_help(const Command *command) {
     if (command->groups & TAKES_INPUTS)
         fputs("inputs  --input NAME=F.npy|F.pb  --inputs F.npz|DIR  --shape NAME=1x3x8x8  --seed N\n", stdout);
     if (command->groups & TAKES_LIMITS)
-        fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n", stdout);
+        fputs("limits  --max-error E  --rtol R --atol A --etol SHARE  --min-top1 SHARE  --min-cosine C\n"
+              "        each also as NAME=E or 'NAME[:,4:]=E'  --outputs GLOB,..  --deploy anywhere|here\n",
+              stdout);
     if (command->groups)
         fputs("all     --threads N  --no-fuse  --onednn  --dump-plan[=STAGE]  --help  --version\n", stdout);
 }

@@ -77,18 +77,36 @@ const char *print_format(const Cli *cli) {
     return options_value(cli, "json") ? "json" : "text";
 }
 
-/* Ten times a second is as much as anyone can read. */
+/* ", 3 min left", or nothing while that cannot be told. */
+static void print_time_left(double spent, double done) {
+    if (done <= 0 || spent < 1) return;
+    double left = spent * (1 - done) / done;
+    if (left < 90)
+        fprintf(stderr, ", %.0f s left", left);
+    else
+        fprintf(stderr, ", %.0f min left", left / 60);
+}
+
+/* A terminal gets a bar, as often as anyone can read it. A log gets a line now and then. */
 static void draw_status(Cli *cli, const char *text, double done) {
     static const char bar[] = "####################";
     enum { WIDTH = sizeof bar - 1 };
     struct timespec clock;
     clock_gettime(CLOCK_MONOTONIC, &clock);
     double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
-    if (now - cli->last_drawn < 0.1 || !isatty(STDERR_FILENO)) return;
+    bool terminal = isatty(STDERR_FILENO);
+    if (!cli->last_drawn) cli->last_drawn = cli->activity_started = now;
+    if (done <= 0 || done < cli->last_done) cli->activity_started = now;
+    cli->last_done = done;
+    if (now - cli->last_drawn < (terminal ? 0.1 : 10)) return;
 
     cli->last_drawn = now;
     show_status(text);
-    if (done >= 0) fprintf(stderr, " [%-*.*s]", WIDTH, (int)(WIDTH * done), bar);
+    if (!terminal) fprintf(stderr, "bf16rewrite: %s", text);
+    if (done >= 0 && terminal) fprintf(stderr, " [%-*.*s]", WIDTH, (int)(WIDTH * done), bar);
+    if (done >= 0 && !terminal) fprintf(stderr, ", %.0f%%", 100 * done);
+    print_time_left(now - cli->activity_started, done);
+    if (!terminal) fputc('\n', stderr);
 }
 
 int print_progress(void *argument, bf16r_event event, const char *text, double done) {

@@ -3,9 +3,15 @@
 
 #include <string.h>
 
+static bf16r_error *count_work(Cli *cli, bf16r_model *model) {
+    bool given = options_value(cli, "inputs") || options_value(cli, "input");
+    return given ? bf16r_count_work(model, cli->samples, cli->options) : NULL;
+}
+
 static bool execute_beside_fp32(Cli *cli) {
     char *text;
-    if (!files_load(cli) || !files_rewrite(cli, cli->policy)) return false;
+    if (!files_load(cli) || !files_rewrite(cli, cli->policy) || !cli_check(cli, count_work(cli, cli->second)))
+        return false;
     if (!print_text(cli, bf16r_explain(cli->second, "summary", &text), &text)) return false;
 
     if (!cli_check(cli, bf16r_options_set(cli->options, "speed", NULL)) ||
@@ -34,6 +40,11 @@ static bool rewrite(Cli *cli) {
     if (!output && !dump && !why) return execute_beside_fp32(cli);
 
     if (!files_load_converted(cli, cli->policy) || (output && !save(cli, output))) return false;
+    /* The file is written, and a model that cannot be executed must not fail now. */
+    bf16r_error *uncounted = why ? NULL : count_work(cli, cli->model);
+    if (uncounted) print_remark(REMARK_WARNING, "the work is not counted: %s", bf16r_error_message(uncounted));
+    bf16r_error_free(uncounted);
+
     char *text;
     if (why) return print_text(cli, bf16r_why(cli->model, why, &text), &text);
     return print_text(cli, bf16r_explain(cli->model, dump ? dump : "summary", &text), &text);

@@ -30,11 +30,18 @@ bool explain_as_text(const Explainer *explainer) {
 }
 
 static json_t *summary_json(const Rewrite *rewrite) {
+    static const char *const sources[] = {
+        [WORK_FROM_SHAPES] = "shapes",
+        [WORK_AT_TYPICAL_SIZES] = "typical sizes",
+        [WORK_GUESSED] = "guess",
+        [WORK_COUNTED] = "run",
+    };
     json_t *json = json_object();
     json_put(json, "opset_before", json_integer(rewrite->opset_before));
     json_put(json, "opset_after", json_integer(rewrite->opset_after));
     json_put(json, "multiply_adds", json_real(rewrite->work));
     json_put(json, "bf16_share", json_real(rewrite->work ? rewrite->bf16_work / rewrite->work : 0));
+    json_put(json, "work_from", json_string(sources[rewrite->work_source]));
     json_put(json, "casts", json_integer(rewrite->placed.count));
     json_put(json, "cast_bytes", json_real(rewrite->placed.bytes));
     json_put(json, "follow_casts", json_integer(rewrite->by_follow_rule.count));

@@ -110,6 +110,8 @@ typedef enum {
 /* What the passes over the copy for execution record of a node, beside its attributes. */
 typedef struct {
     const struct KernelSpec *spec; /* of a node that fusion made */
+    struct Draws *draws;           /* of a Draw: the context's */
+    struct Meter *meter;           /* of a Tap */
     int64_t output;                /* of an Append: the graph's output that it grows into */
     bool wide_result;              /* its first result is fp32, though its operands may be bf16 */
     bool implied;      /* a cast that stands for an op's own rounding of its result, which fusion may skip */
@@ -120,6 +122,7 @@ struct Node {
     const char *type, *domain, *name, *overload; /* never NULL */
     const OpDef *op;                             /* NULL for an op without a record */
     Function *callee;
+    const Node *origin; /* NULL, or the first of the nodes that it is a copy or an expansion of */
     int id, line;
     Joining joins;
     int input_count, output_count;
@@ -230,6 +233,11 @@ static inline Value *node_input(const Node *node, int slot) {
 
 static inline Value *node_output(const Node *node, int slot) {
     return slot < node->output_count ? node->outputs[slot] : NULL;
+}
+
+/* The same for a node in all copies of a model. Only its address is to be used. */
+static inline const Node *node_origin(const Node *node) {
+    return node->origin ? node->origin : node;
 }
 
 static inline bool node_is_sink(const Node *node) {

@@ -17,7 +17,9 @@ static const struct {
     [POLICY_BF16_NODES] = {"bf16-nodes"},
     [POLICY_GUARD] = {"guard"},
     [POLICY_FP32_SCOPE] = {"fp32-scope"},
-    [POLICY_NO_PROTECT] = {"no-protect", "index, angle, range, norm, tail, quantized, geometry, choice, spectrum, offset, state, difference, all"},
+    [POLICY_NO_PROTECT] =
+        {"no-protect",
+         "index, angle, range, norm, tail, quantized, geometry, choice, spectrum, offset, state, difference, all"},
     [POLICY_BF16_IO] = {"bf16-io"},
     [POLICY_GRAY] = {"gray", "mincut, follow"},
     [POLICY_PRESET] = {"preset", "default, paddle, pure"},

@@ -13,6 +13,15 @@ bool node_operand_ints(const Node *node, int slot, IntList *list, Error *error) 
     return true;
 }
 
+bool node_operand_shape(const Node *node, int slot, Shape *shape, Error *error) {
+    IntList dims;
+    *shape = SCALAR_SHAPE;
+    if (!node_operand_ints(node, slot, &dims, error)) return false;
+    for (int i = 0; i < dims.count; i++)
+        if (!shape_append(shape, dims.items[i], error)) return false;
+    return true;
+}
+
 bool value_scalar(const Value *value, double *number) {
     if (!value || !value->known || shape_count(&value->shape) != 1) return false;
     *number = tensor_get(value->known, 0);

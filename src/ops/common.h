@@ -28,6 +28,8 @@ static inline void set_type(Node *node, int slot, DType type) {
 
 /* The elements of a known operand, which may be left out. */
 bool node_operand_ints(const Node *node, int slot, IntList *list, Error *error);
+/* The same as a shape. */
+bool node_operand_shape(const Node *node, int slot, Shape *shape, Error *error);
 /* Whether a value is known and has one element. */
 bool value_scalar(const Value *value, double *number);
 /* Fails unless each of these operands that is there has exactly one element. */

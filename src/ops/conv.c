@@ -225,7 +225,8 @@ static bool weight_grad_infer(Node *node, Error *error) {
     return true;
 }
 
-#define CONVOLUTION .amp = AMP_BF16, .addend_operands = SLOT(2), .work = conv_work, .eval = conv_eval, .lower = conv_lower
+#define CONVOLUTION                                                                                                    \
+    .amp = AMP_BF16, .addend_operands = SLOT(2), .work = conv_work, .eval = conv_eval, .lower = conv_lower
 
 const OpDef op_conv = {
     .name = "Conv",

@@ -18,6 +18,7 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
     node->name = name_for(emitter, op->name);
     if (op->traits & OP_INTERNAL) node->domain = "bf16rewrite";
     if (emitter->origin) {
+        node->origin = node_origin(emitter->origin);
         node->line = emitter->origin->line;
         node->scope = emitter->origin->scope;
         node->guard_levels = emitter->origin->guard_levels;

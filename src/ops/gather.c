@@ -29,7 +29,8 @@ static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, E
 /* A bf16 table that still lies in the file as fp32 is read there, and not rounded whole. */
 static bool round_after_picking(Emitter *emitter, Node *node) {
     const Value *table = node->inputs[0];
-    if (!value_is_constant(table) || !table->constant->from_f32 || table->constant->rounding != ROUND_NEAREST) return false;
+    if (!value_is_constant(table) || !table->constant->from_f32 || table->constant->rounding != ROUND_NEAREST)
+        return false;
 
     Tensor stored = constant_stored(table->constant);
     Value *wide = graph_add_initializer(emitter->graph, table->name, constant_of(node_arena(node), &stored));

@@ -91,7 +91,7 @@ bool node_eval(const Node *node, const Tensor *in, const Tensor *out, Error *err
 static bool is_foldable(const Node *node) {
     const OpDef *op = node->op;
     if (!(op->view || op->eval || op->eval_dynamic_shape) ||
-        op->traits & (OP_MATMUL_OR_CONV | OP_WINDOWED | OP_INTERNAL))
+        op->traits & (OP_MATMUL_OR_CONV | OP_WINDOWED | OP_INTERNAL | OP_RANDOM))
         return false;
 
     bool needs_contents = !(op->traits & OP_READS_SHAPE);

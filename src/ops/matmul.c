@@ -138,7 +138,7 @@ const OpDef op_gemm = {
     .paddle = AMP_BF16,
     .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .addend_operands = SLOT(2),
-.infer = gemm_infer,
+    .infer = gemm_infer,
     .work = matmul_work,
     .expand = gemm_expand,
     .upgrades = {{7, .dropped = {"broadcast"}}},

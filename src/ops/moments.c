@@ -1,6 +1,8 @@
-/* Moments, which is ours: of two tensors of one shape, the sum of their products and the sum of those products'
- * squares. The estimate of errors takes six for each node, which in standard ops would be most of its graph. */
+/* Our own ops for the estimate of errors. Moments gives, of two tensors of one shape, the sum of their products and the
+ * sum of those products' squares; in standard ops the six for each node would be most of the graph. Tap hands on a
+ * result and meters its error, also where no output can reach, as in a loop. */
 #include "ops/common.h"
+#include "ops/meter.h"
 
 static void moments_types(Node *node) {
     set_type(node, 0, TYPE_F32);
@@ -39,3 +41,24 @@ const OpDef op_moments = {
     .eval = moments_eval,
     .lower = moments_lower,
 };
+
+static void tap_types(Node *node) {
+    set_type(node, 0, node->inputs[0]->type);
+}
+
+static bool tap_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    (void)error;
+    const float *result = in[0].data, *difference = in[1].data;
+    Meter meter = *node->annotations.meter;
+    int64_t count = shape_count(&out->shape);
+    for (int64_t i = 0; i < count; i++) {
+        meter.squares += (double)result[i] * result[i];
+        meter.error_squares += (double)difference[i] * difference[i];
+    }
+    *node->annotations.meter = meter;
+    tensor_copy(out, 0, in, 0, count);
+    return true;
+}
+
+const OpDef op_tap = {
+    .name = "Tap", .traits = OP_INTERNAL, .types = tap_types, .infer = infer_like_input, .eval = tap_eval};

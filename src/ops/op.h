@@ -28,16 +28,17 @@ enum {
     OP_WINDOWED = 1 << 14,       /* its cost is set by attributes, so small operands do not make it cheap */
     OP_CLAMPS = 1 << 15,         /* its later operands are only bounds */
     OP_INTERNAL = 1 << 16,       /* ours, and only in the copy for execution */
-    OP_EXPANDS_ALIKE = 1 << 17, /* what `expand` does holds for other sizes too; see passes/trace.h */
-OP_ADDS = 1 << 18, /* adds or subtracts its operands, so that they may cancel */
-OP_SUBTRACTS = 1 << 19,
-OP_ACTIVATES = 1 << 20, /* a nonlinearity such as networks put between their layers */
-OP_RECTIFIES = 1 << 21, /* gives its operand's magnitude */
-OP_LOGARITHM = 1 << 22,
-OP_LOOKS_UP = 1 << 23, /* picks rows of its first operand by the indices in its second */
-OP_QUANTIZES = 1 << 24,
-OP_DEQUANTIZES = 1 << 25,
-OP_RANDOM = 1 << 26, /* gives other results in each run, and ignores the elements of an operand that is only a model */
+    OP_EXPANDS_ALIKE = 1 << 17,  /* what `expand` does holds for other sizes too; see passes/trace.h */
+    OP_ADDS = 1 << 18,           /* adds or subtracts its operands, so that they may cancel */
+    OP_SUBTRACTS = 1 << 19,
+    OP_ACTIVATES = 1 << 20, /* a nonlinearity such as networks put between their layers */
+    OP_RECTIFIES = 1 << 21, /* gives its operand's magnitude */
+    OP_LOGARITHM = 1 << 22,
+    OP_LOOKS_UP = 1 << 23, /* picks rows of its first operand by the indices in its second */
+    OP_QUANTIZES = 1 << 24,
+    OP_DEQUANTIZES = 1 << 25,
+    OP_SWIFT_LOOPS = 1 << 26, /* its `eval` is as fast as a kernel would be */
+    OP_RANDOM = 1 << 27,      /* gives other results in each run */
 };
 
 #define SLOT(slot) (1U << (slot))
@@ -87,7 +88,7 @@ struct OpDef {
     unsigned traits;
     unsigned shape_operands;      /* their values decide the results' shapes */
     unsigned expansion_reads;     /* further ones whose values `expand` looks at */
-    unsigned addend_operands; /* of a product: they are added to its sums */
+    unsigned addend_operands;     /* of a product: they are added to its sums */
     unsigned precise_operands;    /* stay fp32 in a bf16 node, where ONNX allows it */
     unsigned coordinate_operands; /* floats that are positions or sizes */
     unsigned statistic_operands;  /* constants that training must leave alone */

@@ -147,13 +147,8 @@ const OpDef op_transpose = {
 };
 
 static bool expand_infer(Node *node, Error *error) {
-    IntList dims;
-    Shape shape = SCALAR_SHAPE;
-    bool ok = node_operand_ints(node, 1, &dims, error);
-    for (int i = 0; ok && i < dims.count; i++) ok = shape_append(&shape, dims.items[i], error);
-    ok = ok && shape_broadcast(&shape, input_shape(node, 0), error);
-    set_shape(node, 0, shape);
-    return ok;
+    Shape *shape = &node->outputs[0]->shape;
+    return node_operand_shape(node, 1, shape, error) && shape_broadcast(shape, input_shape(node, 0), error);
 }
 
 static bool expand_view(const Node *node, int slot, Layout *layout) {

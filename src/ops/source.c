@@ -44,13 +44,8 @@ static void fill_retype(Node *node, DType type) {
 }
 
 static bool fill_infer(Node *node, Error *error) {
-    IntList dims;
-    Shape shape = SCALAR_SHAPE;
     if (shape_count(&fill_value(node)->shape) != 1) return FAIL(error, "its value must have one element");
-    bool ok = node_operand_ints(node, 0, &dims, error);
-    for (int i = 0; ok && i < dims.count; i++) ok = shape_append(&shape, dims.items[i], error);
-    set_shape(node, 0, shape);
-    return ok;
+    return node_operand_shape(node, 0, &node->outputs[0]->shape, error);
 }
 
 static bool fill_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {

@@ -32,10 +32,9 @@ typedef struct Decision {
     Rule rule;
     const char *reason;
     const struct Decision *because; /* the next link of the chain, or NULL */
-    double work; /* multiply-adds, over all calls of its function */
-double terms; /* in each sum of a product; 0 if that is unknown */
-bool shapes_unknown; /* so `work` is a rough guess, until it is counted in a run */
-bool is_table; /* it looks up rows of a large weight */
+    double work;                    /* multiply-adds, over all calls of its function */
+    double terms;                   /* in each sum of a product; 0 if that is unknown */
+    bool is_table;                  /* it looks up rows of a large weight */
 
     /* What the node would look like in bf16. */
     const Schema *schema; /* NULL if it cannot be demoted */
@@ -74,7 +73,7 @@ typedef struct {
     double work, bf16_work, work_lost_to_opset;
     double weight_bytes_before, weight_bytes_after;
     bool sizes_guessed;
-WorkSource work_source;
+    WorkSource work_source;
 } Rewrite;
 
 typedef struct {

@@ -17,6 +17,7 @@ static const char *unsupported_type(Value *const *values, int count, Arena *aren
 static const char *obstacle_in(Node *node, Arena *arena) {
     int opset = graph_opset(node->graph);
     Error error;
+    if (op_has(node, OP_INTERNAL)) return NULL;
     if (node_upgrade_limit(node, opset, HIGHEST_RAISED_OPSET) < HIGHEST_RAISED_OPSET)
         return arena_printf(arena, "this form of opset %d", opset);
 

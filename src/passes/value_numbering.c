@@ -38,8 +38,8 @@ static void key_add_attribute(Key *key, Arena *arena, const Attribute *attribute
 }
 
 static void key_add_annotations(Key *key, Arena *arena, const Annotations *annotations) {
-    const int64_t facts[] = {annotations->output, annotations->wide_result, annotations->implied,
-                             annotations->sizes_pinned};
+    const int64_t facts[] = {(intptr_t)annotations->meter, annotations->output, annotations->wide_result,
+                             annotations->implied, annotations->sizes_pinned};
     KEY_ADD(key, arena, facts);
     const KernelSpec *spec = annotations->spec;
     if (!spec) return;
@@ -97,7 +97,7 @@ const bool *graph_find_fixed_values(const Graph *graph, Arena *arena) {
     for (int i = 0; i < graph->initializers.count; i++) fixed[graph->initializers.items[i]->id] = true;
     for (int i = 0; i < graph->inputs.count; i++) fixed[graph->inputs.items[i]->id] = false;
     EACH_NODE (node, graph) {
-        bool from_fixed = !node->op->eval_dynamic_shape && !node_next_body(node, NULL);
+        bool from_fixed = !node->op->eval_dynamic_shape && !node_next_body(node, NULL) && !op_has(node, OP_RANDOM);
         int depth = 0;
         for (int slot = 0; slot < node->input_count; slot++) {
             if (!node->inputs[slot]) continue;
@@ -132,7 +132,7 @@ static void *pool_first(Pool *pool, void *thing) {
 
 /* `equals` has the first constant that equals each, by id. Results of earlier nodes have been merged already. */
 static const Node *first_like(Pool *pool, Node *node, const Value *const *equals) {
-    if (node_next_body(node, NULL)) return node;
+    if (node_next_body(node, NULL) || op_has(node, OP_RANDOM)) return node;
     key_add_node(&pool->key, &pool->arena, node);
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *operand = node->inputs[slot];

@@ -35,6 +35,7 @@ void context_free(Context *context) {
     if (!context) return;
     plan_cache_free(context->cache);
     states_free(&context->states);
+    arena_free(&context->draws.arena);
     arena_free(&context->run_arena);
     Arena arena = context->arena;
     arena_free(&arena);
@@ -132,6 +133,7 @@ static bool run(Context *context, const Tensor *given, Error *error) {
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
     int wanted = context->options.threads;
     Team team = team_enter(wanted > 0 ? wanted : cores_free());
+    context->draws.seed = context->options.seed;
     context->target = choose_target(&context->options, team.threads);
     bool ok = run(context, inputs, error);
     if (wanted <= 0) cores_observe(team.threads);

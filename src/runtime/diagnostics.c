@@ -43,6 +43,12 @@ StepInfos context_steps(const Context *context, Arena *arena) {
     return steps;
 }
 
+StepInfos plan_steps(const Plan *plan, Arena *arena) {
+    StepInfos steps = {0};
+    schedule_list(&plan->lowered.steady, arena, &steps);
+    return steps;
+}
+
 RunCounts context_counts(const Context *context) {
     const Plan *plan = plan_cache_last(context->cache);
     RunCounts counts = context->counts;
@@ -53,9 +59,8 @@ RunCounts context_counts(const Context *context) {
 }
 
 static Strings describe_steps(const Plan *plan, Arena *arena) {
-    StepInfos steps = {0};
+    StepInfos steps = plan_steps(plan, arena);
     Strings lines = {0};
-    schedule_list(&plan->lowered.steady, arena, &steps);
     for (int i = 0; i < steps.count; i++) {
         const StepInfo *step = steps.items[i];
         PUSH(arena, lines,

@@ -5,6 +5,7 @@
  * over to a PlanCache for the rest, which plans for what they found. */
 #pragma once
 
+#include "ops/random.h"
 #include "runtime/lower.h"
 #include "runtime/state.h"
 
@@ -29,6 +30,7 @@ struct Context {
     Arena arena;
     Arena run_arena; /* what one run with data-dependent shapes allocates */
 
+    Draws draws;
     Strings warnings;
     bool profiling;
     RunCounts counts;
@@ -48,7 +50,7 @@ typedef struct {
     Values operands, results;
 } Span;
 
-typedef struct {
+struct Plan {
     Context *context;
     Model *model; /* the specialised graph; its arena is the plan's */
     int threads, generation;
@@ -68,7 +70,7 @@ typedef struct {
     LIST(DynamicOp) dynamic_ops;
     Span span;
     PlanCache *next_stage;
-} Plan;
+};
 
 enum { MOST_PLANS = 16 };
 

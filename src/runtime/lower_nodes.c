@@ -79,7 +79,8 @@ static bool lower_to_loops(Lowering *lowering, const Node *node) {
         step->out[slot] = (Tensor){results[slot].layout.type, results[slot].layout.shape, NULL};
     }
     step->info->work = node->op->work ? node->op->work(node) : 0;
-    step->info->slow = !lowering->lowered->reference && MAX((double)largest, step->info->work) >= NOTICEABLE;
+    step->info->slow = !lowering->lowered->reference && !op_has(node, OP_SWIFT_LOOPS) &&
+                       MAX((double)largest, step->info->work) >= NOTICEABLE;
     return true;
 }
 

@@ -79,7 +79,10 @@ static bool bind(Planning *planning) {
 
 /* Folds what is known, takes decided branches, and expands composite ops. */
 static bool specialize(Planning *planning) {
-    return graph_specialize(planning->graph, planning->plan->trace, planning->error);
+    if (!graph_specialize(planning->graph, planning->plan->trace, planning->error)) return false;
+    EACH_NODE (node, planning->graph)
+        if (op_has(node, OP_RANDOM)) node->annotations.draws = &planning->plan->context->draws;
+    return true;
 }
 
 /* Adds the backward pass, for training and for the estimate of each node's error. */

@@ -7,7 +7,10 @@ typedef struct Executable Executable;
 typedef struct Context Context;
 typedef struct SkippedRoundings SkippedRoundings;
 
+typedef struct Plan Plan;
+
 typedef struct {
+    uint64_t seed;             /* of the random ops */
     int threads;               /* 0: as many as there are free cores */
     bool no_fuse;              /* node by node, with every rounding that the graph states */
     bool onednn_only;          /* products and convolutions never run on our tiled kernels */
@@ -23,6 +26,10 @@ typedef struct {
     void (*dump)(void *listener, const char *line);
     void *listener;
 
+    /* Unless NULL, it sees each plan before that runs, and may fail the run. A nested plan is of a loop's body, or
+     * comes after shapes that depend on data. */
+    bool (*observe)(void *observer, const Plan *plan, bool nested, Error *error);
+    void *observer;
     SkippedRoundings *skipped; /* NULL, or where each plan notes the roundings that its fusions skip */
 } RunOptions;
 
@@ -66,6 +73,7 @@ typedef enum { STEP_KERNEL, STEP_CAST, STEP_REORDER, STEP_PLAIN_LOOPS } StepKind
 
 typedef struct {
     StepKind kind;
+    const Node *origin; /* see node_origin */
     const char *label, *op, *implementation;
     DType type; /* that it computes on */
     Shape shape;
@@ -81,6 +89,7 @@ typedef LIST(const StepInfo *) StepInfos;
 /* Its op, with "+" for an epilogue; or "(cast)" or "(reorder)". */
 const char *step_title(const StepInfo *step, Arena *arena);
 
+StepInfos plan_steps(const Plan *plan, Arena *arena);
 /* From now on, times each step. */
 void context_profile(Context *context);
 /* The steps of the last run, outside loops. */

@@ -31,6 +31,7 @@ Step *schedule_add(Schedule *schedule, const Node *node, const Kernel *kernel, i
     };
     *step.info = (StepInfo){
         .kind = kernel ? STEP_KERNEL : STEP_PLAIN_LOOPS,
+        .origin = node_origin(node),
         .label = node_label(node),
         .op = node->type,
         .implementation = kernel ? kernel->name : "plain loops",

@@ -1,6 +1,7 @@
 /* The one loop over samples, and what every job remarks on. */
 #include "session/job.h"
 
+#include "base/clock.h"
 #include "kernels/cpu.h"
 
 static void dump_line(void *argument, const char *line) {
@@ -10,9 +11,38 @@ static void dump_line(void *argument, const char *line) {
     arena_free(&arena);
 }
 
+/* Made-up data can ask for any amount of work, as a speaking rate near zero does. */
+static bool bound_made_up_work(Job *job, const StepInfos *steps, Error *error) {
+    const double most_work = 2e12, most_seconds = 60; /* the first is some tens of seconds on a laptop */
+    for (int i = 0; i < steps->count; i++) job->nested_work += steps->items[i]->work;
+    if (job->nested_work <= most_work && clock_seconds() - job->run_started <= most_seconds) return true;
+    return FAIL(error, "%s: the data asks for more than %.0e multiply-adds or %.0f seconds", job->samples.model->path,
+                most_work, most_seconds);
+}
+
+static bool observe_plan(void *observer, const Plan *plan, bool nested, Error *error) {
+    Job *job = observer;
+    if (!nested) {
+        job->run_started = clock_seconds();
+        job->nested_work = 0;
+    }
+    bool is_bounded = nested && job->samples.invented.count;
+    if (!is_bounded && !job->tally) return true;
+
+    Arena scratch = {0};
+    StepInfos steps = plan_steps(plan, &scratch);
+    if (job->tally) tally_add(job->tally, &steps);
+    bool ok = !is_bounded || bound_made_up_work(job, &steps, error);
+    arena_free(&scratch);
+    return ok;
+}
+
 bool job_open(Job *job, const Model *model) {
     job->run.dump = dump_line;
     job->run.listener = job;
+    job->run.observe = observe_plan;
+    job->run.observer = job;
+    job->run.seed = job->source.seed;
     return samples_open(&job->samples, model, &job->source, job->error);
 }
 
@@ -49,7 +79,37 @@ static bool run_sample(Job *job, int index, Range rows, const Sweep *sweep) {
     return true;
 }
 
+static bool run_step(Job *job, Stepper *stepper) {
+    if (!stepper_step(stepper, &(double){0}, job->error)) return false;
+    for (int i = 0; i < stepper->runner->results.count; i++)
+        if (!context_fetch(stepper->runner->context, i, job->error)) return false;
+    return true;
+}
+
+static bool step_together(Job *job, const Sweep *sweep, Stepper *steppers) {
+    for (int i = 0; i < sweep->runner_count; i++)
+        if (!stepper_open(&steppers[i], &sweep->runners[i], &job->samples, sweep->carry, job->error)) return false;
+
+    for (int step = 0; step < steppers->steps; step++) {
+        if (!job_notify(job, EVENT_STATUS, sweep->activity, step / (double)steppers->steps)) return false;
+        for (int i = 0; i < sweep->runner_count; i++)
+            if (!run_step(job, &steppers[i])) return false;
+        arena_free(&job->sample_arena);
+        if (!sweep->visit(sweep->argument, step, &job->sample_arena)) return false;
+    }
+    return true;
+}
+
+static bool sweep_steps(Job *job, const Sweep *sweep) {
+    Stepper *steppers = NEW_ARRAY(&job->arena, Stepper, sweep->runner_count);
+    bool ok = step_together(job, sweep, steppers);
+    for (int i = 0; i < sweep->runner_count; i++) stepper_close(&steppers[i]);
+    return ok;
+}
+
 bool job_sweep(Job *job, SampleSet set, const Sweep *sweep) {
+    if (sweep->carry && sweep->carry->pairs.count) return sweep_steps(job, sweep);
+
     for (int sample = 0; sample < set.samples.count; sample++) {
         if (!job_notify(job, EVENT_STATUS, sweep->activity, sample / (double)set.samples.count) ||
             !run_sample(job, (int)set.samples.first + sample, set.rows, sweep))
@@ -62,6 +122,20 @@ bool job_sweep(Job *job, SampleSet set, const Sweep *sweep) {
 bool job_run_first(Job *job, Runner *runner) {
     Sweep sweep = {.activity = "running", .runners = runner, .runner_count = 1};
     return job_sweep(job, (SampleSet){.samples = {0, 1}}, &sweep);
+}
+
+bool job_count_work(Job *job, const Model *model, SampleSet set, Tally *tally) {
+    RunOptions options = job->run;
+    options.no_fuse = true;
+    options.dump_stage = NULL;
+    Runner runner;
+    Sweep sweep = {.activity = "counting the work", .runners = &runner, .runner_count = 1};
+
+    job->tally = tally;
+    bool ok = runner_open(&runner, model, &options, job->error) && job_sweep(job, set, &sweep);
+    job->tally = NULL;
+    runner_close(&runner);
+    return ok;
 }
 
 void job_remark_on_samples(Job *job) {

@@ -4,6 +4,8 @@
 #include "base/parallel.h"
 #include "session/report.h"
 #include "session/runner.h"
+#include "session/stepper.h"
+#include "session/tally.h"
 
 typedef enum { EVENT_STATUS, EVENT_MILESTONE, EVENT_PLAN } Event;
 
@@ -21,7 +23,9 @@ typedef struct {
 
     Samples samples;
     Arena arena;
-    Arena sample_arena; /* holds the sample that was read last */
+    Tally *tally;                    /* NULL, or where the present sweep's work is counted */
+    double run_started, nested_work; /* of the present run, on made-up inputs */
+    Arena sample_arena;              /* holds the sample that was read last */
 } Job;
 
 bool job_open(Job *job, const Model *model);
@@ -42,6 +46,7 @@ typedef struct {
     const char *activity; /* for the listener */
     Runner *runners;
     int runner_count;
+    const CarryOptions *carry; /* NULL, or with these pairs the samples are the steps of one generation */
     /* NULL, or what is called once all runners have their results. `sample` counts within the set. */
     bool (*visit)(void *argument, int sample, Arena *scratch);
     void *argument;
@@ -51,6 +56,9 @@ typedef struct {
 bool job_sweep(Job *job, SampleSet set, const Sweep *sweep);
 /* The same for one runner and the first sample. */
 bool job_run_first(Job *job, Runner *runner);
+
+/* Counts the work of the model's nodes on these samples. */
+bool job_count_work(Job *job, const Model *model, SampleSet set, Tally *tally);
 
 /* Put into the report: how inputs were converted; what ran slowly; that bf16 was emulated. */
 void job_remark_on_samples(Job *job);

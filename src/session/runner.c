@@ -1,8 +1,10 @@
 /* An executable and a context together. */
 #include "session/runner.h"
+#include <math.h>
 
 #include "base/clock.h"
 
+#include "base/random.h"
 #include <stdlib.h>
 
 bool runner_open(Runner *runner, const Model *model, const RunOptions *options, Error *error) {
@@ -12,15 +14,43 @@ bool runner_open(Runner *runner, const Model *model, const RunOptions *options, 
     return true;
 }
 
+void runner_open_beside(Runner *runner, const Runner *other, const RunOptions *options) {
+    *runner = (Runner){
+        .model = other->model,
+        .executable = other->executable,
+        .context = context_create(other->executable, options),
+        .shares_executable = true,
+    };
+}
+
 void runner_close(Runner *runner) {
     context_free(runner->context);
-    executable_free(runner->executable);
+    if (!runner->shares_executable) executable_free(runner->executable);
     *runner = (Runner){0};
 }
 
+/* Whole numbers are exact, and may be masks or counts, so they stay. */
+static bool jitter(Tensor *input, Random *random, Arena *arena, Error *error) {
+    if (!tensor_clone(input, input, TYPE_F32, arena, error)) return false;
+    float *numbers = input->data;
+    for (int64_t i = 0, count = shape_count(&input->shape); i < count; i++)
+        if (numbers[i] != floorf(numbers[i]))
+            numbers[i] = nextafterf(numbers[i], random_next(random) >> 63 ? INFINITY : -INFINITY);
+    return true;
+}
+
+bool runner_bind(Runner *runner, Samples *samples, int index, const Tensors *arrays, Arena *arena, Error *error) {
+    if (!samples_bind(samples, index, arrays, runner->model, arena, &runner->inputs, error)) return false;
+    Random random = {(uint64_t)index};
+    for (int i = 0; i < runner->model->graph->inputs.count; i++)
+        if (runner->jitters && runner->inputs[i].type == TYPE_F32 && !jitter(&runner->inputs[i], &random, arena, error))
+            return false;
+    return true;
+}
+
 bool runner_feed(Runner *runner, Samples *samples, int index, const Tensors *arrays, Arena *arena, Error *error) {
-    return samples_bind(samples, index, arrays, runner->model, arena, &runner->inputs, error) &&
-           context_run(runner->context, runner->inputs, &runner->results, error);
+    if (!runner_bind(runner, samples, index, arrays, arena, error)) return false;
+    return context_run(runner->context, runner->inputs, &runner->results, error) || samples_blame(samples, error);
 }
 
 bool runner_time(Runner *runner, double *seconds, Error *error) {

@@ -14,8 +14,9 @@ bool samples_open(Samples *samples, const Model *model, const SampleSource *sour
         .source = source,
         .count = source->read ? source->count : 1,
         .made_up = !source->path && !source->arrays.count && !source->read,
+        .completes = !source->path && !source->read,
     };
-    if (source->shapes.count && !samples->made_up)
+    if (source->shapes.count && !samples->completes)
         return FAIL_USAGE(error, "--shape is for made-up inputs; arrays from files have their own shapes");
     if (source->path && source->read)
         return FAIL_USAGE(error, "samples come from files or from the caller, not from both");
@@ -32,7 +33,10 @@ void samples_close(Samples *samples) {
 }
 
 bool samples_require_given(Samples *samples, Error *error) {
-    if (!samples->made_up || samples->source->has_seed || samples->source->shapes.count) return true;
+    if (samples->source->has_seed || samples->source->shapes.count) return true;
+    samples->completes = samples->made_up;
+    if (!samples->made_up) return true;
+
     const Values *inputs = &samples->model->graph->inputs;
     for (int i = 0; i < inputs->count; i++) {
         const Value *input = inputs->items[i];
@@ -60,6 +64,7 @@ const char *samples_name(Samples *samples, int index) {
 const char *samples_describe(Samples *samples) {
     Arena *arena = &samples->arena;
     if (samples->made_up) return arena_printf(arena, "made-up inputs (seed %" PRIu64 ")", samples->source->seed);
+    if (samples->invented.count) return "--input, and made-up inputs";
     if (samples->count == 1) return samples_name(samples, 0);
     if (!samples->files.count) return arena_printf(arena, "%d samples", samples->count);
     return arena_printf(arena, "%d samples in %s", samples->count, samples->source->path);
@@ -80,22 +85,37 @@ static bool read_single_arrays(const Samples *samples, Arena *arena, Tensors *ar
     return true;
 }
 
+static bool complete(Samples *samples, Arena *arena, Tensors *arrays, Error *error) {
+    SyntheticRequest request = {
+        .model = samples->model,
+        .shapes = &samples->source->shapes,
+        .carried = samples->carried,
+        .seed = samples->source->seed,
+    };
+    int given = arrays->count;
+    if (!synthetic_make(&request, arena, arrays, error)) return false;
+
+    samples->invented.count = 0;
+    for (int i = given; i < arrays->count; i++) PUSH(&samples->arena, samples->invented, arrays->items[i].name);
+    if (given && samples->invented.count)
+        samples_note(samples, arena_printf(arena, "%d inputs that --input does not give are made up, such as \"%s\"",
+                                           samples->invented.count, samples->invented.items[0]));
+    return true;
+}
+
 bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Error *error) {
     const SampleSource *source = samples->source;
     *arrays = (Tensors){0};
-    if (samples->made_up) {
-        SyntheticRequest request = {
-            .model = samples->model,
-            .shapes = &source->shapes,
-            .carried = samples->carried,
-            .seed = source->seed,
-        };
-        return synthetic_make(&request, arena, arrays, error);
-    }
-
     if (!read_single_arrays(samples, arena, arrays, error)) return false;
+    if (samples->completes) return complete(samples, arena, arrays, error);
     if (samples->files.count) return npz_read_file(samples->files.items[index], arena, arrays, error);
     return !source->read || source->read(source->argument, index, arena, arrays, error);
+}
+
+bool samples_blame(Samples *samples, Error *error) {
+    if (!samples->invented.count || error->kind != ERROR_INVALID) return false;
+    const char *cause = arena_strdup(&samples->arena, error->message);
+    return FAIL(error, "%s; the made-up inputs may be at fault, so give real ones with --inputs or --input", cause);
 }
 
 void samples_note(Samples *samples, const char *note) {

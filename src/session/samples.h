@@ -24,7 +24,9 @@ typedef struct {
     const SampleSource *source;
     Strings files;
     int count;
-    bool made_up;
+    bool made_up;        /* none of their arrays is given */
+    bool completes;      /* inputs that --input leaves out are made up */
+    Strings invented;    /* the names of the inputs that have been made up */
     const bool *carried; /* NULL, or for each input: a sample need not have it */
     Strings notes;       /* on conversions, each said once */
     Arena arena;
@@ -42,6 +44,8 @@ bool samples_read(Samples *samples, int index, Arena *arena, Tensors *arrays, Er
 bool samples_bind(Samples *samples, int index, const Tensors *arrays, const Model *model, Arena *arena, Tensor **inputs,
                   Error *error);
 
+/* Adds to the error of a run that made-up inputs may be at fault, if there are any. It is false. */
+bool samples_blame(Samples *samples, Error *error);
 /* Adds to the notes, unless it is there. */
 void samples_note(Samples *samples, const char *note);
 /* For messages: where one sample comes from, and where all do. */

@@ -77,15 +77,15 @@ static bool repeat_inputs(Stepper *stepper, Tensor **inputs, Arena *arena, Error
 }
 
 /* An array for a carried input is where it starts, and is not given again. */
-static bool read_inputs(Stepper *stepper, Tensor **inputs, Arena *arena, Error *error) {
+static bool read_inputs(Stepper *stepper, Arena *arena, Error *error) {
     const Model *model = stepper->runner->model;
     Tensors arrays;
     if (!samples_read(stepper->samples, stepper->step, arena, &arrays, error) ||
-        !samples_bind(stepper->samples, stepper->step, &arrays, model, arena, inputs, error))
+        !runner_bind(stepper->runner, stepper->samples, stepper->step, &arrays, arena, error))
         return false;
     if (!stepper->step) return true;
     for (int i = 0; i < model->graph->inputs.count; i++)
-        if (stepper->samples->carried[i]) (*inputs)[i] = (Tensor){0};
+        if (stepper->samples->carried[i]) stepper->runner->inputs[i] = (Tensor){0};
     return true;
 }
 
@@ -93,13 +93,14 @@ bool stepper_step(Stepper *stepper, double *seconds, Error *error) {
     Runner *runner = stepper->runner;
     Arena *arena = &stepper->arenas[stepper->step % 2];
     arena_free(arena);
-    bool fed = stepper->step < stepper->samples->count ? read_inputs(stepper, &runner->inputs, arena, error)
+    bool fed = stepper->step < stepper->samples->count ? read_inputs(stepper, arena, error)
                                                        : repeat_inputs(stepper, &runner->inputs, arena, error);
     if (!fed) return false;
 
     stepper->inputs = runner->inputs;
     stepper->step++;
-    if (!runner_time(runner, seconds, error)) return FAIL_IN(error, "step %d", stepper->step);
+    if (!runner_time(runner, seconds, error))
+        return FAIL_IN(error, "step %d", stepper->step) || samples_blame(stepper->samples, error);
     context_growth(runner->context, &stepper->length, &stepper->added);
     return true;
 }

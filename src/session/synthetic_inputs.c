@@ -20,19 +20,34 @@ static int64_t rows_indexed_by(const Value *value, int depth) {
     return 0;
 }
 
-/* Floats are normal. Integers that index a table stay within it; positions count up; masks, and any others, are ones.
- */
-static void invent(const Value *input, const Tensor *tensor, Random *random) {
-    bool mask = strcasestr(input->name, "mask"), real = dtype_is_float(tensor->type);
-    bool positions = !real && strcasestr(input->name, "position") && tensor->shape.rank;
+static bool is_named(const Value *input, const char *part) {
+    return strcasestr(input->name, part);
+}
+
+/* A few floats beside other inputs are settings, such as a speed or a temperature, for which 1 is ordinary. */
+static bool is_setting(const Value *input, const Tensor *tensor) {
+    enum { MOST_SETTINGS = 4 };
+    return tensor->shape.rank <= 1 && shape_count(&tensor->shape) <= MOST_SETTINGS && input->graph->inputs.count > 1;
+}
+
+/* Floats are normal. Integers that index a table stay within it, positions count up, and lengths are `length`. Masks,
+ * settings and any others are ones. */
+static void invent(const Value *input, const Tensor *tensor, int64_t length, Random *random) {
     enum { STEPS_TO_TABLE = 3 }; /* exporters reshape and cast ids, but no more */
+    bool mask = is_named(input, "mask"), real = dtype_is_float(tensor->type);
+    bool positions = !real && is_named(input, "position") && tensor->shape.rank;
+    bool lengths = !real && is_named(input, "length");
+    bool normal = real && !mask && !is_setting(input, tensor);
     int64_t rows = mask ? 0 : rows_indexed_by(input, STEPS_TO_TABLE);
+
     for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++) {
         double value = 1;
-        if (real && !mask)
+        if (normal)
             value = random_normal(random);
         else if (positions)
             value = (double)(i % tensor->shape.dims[tensor->shape.rank - 1]);
+        else if (lengths)
+            value = (double)length;
         else if (rows)
             value = (double)random_below(random, rows);
         tensor_set(tensor, i, value);
@@ -69,7 +84,6 @@ static void share_symbols(const Value *input, Shape *shape, const Value *given, 
 
 static bool shape_to_invent(const SyntheticRequest *request, Arena *arena, const Value *input, Shape *shape,
                             bool *is_given, Error *error) {
-    *shape = input->shape;
     for (int i = 0; i < request->shapes->count; i++) {
         const Value *named;
         const char *text;
@@ -127,25 +141,49 @@ static void honour_sums(const Values *inputs, Invention *inventions, int index, 
     }
 }
 
+static bool plan_invention(const SyntheticRequest *request, const Tensors *given, int index, Invention *invention,
+                           Arena *arena, Error *error) {
+    const Values *inputs = &request->model->graph->inputs;
+    const Value *input = inputs->items[index];
+    const Tensor *array = tensors_find(given, input->name);
+    if (array) {
+        *invention = (Invention){.shape = array->shape, .is_given = true};
+        return true;
+    }
+
+    invention->shape = input->shape;
+    for (int i = 0; i < inputs->count; i++) {
+        const Tensor *other = tensors_find(given, inputs->items[i]->name);
+        if (other) share_symbols(input, &invention->shape, inputs->items[i], &other->shape);
+    }
+    if (!input->constant && !shape_to_invent(request, arena, input, &invention->shape, &invention->is_given, error))
+        return false;
+    invention->is_left_out = input->constant || (request->carried && request->carried[index] && !invention->is_given);
+    return true;
+}
+
+/* Of the first input that looks like a batch of sequences. */
+static int64_t sequence_length(const Invention *inventions, int count) {
+    for (int i = 0; i < count; i++)
+        if (!inventions[i].is_left_out && inventions[i].shape.rank > 1) return inventions[i].shape.dims[1];
+    return 1;
+}
+
 bool synthetic_make(const SyntheticRequest *request, Arena *arena, Tensors *arrays, Error *error) {
+    const Tensors given = *arrays;
     Random random = {request->seed};
     const Values *inputs = &request->model->graph->inputs;
     Invention *inventions = NEW_ARRAY(arena, Invention, inputs->count);
-    for (int i = 0; i < inputs->count; i++) {
-        Invention *invention = &inventions[i];
-        const Value *input = inputs->items[i];
-        if (!input->constant && !shape_to_invent(request, arena, input, &invention->shape, &invention->is_given, error))
-            return false;
-        invention->is_left_out = input->constant || (request->carried && request->carried[i] && !invention->is_given);
-    }
+    for (int i = 0; i < inputs->count; i++)
+        if (!plan_invention(request, &given, i, &inventions[i], arena, error)) return false;
 
     for (int i = 0; i < inputs->count; i++) {
-        if (inventions[i].is_left_out) continue;
+        if (inventions[i].is_left_out || tensors_find(&given, inputs->items[i]->name)) continue;
         if (!inventions[i].is_given) honour_sums(inputs, inventions, i, arena);
         NamedTensor array = {inputs->items[i]->name, {inputs->items[i]->type, inventions[i].shape}};
         if (!tensor_allocate(&array.tensor, arena, error))
             return FAIL_IN(error, "%s: input \"%s\"", request->model->path, array.name);
-        invent(inputs->items[i], &array.tensor, &random);
+        invent(inputs->items[i], &array.tensor, sequence_length(inventions, inputs->count), &random);
         PUSH(arena, *arrays, array);
     }
     return true;

@@ -10,4 +10,5 @@ typedef struct {
     uint64_t seed;
 } SyntheticRequest;
 
+/* Adds an array for each input that `arrays` lacks, in sizes that fit those that it has. */
 bool synthetic_make(const SyntheticRequest *request, Arena *arena, Tensors *arrays, Error *error);

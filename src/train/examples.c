@@ -8,6 +8,7 @@
 
 bool dataset_read(Dataset *data, Samples *samples, Arena *arena, Error *error) {
     if (samples->made_up) return FAIL_USAGE(error, "training needs data, and makes none up");
+    samples->completes = false;
     const char *path = samples->source->path;
     *data = (Dataset){.path = path ? path : samples_describe(samples)};
     for (int i = 0; i < samples->count; i++) {

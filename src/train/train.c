@@ -127,13 +127,13 @@ static bool load_examples(Trainer *trainer, Samples *samples, Examples *examples
 /* Sums over the labels that count. */
 typedef struct {
     double loss, correct, counted;
-} Tally;
+} Totals;
 
-static Score score_of(Tally tally) {
+static Score score_of(Totals tally) {
     return (Score){tally.loss / tally.counted, tally.correct / tally.counted};
 }
 
-static bool run_batch(Trainer *trainer, Runner *runner, Batch batch, Tally *tally) {
+static bool run_batch(Trainer *trainer, Runner *runner, Batch batch, Totals *tally) {
     Arena arena = {0};
     bool ok = batch_gather(batch, trainer->inputs, trainer->model->graph->inputs.count, &arena, trainer->error) &&
               context_run(runner->context, trainer->inputs, &runner->results, trainer->error);
@@ -147,7 +147,7 @@ static bool run_batch(Trainer *trainer, Runner *runner, Batch batch, Tally *tall
 }
 
 static bool validate(Trainer *trainer, const Examples *examples, Score *score) {
-    Tally tally = {0};
+    Totals tally = {0};
     for (int i = 0; i < examples->batches.count; i++)
         if (!run_batch(trainer, &trainer->validator, examples->batches.items[i], &tally)) return false;
     *score = score_of(tally);
@@ -175,7 +175,7 @@ static void tell_progress(Trainer *trainer, const Epoch *epoch, double done) {
 /* Leaves `finished` false if it is cancelled. */
 static bool run_epoch(Trainer *trainer, const Examples *examples, Epoch *epoch, bool *finished) {
     LIST(double) times = {0};
-    Tally tally = {0};
+    Totals tally = {0};
     examples_shuffle(examples, &trainer->random);
     for (int i = 0; i < examples->batches.count; i++) {
         if (trainer->cancelled) return true;

@@ -77,7 +77,6 @@ static void complain_if_refused(const Decider *decider, const PolicyRule *listed
 static void decide_by_user_list(const Decider *decider, const PolicyRule *listed, Decision *decision) {
     Precision precision = listed->option == POLICY_FP32_OPS ? PRECISION_FP32 : PRECISION_BF16;
     set_decision(decision, precision, RULE_USER_LIST, policy_rule_text(listed, decider->pass->arena));
-    
 }
 
 static void decide_node(const Decider *decider, Decision *decision) {
@@ -93,25 +92,28 @@ static void decide_node(const Decider *decider, Decision *decision) {
     } else if (requests->listed) {
         decide_by_user_list(decider, requests->listed, decision);
     } else {
-decide_by_default_list(pass->policy, decision);
-}
+        decide_by_default_list(pass->policy, decision);
+    }
 }
 
 /* A protection overrules the default lists, and yields to the user's. */
 static void apply_protection(const Decider *decider, const Protection *protection, Decision *decision) {
     if (decision->rule == RULE_USER_LIST && decision->precision == PRECISION_BF16)
-        complain(decider, decider->overriding, decider->requests[decision->node->id].listed, decision, protection->reason);
+        complain(decider, decider->overriding, decider->requests[decision->node->id].listed, decision,
+                 protection->reason);
     if (decision->rule != RULE_DEFAULT_LIST && decision->rule != RULE_GRAY) return;
 
     set_decision(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
-    if (protection->anchor != decision->node) decision->because = decision_of(decider->pass->rewrite, protection->anchor);
+    if (protection->anchor != decision->node)
+        decision->because = decision_of(decider->pass->rewrite, protection->anchor);
 }
 
 /* Whether the node looks up rows of a weight so large that its bytes matter, and that could go wholly to bf16. */
 static bool looks_up_large_table(const Rewrite *rewrite, const Node *node) {
     enum { LEAST_ELEMENTS = 1 << 18, LEAST_WIDTH = 16 }; /* a megabyte; and embeddings, not coordinates or ids */
     const Value *table = op_has(node, OP_LOOKS_UP) ? value_source_weight(node->inputs[0]) : NULL;
-    if (!table || table->shape.rank != 2 || table->shape.dims[1] < LEAST_WIDTH || shape_count(&table->shape) < LEAST_ELEMENTS)
+    if (!table || table->shape.rank != 2 || table->shape.dims[1] < LEAST_WIDTH ||
+        shape_count(&table->shape) < LEAST_ELEMENTS)
         return false;
     EACH_USE (use, table) {
         const Decision *reader = decision_of(rewrite, use->node);
@@ -131,11 +133,10 @@ static void store_tables_in_bf16(const Rewrite *rewrite) {
     for (int i = 0; i < rewrite->decisions.count; i++) {
         Decision *decision = &rewrite->decisions.items[i];
         decision->is_table = decision->rule == RULE_GRAY && looks_up_large_table(rewrite, decision->node);
-        if (decision->is_table) set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "a large table is stored in bf16");
+        if (decision->is_table)
+            set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "a large table is stored in bf16");
     }
 }
-
-
 
 static void open_decisions(Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
@@ -160,19 +161,19 @@ bool amp_decide(Pass *pass) {
     open_decisions(pass);
     if (!amp_match(pass, &decider.requests, &decider.has_guards)) return false;
 
-    
     decider.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     decider.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&decider, &pass->rewrite->decisions.items[i]);
     store_tables_in_bf16(pass->rewrite);
 
-const Protection *protections = amp_protect(pass);
-for (int i = 0; i < pass->rewrite->decisions.count; i++) {
-Decision *decision = &pass->rewrite->decisions.items[i];
-if (protections[decision->node->id].name) apply_protection(&decider, &protections[decision->node->id], decision);
-}
+    const Protection *protections = amp_protect(pass);
+    for (int i = 0; i < pass->rewrite->decisions.count; i++) {
+        Decision *decision = &pass->rewrite->decisions.items[i];
+        if (protections[decision->node->id].name)
+            apply_protection(&decider, &protections[decision->node->id], decision);
+    }
 
-warn(pass, decider.refused, "cannot lower");
+    warn(pass, decider.refused, "cannot lower");
     warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
     return true;

@@ -102,3 +102,10 @@ bool flood_through_light_nodes(void *context, const Node *node, int slot, const 
     (void)origin;
     return !op_has(node, OP_MATMUL_OR_CONV);
 }
+
+bool flood_through_contents(void *context, const Node *node, int slot, const Node *origin) {
+    (void)context;
+    (void)slot;
+    (void)origin;
+    return !op_has(node, OP_READS_SHAPE);
+}

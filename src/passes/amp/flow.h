@@ -15,13 +15,15 @@ typedef struct {
     const Flow *flow;
     const Node **origin; /* by value id: the node from which the flood reached it; NULL outside the set */
     Values pending;
-bool takes_integers; /* else it holds floats alone */
+    bool takes_integers; /* else it holds floats alone */
 } Flood;
 
 /* Called for each node that the flood meets, at the slot that it arrives by. False stops the flood there. */
 typedef bool FloodRule(void *context, const Node *node, int slot, const Node *origin);
 
 FloodRule flood_everywhere;
+/* Stops where only a shape is read. */
+FloodRule flood_through_contents;
 /* Stops at products. */
 FloodRule flood_through_light_nodes;
 

@@ -55,10 +55,13 @@ static void find_fixed(Hazards *hazards) {
     for (int i = 0; i < values->count; i++) {
         const Value *value = values->items[i];
         const Node *node = value->producer;
-        bool fixed = node ? node->op && !op_has(node, OP_RANDOM) && !node_next_body(node, NULL) : value_is_constant(value);
-        if (node) for (int slot = 0; slot < node->input_count; slot++)
-            fixed &= !node->inputs[slot] || hazards->fixed[node->inputs[slot]->id];
-        hazards->fixed[value->id] = fixed;
+        bool fixed =
+            node ? node->op && !op_has(node, OP_RANDOM) && !node_next_body(node, NULL) : value_is_constant(value);
+        if (node)
+            for (int slot = 0; slot < node->input_count; slot++)
+                fixed &= !node->inputs[slot] || hazards->fixed[node->inputs[slot]->id];
+        bool is_filled = node && node->op && node->op->retype && !op_has(node, OP_CONVERTS);
+        hazards->fixed[value->id] = fixed || is_filled;
     }
 }
 

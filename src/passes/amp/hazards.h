@@ -9,11 +9,11 @@ typedef struct {
     Pass *pass;
     Nodes nodes;
     Flow flow;
-    bool *fixed;     /* by value id: it depends on constants alone */
-    Flood positions; /* positions, sizes and running sums, and the arithmetic on them */
-    Flood features;  /* what a convolution or matrix product has made, and all that follows */
+    bool *fixed;      /* by value id: its elements depend on constants alone */
+    Flood positions;  /* positions, sizes and running sums, and the arithmetic on them */
+    Flood features;   /* what a convolution or matrix product has made, and all that follows */
     bool *normalizes; /* by node id: in a norm that is spelled out, the data meets its statistics here */
-Flood excluded;  /* for the use of one protection */
+    Flood excluded;   /* for the use of one protection */
     Protection *protections;
 
     const char *name, *hazard; /* of the protection at work */

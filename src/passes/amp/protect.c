@@ -20,20 +20,20 @@ Protection *amp_protect(Pass *pass) {
         {"range", "a constant that overflows bf16 enters at", protect_range},
         {"norm", "part of the norm around", protect_norm},
         {"tail", "after the last product, on the way to", protect_tail},
-{"quantized", "part of the quantised group at", protect_quantized},
-{"geometry", "bf16 gains nothing in the few terms of", protect_geometry},
-{"choice", "computes the scores that are chosen from by", protect_choice},
-{"spectrum", "computes the quiet bins of the spectrum for", protect_spectrum},
-{"offset", "a constant dwarfs the signal at", protect_offset},
-{"state", "a value that is carried or summed many times, at", protect_state},
-/* Last, since it asks which values the others have left unrounded. */
-{"difference", "no product has rounded what may cancel at", protect_difference},
+        {"quantized", "part of the quantised group at", protect_quantized},
+        {"geometry", "bf16 gains nothing in the few terms of", protect_geometry},
+        {"choice", "computes the scores that are chosen from by", protect_choice},
+        {"spectrum", "computes the quiet bins of the spectrum for", protect_spectrum},
+        {"offset", "a constant dwarfs the signal at", protect_offset},
+        {"state", "a value that is carried or summed many times, at", protect_state},
+        /* Last, since it asks which values the others have left unrounded. */
+        {"difference", "no product has rounded what may cancel at", protect_difference},
     };
     Arena scratch = {0};
     Hazards hazards = {.pass = pass, .nodes = model_nodes(pass->model, &scratch)};
     hazards.protections = NEW_ARRAY(&pass->scratch, Protection, pass->model->node_count);
     hazards.normalizes = NEW_ARRAY(&scratch, bool, pass->model->node_count);
-hazards.flow = flow_create(pass->model, &hazards.nodes, &scratch);
+    hazards.flow = flow_create(pass->model, &hazards.nodes, &scratch);
     hazards_classify(&hazards);
 
     for (int i = 0; i < COUNT_OF(protections); i++) {

@@ -1,8 +1,6 @@
 /* A norm that is spelled out in single ops subtracts and sums nearly equal numbers, so it stays fp32. */
 #include "passes/amp/hazards.h"
 
-
-
 static bool is_data(Value *value) {
     bool is_number = value->known && shape_count(&value->shape) == 1;
     return dtype_is_float(value->type) && !value_source_weight(value) && !is_number;
@@ -39,7 +37,7 @@ static bool has_constant_operand(const Node *node) {
 /* Protects the node where data meets a statistic, and the scale and shift that follow it. */
 static void protect_join(Hazards *hazards, const Node *node, const Node *anchor) {
     enum { JOIN_SCALE_AND_SHIFT = 3 };
-if (op_has(node, OP_ELEMENTWISE)) hazards->normalizes[node->id] = true;
+    if (op_has(node, OP_ELEMENTWISE)) hazards->normalizes[node->id] = true;
     for (int step = 0; step < JOIN_SCALE_AND_SHIFT; step++) {
         if (!node || !op_has(node, OP_ELEMENTWISE) || (step > 0 && !has_constant_operand(node))) return;
         hazards_protect(hazards, node, anchor);

@@ -44,7 +44,8 @@ static Flood find_deep_features(const Hazards *hazards) {
     Flood deep = flood_create(&hazards->flow);
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];
-        if (op_has(node, OP_MATMUL_OR_CONV) && flood_has_operand(&hazards->features, node)) flood_add_results(&deep, node, node);
+        if (op_has(node, OP_MATMUL_OR_CONV) && flood_has_operand(&hazards->features, node))
+            flood_add_results(&deep, node, node);
     }
     flood_forward(&deep, flood_everywhere, NULL);
     return deep;
@@ -64,7 +65,8 @@ void protect_angle(Hazards *hazards) {
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];
         if (!op_has(node, OP_PERIODIC) || !dtype_is_float(node->inputs[0]->type)) continue;
-        if (flood_has(&hazards->excluded, node->inputs[0]) && !hazards_is_positional(hazards, node->inputs[0])) continue;
+        if (flood_has(&hazards->excluded, node->inputs[0]) && !hazards_is_positional(hazards, node->inputs[0]))
+            continue;
         hazards_protect(hazards, node, node);
         flood_add_operands(&flood, node, node);
     }

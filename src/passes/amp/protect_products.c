@@ -19,23 +19,17 @@ void protect_geometry(Hazards *hazards) {
     hazards_protect_upstream(hazards, &flood);
 }
 
-static bool reads_contents(void *context, const Node *node, int slot, const Node *origin) {
-    (void)context;
-    (void)slot;
-    (void)origin;
-    return !op_has(node, OP_READS_SHAPE);
-}
-
 /* The values, of any type, on which a product or the lookup of a weight depends. */
 static Flood find_used(const Hazards *hazards) {
     Flood used = flood_create(&hazards->flow);
     used.takes_integers = true;
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];
-        bool picks_weights = op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) && hazards->fixed[node->inputs[0]->id];
+        bool picks_weights =
+            op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) && hazards->fixed[node->inputs[0]->id];
         if (picks_weights || op_has(node, OP_MATMUL_OR_CONV)) flood_add_operands(&used, node, node);
     }
-    flood_backward(&used, reads_contents, NULL);
+    flood_backward(&used, flood_through_contents, NULL);
     return used;
 }
 
@@ -71,6 +65,11 @@ void protect_choice(Hazards *hazards) {
     hazards_protect_upstream(hazards, &hazards->excluded);
 }
 
+static bool is_dequantized(const Node *product, int slot) {
+    const Node *maker = node_input(product, slot) ? value_arithmetic_behind(product->inputs[slot]) : NULL;
+    return maker && op_has(maker, OP_DEQUANTIZES);
+}
+
 static bool protect_until_quantized(void *context, const Node *node, int slot, const Node *origin) {
     Hazards *hazards = context;
     (void)slot;
@@ -87,13 +86,12 @@ void protect_quantized(Hazards *hazards) {
     hazards->excluded = flood_create(&hazards->flow);
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];
+        if (op_has(node, OP_MATMUL_OR_CONV) && is_dequantized(node, 0) && is_dequantized(node, 1))
+            hazards_protect(hazards, node, node);
         if (op_has(node, OP_DEQUANTIZES)) flood_add_results(&flood, node, node);
         if (op_has(node, OP_QUANTIZES)) flood_add(&hazards->excluded, node->inputs[0], node);
     }
     flood_backward(&hazards->excluded, flood_through_light_nodes, NULL);
 
-    for (int i = 0; i < flood.pending.count; i++)
-        EACH_USE (use, flood.pending.items[i])
-            if (op_has(use->node, OP_MATMUL_OR_CONV)) hazards_protect(hazards, use->node, flood.pending.items[i]->producer);
     flood_forward(&flood, protect_until_quantized, hazards);
 }

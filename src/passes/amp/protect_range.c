@@ -33,7 +33,7 @@ static bool overflows(const Constant *constant) {
 
 static bool carries_overflow(const Node *node, int slot) {
     if (op_has(node, OP_MATMUL_OR_CONV)) return slots_have(node->op->addend_operands, slot);
-return !op_has(node, OP_READS_SHAPE) && !(op_has(node, OP_CLAMPS) && slot);
+    return !op_has(node, OP_READS_SHAPE) && !(op_has(node, OP_CLAMPS) && slot);
 }
 
 static bool protect_overflowing(void *context, const Node *node, int slot, const Node *origin) {

@@ -71,23 +71,49 @@ void protect_state(Hazards *hazards) {
 
 /* Rounding waits until a product needs it. The cut would round before a sum wherever the tensors are smaller there, and
  * what is left of two large terms would be their rounding errors. */
+typedef struct {
+    Flood rounded; /* what bf16 nodes make, and the gray nodes after them */
+    Flood raw;     /* inputs and protected results, and the gray nodes on them alone */
+} Origins;
+
+/* Beside a rounded term, another that some fp32 op has made may as well be rounded too. A raw one can be of any size.
+ */
+static bool has_exact_terms(const Hazards *hazards, const Origins *origins, const Node *node) {
+    bool has_data = false;
+    for (int slot = 0; slot < node->input_count; slot++) has_data |= hazards_is_data(hazards, node->inputs[slot]);
+    return has_data && (!flood_has_operand(&origins->rounded, node) || flood_has_operand(&origins->raw, node));
+}
+
+static void pass_origins_on(const Hazards *hazards, Origins *origins, const Node *node) {
+    Precision precision = hazards_precision(hazards, node);
+    bool is_gray = precision == PRECISION_GRAY;
+    if ((precision == PRECISION_BF16 && !op_has(node, OP_MOVES)) ||
+        (is_gray && flood_has_operand(&origins->rounded, node)))
+        flood_add_results(&origins->rounded, node, node);
+    else if (hazards_is_data(hazards, node_output(node, 0)) &&
+             (hazards->protections[node->id].name || (is_gray && flood_has_operand(&origins->raw, node))))
+        flood_add_results(&origins->raw, node, node);
+}
+
+/* Rounding waits until a product needs it. The cut would round before a sum wherever the tensors are smaller there, and
+ * what is left of two large terms would be their rounding errors. */
 void protect_difference(Hazards *hazards) {
-    Flood rounded = flood_create(&hazards->flow), terms = flood_create(&hazards->flow);
+    Origins origins = {flood_create(&hazards->flow), flood_create(&hazards->flow)};
+    Flood terms = flood_create(&hazards->flow);
+    const Graph *graph = hazards->pass->model->graph;
+    origins.raw.takes_integers = true;
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (!graph->inputs.items[i]->constant) flood_add(&origins.raw, graph->inputs.items[i], graph->sink);
+
     for (int i = 0; i < hazards->nodes.count; i++) {
         const Node *node = hazards->nodes.items[i];
         Precision precision = hazards_precision(hazards, node);
-        if (precision == PRECISION_BF16 && !op_has(node, OP_MOVES)) flood_add_results(&rounded, node, node);
-        if (precision != PRECISION_GRAY) continue;
-
-        bool has_exact_term = false;
-        for (int slot = 0; slot < node->input_count; slot++) {
-            Value *operand = node->inputs[slot];
-            if (!op_has(node, OP_ADDS) || !hazards_is_data(hazards, operand) || flood_has(&rounded, operand)) continue;
-            has_exact_term = true;
-            flood_add(&terms, operand, node);
+        if (precision == PRECISION_GRAY && op_has(node, OP_ADDS) && has_exact_terms(hazards, &origins, node)) {
+            hazards_protect(hazards, node, node);
+            for (int slot = 0; slot < node->input_count; slot++)
+                if (!flood_has(&origins.rounded, node->inputs[slot])) flood_add(&terms, node->inputs[slot], node);
         }
-        if (has_exact_term) hazards_protect(hazards, node, node);
-        else if (flood_has_operand(&rounded, node)) flood_add_results(&rounded, node, node);
+        pass_origins_on(hazards, &origins, node);
     }
     hazards_protect_upstream(hazards, &terms);
 }

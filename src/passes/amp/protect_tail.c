@@ -11,11 +11,13 @@ static bool is_not_ranking(void *context, const Node *node, int slot, const Node
 static bool protect_last_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
     Hazards *hazards = context;
     if (op_has(node, OP_MATMUL_OR_CONV)) return false;
-/* A product that also reads the result would round it anyway; but near its bound, a squashed score is all ties. */
-bool ties_matter = op_has(origin, OP_RANKS) || op_has(node, OP_BOUNDED);
-if (flood_has(&hazards->excluded, node->outputs[slot]) && !ties_matter) return false;
+    /* A product that also reads the result would round it anyway; but near its bound, a squashed score is all ties. */
+    bool ties_matter = op_has(origin, OP_RANKS) || op_has(node, OP_BOUNDED);
+    if (op_has(node, OP_CONVERTS) && node->inputs[0]->type == TYPE_F32 && node->outputs[0]->type == TYPE_BF16)
+        return true;
+    if (flood_has(&hazards->excluded, node->outputs[slot]) && !ties_matter) return false;
     hazards_protect(hazards, node, origin);
-return true;
+    return true;
 }
 
 /* `end` ranks its operands, or is the graph's sink. */

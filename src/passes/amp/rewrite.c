@@ -46,7 +46,7 @@ static void tally(const Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     bool demoted = false;
     for (int i = 0; i < rewrite->decisions.count; i++) demoted |= decision_demotes(&rewrite->decisions.items[i]);
-rewrite_total_work(rewrite);
+    rewrite_total_work(rewrite);
 
     if (rewrite->opset_before > NEWEST_OPSET)
         PUSH(pass->arena, rewrite->warnings,

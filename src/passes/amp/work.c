@@ -1,9 +1,11 @@
 /* The multiply-adds of each node, as far as they can be told without a run. */
-#include "passes/amp/internal.h"
 #include "ops/infer.h"
+#include "passes/amp/internal.h"
 
 typedef struct {
     Rewrite *rewrite;
+    bool sizes_from_data; /* some node so far has shapes that depend on data */
+    bool is_guess;
     double rows; /* how often the last product of known shapes used each element of its weight */
 } Estimator;
 
@@ -18,7 +20,7 @@ static bool work_from_shapes(const Node *node, double *work, double *terms) {
 
     if (!node->op->infer(&trial, &(Error){0}) || !shape_check(&results[0].shape, &(Error){0})) return false;
     *work = node->op->work(&trial);
-*terms = *work / (double)MAX(shape_count(&results[0].shape), 1);
+    *terms = *work / (double)MAX(shape_count(&results[0].shape), 1);
     return true;
 }
 
@@ -30,13 +32,23 @@ static void estimate_node(Estimator *estimator, const Node *node) {
     double size = has_weight ? (double)shape_count(&weight->shape) : 1;
 
     double work = size * estimator->rows;
-    if (!work_from_shapes(node, &work, &decision->terms)) decision->shapes_unknown = true;
-    else if (has_weight && value_is_constant(weight)) estimator->rows = MAX(work / size, 1);
+    bool known = work_from_shapes(node, &work, &decision->terms);
+    if (known && has_weight && value_is_constant(weight)) estimator->rows = MAX(work / size, 1);
     decision->work += work;
+    /* How often a subgraph runs depends on the data too. */
+    estimator->is_guess |= !known || estimator->sizes_from_data || node->graph->owner;
+}
+
+static bool takes_sizes_from_data(const Node *node) {
+    if (!node->op) return false;
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (node->inputs[slot] && slots_have(node->op->shape_operands, slot) && !node->inputs[slot]->known) return true;
+    return op_is_dynamic(node->op) && node_output(node, 0) && !node->outputs[0]->known;
 }
 
 static void estimate_graph(Estimator *estimator, const Graph *graph) {
     EACH_NODE (node, graph) {
+        estimator->sizes_from_data |= takes_sizes_from_data(node);
         if (node->op && node->op->work) estimate_node(estimator, node);
         EACH_BODY (body, node) estimate_graph(estimator, body);
         if (node->callee) estimate_graph(estimator, node->callee->body);
@@ -46,15 +58,12 @@ static void estimate_graph(Estimator *estimator, const Graph *graph) {
 void amp_estimate_work(const Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     const Graph *graph = pass->model->graph;
-    estimate_graph(&(Estimator){.rewrite = rewrite, .rows = 1}, graph);
+    Estimator estimator = {.rewrite = rewrite, .rows = 1};
+    estimate_graph(&estimator, graph);
 
     for (int i = 0; i < graph->inputs.count; i++) rewrite->sizes_guessed |= graph->inputs.items[i]->guessed;
     rewrite->work_source = rewrite->sizes_guessed ? WORK_AT_TYPICAL_SIZES : WORK_FROM_SHAPES;
-    /* How often a subgraph runs depends on the data too. */
-    for (int i = 0; i < rewrite->decisions.count; i++) {
-        const Decision *decision = &rewrite->decisions.items[i];
-        if (decision->shapes_unknown || (decision->work && decision->node->graph->owner)) rewrite->work_source = WORK_GUESSED;
-    }
+    if (estimator.is_guess) rewrite->work_source = WORK_GUESSED;
 }
 
 void rewrite_total_work(Rewrite *rewrite) {
@@ -62,7 +71,9 @@ void rewrite_total_work(Rewrite *rewrite) {
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
         rewrite->work += decision->work;
-        if (decision->precision == PRECISION_BF16) rewrite->bf16_work += decision->work;
-        else if (!decision->schema && decision->opset) rewrite->work_lost_to_opset += decision->work;
+        if (decision->precision == PRECISION_BF16)
+            rewrite->bf16_work += decision->work;
+        else if (!decision->schema && decision->opset)
+            rewrite->work_lost_to_opset += decision->work;
     }
 }
