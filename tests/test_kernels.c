@@ -41,7 +41,7 @@ static void check_kernels(int index, bool low, bool onednn_only) {
                   onednn_only ? " on oneDNN" : "", plain, fused);
     StepInfos steps = context_steps(unfused->context, &arena);
     for (int i = 0; i < steps.count && *cases[index] != '!'; i++)
-        ck_assert_msg(steps.items[i]->kind != STEP_PLAIN_LOOPS || !op_find(steps.items[i]->op)->lower,
+        ck_assert_msg(steps.items[i]->kind != STEP_PLAIN_LOOPS || !op_find("", steps.items[i]->op)->lower,
                       "%s did not reach its kernel", steps.items[i]->op);
 }
 

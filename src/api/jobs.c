@@ -8,6 +8,7 @@
 #include "session/load.h"
 #include "train/gradients.h"
 #include "train/train.h"
+#include "passes/passes.h"
 
 typedef struct {
     Job job;
@@ -120,6 +121,11 @@ bf16r_error *bf16r_profile(const bf16r_model *model, const bf16r_samples *sample
     return finish(&invocation, ok, report);
 }
 
+/* Blame and pins speak of the nodes that a rewrite decides on, so their reference must have those. */
+static bool copy_standardized(const Model *model, Model **copy, Error *error) {
+    return model_copy(model, copy, error) && model_standardize(*copy, error);
+}
+
 bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *candidate, const bf16r_samples *samples,
                            const bf16r_options *options, bf16r_report **report) {
     options = api_options(options);
@@ -128,8 +134,11 @@ bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *cand
         .criteria = &criteria, .carry = carry_options(options), .per_node = options->per_node, .speed = options->speed};
     const Rewrite *rewrite = candidate->is_rewritten && candidate->source == reference ? &candidate->rewrite : NULL;
     Invocation invocation;
-    bool ok = begin(&invocation, reference, samples, options) &&
-              compare_models(&invocation.job, reference->model, candidate->model, rewrite, &settings);
+    Model *copy = NULL;
+bool ok = begin(&invocation, reference, samples, options);
+if (ok && options->per_node && rewrite && rewrite->is_standardized) ok = copy_standardized(reference->model, &copy, &invocation.error);
+ok = ok && compare_models(&invocation.job, copy ? copy : reference->model, candidate->model, rewrite, &settings);
+model_free(copy);
     return finish(&invocation, ok, report);
 }
 
@@ -146,8 +155,11 @@ bf16r_error *bf16r_tune(const bf16r_model *model, const bf16r_policy *policy, co
     };
     Invocation invocation;
     bf16r_policy *made = bf16r_policy_new();
-    bool ok = begin(&invocation, model, samples, options) &&
-              tune_policy(&invocation.job, model->model, &settings, &made->policy);
+    Model *copy = NULL;
+bool ok = begin(&invocation, model, samples, options);
+if (ok && !policy_last(settings.policy, POLICY_KEEP_OPSET)) ok = copy_standardized(model->model, &copy, &invocation.error);
+ok = ok && tune_policy(&invocation.job, copy ? copy : model->model, &settings, &made->policy);
+model_free(copy);
 
     bool found = ok && bf16r_report_passed(invocation.report);
     if (!found) bf16r_policy_free(made);

@@ -24,13 +24,13 @@ static const char *how_it_runs(const OpDef *op) {
     if (op->view) return "view";
     if (op->lower) return "kernel";
     if (op->eval || op->eval_dynamic_shape) return "plain loops";
-    if (op->expand) return "simpler ops";
+    if (op->expand || op->define) return "simpler ops";
     return op_is_executable(op) ? "part of the plan" : "raised or rewritten only";
 }
 
 static const char *its_gradient(const OpDef *op) {
     if (op->grad) return "yes";
-    return op->expand ? "of its parts" : "no";
+    return op->expand || op->define ? "of its parts" : "no";
 }
 
 void explain_ops(FILE *out) {
@@ -40,7 +40,7 @@ void explain_ops(FILE *out) {
     for (int i = 0; op_at(i); i++) {
         const OpDef *op = op_at(i);
         if (op->traits & OP_INTERNAL) continue;
-        document_line(out, "| %s | %s | %s | %s | %s |", op->name, lists[op->amp], how_it_runs(op), its_gradient(op),
+        document_line(out, "| %s%s%s | %s | %s | %s | %s |", op_domain(op), op->domain ? "." : "", op->name, lists[op->amp], how_it_runs(op), its_gradient(op),
                       op->aliases ? op->aliases : "");
     }
 }

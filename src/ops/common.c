@@ -22,6 +22,14 @@ bool node_operand_shape(const Node *node, int slot, Shape *shape, Error *error) 
     return true;
 }
 
+bool node_attribute_shape(const Node *node, const char *name, Shape *shape, Error *error) {
+    Ints dims = attribute_ints(node, name);
+    *shape = SCALAR_SHAPE;
+    for (int axis = 0; axis < dims.count; axis++)
+        if (!shape_append(shape, dims.items[axis], error)) return false;
+    return shape_check(shape, error);
+}
+
 bool value_scalar(const Value *value, double *number) {
     if (!value || !value->known || shape_count(&value->shape) != 1) return false;
     *number = tensor_get(value->known, 0);
@@ -76,6 +84,14 @@ Lines lines_along(const Shape *shape, int axis) {
     return (Lines){shape_span(shape, 0, axis) * step, shape->dims[axis], step};
 }
 
+void types_fp32_by_default(Node *node) {
+    if (!node->outputs[0]->type) set_type(node, 0, TYPE_F32);
+}
+
+void types_like_input_by_default(Node *node) {
+    if (!node->outputs[0]->type) set_type(node, 0, node_input(node, 0) ? node->inputs[0]->type : TYPE_F32);
+}
+
 bool infer_like_input(Node *node, Error *error) {
     (void)error;
     set_shape(node, 0, *input_shape(node, 0));
@@ -103,4 +119,13 @@ void tensors_concat(const Tensor *out, const Tensor *parts, int64_t count, int64
             tensor_copy(out, at, &parts[i], row * length, length);
             at += length;
         }
+}
+
+Tensor value_expected_tensor(const Value *value) {
+    Tensor slice = {.type = value->type, .shape = SCALAR_SHAPE};
+    if (value->declared && shape_is_known(&value->declared->shape))
+        slice.shape = value->declared->shape;
+    else if (!value->guessed && shape_is_known(&value->shape))
+        slice.shape = value->shape;
+    return slice;
 }

@@ -30,6 +30,7 @@ static inline void set_type(Node *node, int slot, DType type) {
 bool node_operand_ints(const Node *node, int slot, IntList *list, Error *error);
 /* The same as a shape. */
 bool node_operand_shape(const Node *node, int slot, Shape *shape, Error *error);
+bool node_attribute_shape(const Node *node, const char *name, Shape *shape, Error *error);
 /* Whether a value is known and has one element. */
 bool value_scalar(const Value *value, double *number);
 /* Fails unless each of these operands that is there has exactly one element. */
@@ -55,8 +56,13 @@ static inline int64_t line_element(const Lines *lines, int64_t line, int64_t at)
     return (line / lines->step * lines->length + at) * lines->step + line % lines->step;
 }
 
+/* For a result whose type an attribute may state. */
+void types_fp32_by_default(Node *node);
+void types_like_input_by_default(Node *node);
 bool infer_like_input(Node *node, Error *error);
 bool infer_broadcast(Node *node, Error *error);
+/* After no iteration, only the file and inference can tell what a body would have given. It has no data. */
+Tensor value_expected_tensor(const Value *value);
 /* Gives a node another op. */
 void node_become(Node *node, const OpDef *op);
 /* Joins tensors that each consist of `rows` rows, row by row. */

@@ -16,7 +16,7 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
     Node *node = graph_add_node(emitter->graph, emitter->before, op->name, input_count, output_count);
     node->op = op;
     node->name = name_for(emitter, op->name);
-    if (op->traits & OP_INTERNAL) node->domain = "bf16rewrite";
+    node->domain = op->traits & OP_INTERNAL ? "bf16rewrite" : op_domain(op);
     if (emitter->origin) {
         node->origin = node_origin(emitter->origin);
         node->line = emitter->origin->line;
@@ -24,7 +24,11 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
         node->guard_levels = emitter->origin->guard_levels;
         node->metadata = emitter->origin->metadata;
         node->metadata.capacity = 0;
-    }
+}
+if (emitter->replacement) {
+node->replacement = emitter->replacement;
+node->origin = NULL;
+}
 
     for (int slot = 0; slot < input_count; slot++) node_set_input(node, slot, inputs[slot]);
     for (int slot = 0; slot < output_count; slot++)
@@ -37,19 +41,24 @@ Node *emit_begin(Emitter *emitter, const OpDef *op, int input_count, Value *cons
 }
 
 Value *emit_end(Emitter *emitter, Node *node) {
-    emitter->failed = emitter->failed || !node_infer(node, emitter->error);
+    /* What is written must not rest on guessed sizes, so a misfit only leaves shapes unknown. */
+if (emitter->replacement) {
+node_infer(node, &(Error){0});
+return node->outputs[0];
+}
+emitter->failed = emitter->failed || !node_infer(node, emitter->error);
     /* The formula goes on to its end, so give it something to go on with. */
     if (emitter->failed)
         for (int slot = 0; slot < node->output_count; slot++) {
-            node->outputs[slot]->type = node->inputs[0]->type;
-            node->outputs[slot]->shape = node->inputs[0]->shape;
+            node->outputs[slot]->type = node->input_count ? node->inputs[0]->type : TYPE_F32;
+node->outputs[slot]->shape = node->input_count ? node->inputs[0]->shape : SCALAR_SHAPE;
         }
     return node->outputs[0];
 }
 
 void emit_replace(Emitter *emitter, Value *old, Value *value) {
     if (!old) return;
-    Value *typed = emit_cast(emitter, value, old->type);
+    Value *typed = old->type ? emit_cast(emitter, value, old->type) : value;
     if (typed != value) typed->producer->annotations.implied = true;
     if (!emitter->for_file && typed->id > old->id && !typed->uses) typed->name = old->name;
     value_replace_uses(old, typed);
@@ -77,6 +86,40 @@ Value *emit_number(Emitter *emitter, const Value *like, double number) {
     Value *value = emit_constant(emitter, like->type, SCALAR_SHAPE, &contents);
     tensor_set(&contents, 0, number);
     return value;
+}
+
+Value *emit_typed_number(Emitter *emitter, DType type, double number) {
+    return emit_number(emitter, &(Value){.type = type}, number);
+}
+
+Value *emit_refuse(Emitter *emitter, Value *any, const char *what) {
+    if (!emitter->failed) error_set(emitter->error, ERROR_UNSUPPORTED, "%s cannot be executed", what);
+    emitter->failed = true;
+    return any;
+}
+
+Value *emit_dims(Emitter *emitter, Value *value, Ints dims) {
+    return EMIT(emitter, reshape, value, emit_ints(emitter, dims));
+}
+
+Value *emit_part(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end) {
+    return EMIT(emitter, slice, value, emit_ints(emitter, INTS(start)), emit_ints(emitter, INTS(end)), emit_ints(emitter, INTS(axis)));
+}
+
+Value *emit_count_up(Emitter *emitter, DType type, int64_t count) {
+    return EMIT(emitter, range, emit_typed_number(emitter, type, 0), emit_typed_number(emitter, type, (double)count), emit_typed_number(emitter, type, 1));
+}
+
+bool emit_decide(Emitter *emitter, Value *condition) {
+    if (!condition->known) return false;
+EMIT(emitter, assume, condition);
+return tensor_get_int(condition->known, 0);
+}
+
+Value *emit_require(Emitter *emitter, Value *value, Value *condition, const char *complaint) {
+    Node *node = BEGIN(emitter, require, value, condition);
+    attribute_set_string(node, "complaint", complaint);
+    return emit_end(emitter, node);
 }
 
 Value *emit_zeros(Emitter *emitter, const Value *like, Shape shape) {

@@ -9,7 +9,8 @@ struct Emitter {
     Node *before;       /* where nodes go; NULL for the end */
     const Node *origin; /* lends them its name, line and scope */
     bool for_file;      /* the nodes may be written, so their results need unique names */
-    bool failed;
+    const Replacement *replacement; /* NULL, or why the nodes take the place of `origin` in the file */
+bool failed;
     Error *error;
 };
 
@@ -34,6 +35,18 @@ Value *emit_constant(Emitter *emitter, DType type, Shape shape, Tensor *contents
 Value *emit_ints(Emitter *emitter, Ints values);
 /* A scalar of the type of `like`. */
 Value *emit_number(Emitter *emitter, const Value *like, double number);
+Value *emit_typed_number(Emitter *emitter, DType type, double number);
+/* 0, 1, and so on. */
+Value *emit_count_up(Emitter *emitter, DType type, int64_t count);
+/* Fails the emitter, as unsupported. It returns `any`, for the formula to go on with. */
+Value *emit_refuse(Emitter *emitter, Value *any, const char *what);
+/* Whether a condition on sizes is known to hold. The plan is then never rebound to sizes for which it does not. */
+bool emit_decide(Emitter *emitter, Value *condition);
+/* The value; but a run in which the condition does not hold everywhere fails. */
+Value *emit_require(Emitter *emitter, Value *value, Value *condition, const char *complaint);
+/* A Reshape, in which 0 keeps a size and -1 takes the rest, and a Slice. Neither looks at its operand's shape. */
+Value *emit_dims(Emitter *emitter, Value *value, Ints dims);
+Value *emit_part(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end);
 Value *emit_zeros(Emitter *emitter, const Value *like, Shape shape);
 
 /* Each of these returns its operand where there is nothing to do. */

@@ -105,9 +105,7 @@ static bool finish_infer(Node *node, const Shape *picked, Error *error) {
     for (int i = 0; i < COUNT_OF(reductions); i++) known |= attribute_is(node, "reduction", "none", reductions[i]);
     if (!known) return FAIL(error, "there is no reduction \"%s\"", attribute_string(node, "reduction", ""));
 
-    DType type = node->inputs[0]->type;
-    if (attribute_is(node, "reduction", "none", "mean") && (type == TYPE_I64 || type == TYPE_U64))
-        return FAIL_UNSUPPORTED(error, "a mean of 64-bit integers");
+    
 
     set_shape(node, 0, node_input(node, 2) ? *input_shape(node, 0) : *picked);
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), picked) ||
@@ -184,28 +182,43 @@ static void gather_many_grad(Emitter *emitter, const Node *node, Value *const *d
 /* Scatters by the node's own indexing. */
 typedef bool Scatter(const Node *node, const char *reduction, const Tensor *in, const Tensor *out, Error *error);
 
-static void fill_with_ones(const Tensor *tensor) {
-    for (int64_t i = 0; i < shape_count(&tensor->shape); i++) tensor_set_int(tensor, i, 1);
+/* A mean takes three sums. Integers are summed in halves, which cannot overflow. */
+typedef enum { COUNT, LOW_HALF, HIGH_HALF, PARTS } Part;
+
+static bool take_part(const Tensor *tensor, Part part, Tensor *taken, Arena *arena, Error *error) {
+    bool real = dtype_is_float(tensor->type);
+    *taken = (Tensor){.type = real ? TYPE_F64 : TYPE_I64, .shape = tensor->shape};
+    if (!tensor_allocate(taken, arena, error)) return false;
+    for (int64_t i = 0; i < shape_count(&tensor->shape); i++) {
+        Exact number = exact_get(tensor, i), high = real ? 0 : floorl(number / 0x1p32L);
+        const Exact parts[] = {[COUNT] = 1, [LOW_HALF] = number - high * 0x1p32L, [HIGH_HALF] = high};
+        exact_set(taken, i, parts[part]);
+    }
+    return true;
 }
 
-/* A mean is a wide sum over a count. One of integers is rounded down. */
+/* A mean of integers is rounded down. */
+static void store_mean(const Tensor *out, const Tensor *totals, int64_t at) {
+    if (dtype_is_float(out->type)) {
+        tensor_set(out, at, tensor_get(&totals[LOW_HALF], at) / tensor_get(&totals[COUNT], at));
+        return;
+    }
+    __int128 sum = (__int128)tensor_get_int(&totals[HIGH_HALF], at) * ((int64_t)1 << 32) + tensor_get_int(&totals[LOW_HALF], at);
+    __int128 count = tensor_get_int(&totals[COUNT], at), mean = sum / count;
+    tensor_set_int(out, at, (int64_t)(sum % count < 0 ? mean - 1 : mean));
+}
+
 static bool scatter_mean(const Node *node, Scatter *scatter, const Tensor *in, const Tensor *out, Error *error) {
     Arena scratch = {0};
-    DType wide = dtype_is_float(in->type) ? TYPE_F64 : TYPE_I64;
-    Tensor operands[] = {in[0], in[1], in[2]}, sums, counts;
-    bool ok = tensor_clone(&sums, in, wide, &scratch, error) && tensor_clone(&counts, in, wide, &scratch, error) &&
-              tensor_clone(&operands[2], &in[2], wide, &scratch, error) && scatter(node, "add", operands, &sums, error);
-    if (ok) {
-        fill_with_ones(&counts);
-        fill_with_ones(&operands[2]);
-        operands[0] = counts;
-        ok = scatter(node, "add", operands, &counts, error);
+    Tensor totals[PARTS];
+    bool ok = true;
+    for (Part part = 0; ok && part < PARTS; part++) {
+        Tensor operands[] = {{0}, in[1], {0}};
+        ok = take_part(&in[0], part, &operands[0], &scratch, error) && take_part(&in[2], part, &operands[2], &scratch, error);
+        totals[part] = operands[0];
+        ok = ok && scatter(node, "add", operands, &totals[part], error);
     }
-
-    for (int64_t i = 0; ok && i < shape_count(&out->shape); i++) {
-        Exact mean = exact_get(&sums, i) / exact_get(&counts, i);
-        exact_set(out, i, wide == TYPE_I64 ? floorl(mean) : mean);
-    }
+    if (ok) for (int64_t i = 0; i < shape_count(&out->shape); i++) store_mean(out, totals, i);
     arena_free(&scratch);
     return ok;
 }

@@ -38,18 +38,9 @@ static bool read_scalar(const Tensor *tensor, int64_t fallback, int64_t *value, 
     return true;
 }
 
-/* After no iteration, only the file and inference can tell what would have been collected. */
-static Tensor expected_slice(const Value *value) {
-    Tensor slice = {.type = value->type, .shape = SCALAR_SHAPE};
-    if (value->declared && shape_is_known(&value->declared->shape))
-        slice.shape = value->declared->shape;
-    else if (!value->guessed && shape_is_known(&value->shape))
-        slice.shape = value->shape;
-    return slice;
-}
 
 static bool stack(const Collected *slices, const Value *value, Tensor *out, Arena *arena, Error *error) {
-    Tensor first = slices->count ? slices->items[0] : expected_slice(value);
+    Tensor first = slices->count ? slices->items[0] : value_expected_tensor(value);
     if (!dtype_size(first.type)) return FAIL(error, "it can only collect tensors of a known type");
     for (int i = 0; i < slices->count; i++)
         if (slices->items[i].type != first.type || !shape_equal(&slices->items[i].shape, &first.shape))

@@ -42,9 +42,6 @@ const OpDef op_moments = {
     .lower = moments_lower,
 };
 
-static void tap_types(Node *node) {
-    set_type(node, 0, node->inputs[0]->type);
-}
 
 static bool tap_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
@@ -61,4 +58,4 @@ static bool tap_eval(const Node *node, const Tensor *in, const Tensor *out, Erro
 }
 
 const OpDef op_tap = {
-    .name = "Tap", .traits = OP_INTERNAL, .types = tap_types, .infer = infer_like_input, .eval = tap_eval};
+    .name = "Tap", .traits = OP_INTERNAL, .types = types_like_input_by_default, .infer = infer_like_input, .eval = tap_eval};

@@ -1,5 +1,7 @@
 /* QuantizeLinear and DequantizeLinear. */
 #include "ops/common.h"
+#include "ops/emit.h"
+#include "base/exact.h"
 
 /* Fails unless there is one scale for the tensor, for each index of `axis`, or for each block along it. */
 static bool quantization_infer(Node *node, Error *error) {
@@ -45,6 +47,29 @@ static bool quantization_eval(const Node *node, const Tensor *in, const Tensor *
     return true;
 }
 
+static Value *emit_parameter(Emitter *emitter, const Node *node, int slot) {
+    Value *value = emit_cast(emitter, node->inputs[slot], TYPE_F32);
+    if (shape_count(&value->shape) == 1) return emit_to_rank(emitter, value, 0);
+    return emit_unsqueeze(emitter, value, (1U << (input_shape(node, 0)->rank - node_axis(node, 1))) - 2);
+}
+
+/* Into arithmetic, where fp32 holds the integers and there are no blocks. */
+static bool quantization_expand(Emitter *emitter, Node *node) {
+    bool quantizes = node->op == &op_quantize_linear;
+    DType levels = quantizes ? node->outputs[0]->type : node->inputs[0]->type;
+    if (attribute_int(node, "block_size", 0) > 0 || dtype_size(levels) > 2 || (quantizes && !dtype_is_fast(node->inputs[0]->type))) return false;
+
+    Value *x = emit_cast(emitter, node->inputs[0], TYPE_F32), *scale = emit_parameter(emitter, node, 1);
+    Value *zero = node_input(node, 2) ? emit_parameter(emitter, node, 2) : emit_number(emitter, x, 0);
+    if (!quantizes) {
+        emit_replace(emitter, node->outputs[0], EMIT(emitter, mul, EMIT(emitter, sub, x, zero), scale));
+        return true;
+    }
+    Value *level = EMIT(emitter, add, EMIT(emitter, round, EMIT(emitter, div, x, scale)), zero);
+    emit_replace(emitter, node->outputs[0], EMIT(emitter, clip, level, emit_number(emitter, x, (double)exact_lowest(levels)), emit_number(emitter, x, (double)exact_highest(levels))));
+    return true;
+}
+
 static void quantization_types(Node *node) {
     if (!node->outputs[0]->type && !node_input(node, 2) && node->op == &op_quantize_linear) set_type(node, 0, TYPE_U8);
     if (!node->outputs[0]->type && node->op == &op_dequantize_linear) set_type(node, 0, node->inputs[1]->type);
@@ -52,7 +77,7 @@ static void quantization_types(Node *node) {
 
 #define QUANTIZATION(title)                                                                                            \
     .name = (title), .precise_operands = SLOT(1), .statistic_operands = SLOT(1), .types = quantization_types,          \
-    .infer = quantization_infer, .eval = quantization_eval
+    .infer = quantization_infer, .eval = quantization_eval, .expand = quantization_expand
 
-const OpDef op_quantize_linear = {QUANTIZATION("QuantizeLinear"), .traits = OP_QUANTIZES};
-const OpDef op_dequantize_linear = {QUANTIZATION("DequantizeLinear"), .traits = OP_DEQUANTIZES};
+const OpDef op_quantize_linear = {QUANTIZATION("QuantizeLinear"), .traits = OP_QUANTIZES | OP_EXPANDS_ALIKE};
+const OpDef op_dequantize_linear = {QUANTIZATION("DequantizeLinear"), .traits = OP_DEQUANTIZES | OP_EXPANDS_ALIKE};

@@ -6,9 +6,6 @@
 
 #include <string.h>
 
-static void draw_types(Node *node) {
-    set_type(node, 0, TYPE_F32);
-}
 
 static Random start_stream(const Node *node) {
     Draws *draws = node->annotations.draws;
@@ -45,7 +42,7 @@ const OpDef op_draw = {
     .name = "Draw",
     .traits = OP_INTERNAL | OP_RANDOM | OP_SWIFT_LOOPS,
     .shape_operands = SLOT(0),
-    .types = draw_types,
+    .types = types_fp32_by_default,
     .infer = draw_infer,
     .eval = draw_eval,
 };
@@ -57,19 +54,10 @@ static Value *emit_draw(Emitter *emitter, const Node *node, Value *sizes, bool n
     return emit_end(emitter, draw);
 }
 
-/* Without a dtype, a result has its operand's type, or else is fp32. */
-static void random_types(Node *node) {
-    if (!node->outputs[0]->type) set_type(node, 0, node_input(node, 0) ? node->inputs[0]->type : TYPE_F32);
-}
 
 static bool random_infer(Node *node, Error *error) {
     if (node_input(node, 0)) return infer_like_input(node, error);
-    Ints dims = attribute_ints(node, "shape");
-    Shape shape = SCALAR_SHAPE;
-    for (int axis = 0; axis < dims.count; axis++)
-        if (!shape_append(&shape, dims.items[axis], error)) return false;
-    set_shape(node, 0, shape);
-    return true;
+    return node_attribute_shape(node, "shape", &node->outputs[0]->shape, error);
 }
 
 static Value *emit_result_sizes(Emitter *emitter, const Node *node) {
@@ -120,7 +108,7 @@ static bool multinomial_expand(Emitter *emitter, Node *node) {
 }
 
 #define RANDOM(title, how)                                                                                             \
-    .name = (title), .traits = OP_RANDOM | OP_EXPANDS_ALIKE, .types = random_types, .infer = random_infer,             \
+    .name = (title), .traits = OP_RANDOM | OP_EXPANDS_ALIKE, .types = types_like_input_by_default, .infer = random_infer,             \
     .expand = (how)
 
 const OpDef op_random_normal = {RANDOM("RandomNormal", distribution_expand), .aliases = "gaussian_random"};

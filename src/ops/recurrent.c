@@ -1,10 +1,11 @@
-/* RNN, GRU and LSTM, unrolled into matrix products and elementwise ops. The state stays wide between steps. */
+/* RNN, GRU and LSTM, as matrix products and elementwise ops. The state stays wide between steps. */
 #include "ops/common.h"
 
 #include <strings.h>
+#include "ops/recurrence.h"
 
 enum { DATA, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
-enum { LONGEST_UNROLLED = 1 << 16 };
+
 
 typedef struct {
     int64_t steps, batch, hidden, directions, gates;
@@ -75,8 +76,7 @@ static bool recurrent_infer(Node *node, Error *error) {
             return FAIL(error, "\"%s\" has shape %s, and must have %s", node->inputs[slot]->name,
                         shape_text(input_shape(node, slot)).text, shape_text(&expected[slot]).text);
 
-    if (s.steps > LONGEST_UNROLLED)
-        return FAIL_UNSUPPORTED(error, "%" PRId64 " steps are more than the limit of %d", s.steps, LONGEST_UNROLLED);
+    
     set_shape(node, 0,
               s.batch_first ? SHAPE(s.batch, s.steps, s.directions, s.hidden)
                             : SHAPE(s.steps, s.directions, s.batch, s.hidden));
@@ -175,46 +175,45 @@ static Value *lstm_step(const Cell *cell, Value *input, Value *hidden, Value **m
     return EMIT(emitter, mul, lstm_gate(cell, sums, OUTPUT_GATE, *memory), activate(cell, 2, *memory));
 }
 
-/* Advances `state`, the hidden one and the memory, by one step, and returns the step's output. */
-static Value *advance(const Cell *cell, Value *inputs, int64_t step, Value **state) {
-    Emitter *emitter = cell->emitter;
-    Value *input = emit_slice(emitter, inputs, 0, step * cell->sizes.batch, (step + 1) * cell->sizes.batch, 1),
-          *next[] = {NULL, state[1]};
-    if (cell->node->op == &op_lstm)
-        next[0] = lstm_step(cell, input, state[0], &next[1]);
-    else if (cell->node->op == &op_gru)
-        next[0] = gru_step(cell, input, state[0]);
-    else
-        next[0] = activate(cell, 0, EMIT(emitter, add, from_state(cell, state[0], 0, 1), input));
-    Value *lengths = node_input(cell->node, LENGTHS);
-    Value *running =
-        lengths ? EMIT(emitter, less, emit_number(emitter, lengths, (double)step), emit_along(emitter, lengths, 0, 2))
-                : NULL;
-    for (int i = 0; i < 2; i++) state[i] = running ? EMIT(emitter, where, running, next[i], state[i]) : next[i];
-    return running ? EMIT(emitter, where, running, next[0], emit_number(emitter, next[0], 0)) : next[0];
+/* The states are the hidden one and an LSTM's memory. The items are the input's part of the sums, and the step. */
+static void advance(Emitter *emitter, const void *context, Value **states, Value *const *items, Value **given) {
+    Cell cell = *(const Cell *)context;
+    cell.emitter = emitter;
+    cell.weights = emit_swap_last_two(emitter, own_part(&cell, STATE_WEIGHTS));
+    if (node_input(cell.node, BIASES)) cell.bias = gates(&cell, own_part(&cell, BIASES), cell.sizes.gates, cell.sizes.gates);
+
+    Value *next[] = {NULL, states[1]};
+    if (cell.node->op == &op_lstm) next[0] = lstm_step(&cell, items[0], states[0], &next[1]);
+    else if (cell.node->op == &op_gru) next[0] = gru_step(&cell, items[0], states[0]);
+    else next[0] = activate(&cell, 0, EMIT(emitter, add, from_state(&cell, states[0], 0, 1), items[0]));
+
+    Value *running = items[1] ? EMIT(emitter, less, items[1], emit_along(emitter, cell.node->inputs[LENGTHS], 0, 2)) : NULL;
+    for (int i = 0; i < MOST_STATES; i++) states[i] = running && next[i] ? EMIT(emitter, where, running, next[i], states[i]) : next[i];
+    given[0] = running ? EMIT(emitter, where, running, next[0], emit_number(emitter, next[0], 0)) : next[0];
 }
 
 /* Gives this direction's outputs, last hidden state and last memory, each with an axis for the direction. */
-static void unroll(Cell *cell, Value *rows, Value **results) {
+static void run_direction(const Cell *cell, Value *rows, Value **results) {
     Emitter *emitter = cell->emitter;
+    const Node *node = cell->node;
     Sizes s = cell->sizes;
-    Value *inputs = emit_product(emitter, rows, emit_swap_last_two(emitter, own_part(cell, INPUT_WEIGHTS))),
-          *biases = own_part(cell, BIASES);
-    if (biases) inputs = EMIT(emitter, add, inputs, gates(cell, biases, 0, s.gates));
-    cell->bias = biases ? gates(cell, biases, s.gates, s.gates) : NULL;
-    cell->weights = emit_swap_last_two(emitter, own_part(cell, STATE_WEIGHTS));
-    Value *state[2], **outputs = NEW_ARRAY(node_arena(cell->node), Value *, s.steps + 1);
-    for (int i = 0; i < 2; i++)
-        state[i] = node_input(cell->node, FIRST_HIDDEN + i) ? own_part(cell, FIRST_HIDDEN + i)
-                                                            : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
+    Value *inputs = emit_product(emitter, rows, emit_swap_last_two(emitter, own_part(cell, INPUT_WEIGHTS)));
+    if (node_input(node, BIASES)) inputs = EMIT(emitter, add, inputs, gates(cell, own_part(cell, BIASES), 0, s.gates));
 
-    bool reverse = cell->direction || attribute_is(cell->node, "direction", "", "reverse");
-    if (!s.steps) outputs[0] = emit_zeros(emitter, inputs, SHAPE(0, s.hidden));
-    for (int64_t i = 0; i < s.steps; i++)
-        outputs[reverse ? s.steps - 1 - i : i] = advance(cell, inputs, reverse ? s.steps - 1 - i : i, state);
-    results[0] = emit_reshape(emitter, emit_concat(emitter, outputs, (int)MAX(s.steps, 1), 0),
-                              SHAPE(s.steps, 1, s.batch, s.hidden));
-    for (int i = 0; i < 2; i++) results[1 + i] = emit_reshape(emitter, state[i], SHAPE(1, s.batch, s.hidden));
+    Recurrence recurrence = {
+        .sequences = {emit_reshape(emitter, inputs, SHAPE(s.steps, s.batch, s.gates * s.hidden))},
+        .backward = cell->direction || attribute_is(node, "direction", "", "reverse"),
+        .step = advance,
+        .context = cell,
+    };
+    if (node_input(node, LENGTHS)) recurrence.sequences[1] = emit_count_up(emitter, node->inputs[LENGTHS]->type, s.steps);
+    int states = node->op == &op_lstm ? 2 : 1;
+    for (int i = 0; i < states; i++)
+        recurrence.states[i] = node_input(node, FIRST_HIDDEN + i) ? own_part(cell, FIRST_HIDDEN + i) : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
+    emit_recurrence(emitter, &recurrence);
+
+    results[0] = emit_unsqueeze(emitter, recurrence.collected[0], 1U << 1);
+    for (int i = 0; i < states; i++) results[1 + i] = emit_unsqueeze(emitter, recurrence.states[i], 1U << 0);
 }
 
 static bool recurrent_expand(Emitter *emitter, Node *node) {
@@ -223,7 +222,7 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
     Value *rows = emit_reshape(emitter, emit_move_axis(emitter, x, sizes.batch_first ? 1 : 0, 0),
                                SHAPE(sizes.steps * sizes.batch, x->shape.dims[2]));
     for (int direction = 0; direction < sizes.directions; direction++)
-        unroll(&(Cell){.emitter = emitter, .node = node, .sizes = sizes, .direction = direction}, rows,
+        run_direction(&(Cell){.emitter = emitter, .node = node, .sizes = sizes, .direction = direction}, rows,
                results[direction]);
 
     for (int slot = 0; slot < node->output_count; slot++) {
@@ -236,11 +235,12 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-/* On no list, so fp32: an error in the state compounds at every step. */
+
 #define RECURRENT(title)                                                                                               \
-    .name = (title), .traits = OP_MATMUL_OR_CONV, .infer = recurrent_infer, .work = recurrent_work,                    \
+    .name = (title), .traits = OP_MATMUL_OR_CONV, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL), .infer = recurrent_infer, .work = recurrent_work,                    \
     .expand = recurrent_expand, .upgrades = {{7, .dropped = {"output_sequence"}}}
 
+/* Without gates, an error in the state compounds at every step. */
 const OpDef op_rnn = {RECURRENT("RNN")};
-const OpDef op_gru = {RECURRENT("GRU")};
-const OpDef op_lstm = {RECURRENT("LSTM")};
+const OpDef op_gru = {RECURRENT("GRU"), .amp = AMP_BF16};
+const OpDef op_lstm = {RECURRENT("LSTM"), .amp = AMP_BF16};

@@ -1,4 +1,4 @@
-/* Sums and their kin over whole axes, and running sums. Every one accumulates wide and rounds once. */
+/* Sums and their kin over whole axes. Every one accumulates wide and rounds once. */
 #include "ops/common.h"
 
 #include <stdlib.h>
@@ -187,47 +187,3 @@ static bool global_pool_expand(Emitter *emitter, Node *node) {
 
 const OpDef op_global_average_pool = {GLOBAL_POOL("GlobalAveragePool", &op_reduce_mean)};
 const OpDef op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", &op_reduce_max)};
-
-static bool running_axis(const Node *node, int *axis, Error *error) {
-    return node_require_scalars(node, SLOT(1), error) &&
-           axis_check(tensor_get_int(node->inputs[1]->known, 0), input_shape(node, 0)->rank, axis, error);
-}
-
-static bool cum_sum_infer(Node *node, Error *error) {
-    return running_axis(node, &(int){0}, error) && infer_like_input(node, error);
-}
-
-static bool cum_sum_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
-    int axis;
-    if (!running_axis(node, &axis, error)) return false;
-    Lines lines = lines_along(&in->shape, axis);
-    bool exclusive = attribute_int(node, "exclusive", 0), reverse = attribute_int(node, "reverse", 0);
-    if (!lines.length) return true;
-
-    for (int64_t line = 0; line < lines.count; line++) {
-        Exact total = 0;
-        for (int64_t i = 0; i < lines.length; i++) {
-            int64_t at = line_element(&lines, line, reverse ? lines.length - 1 - i : i);
-            Exact next = exact_add(in->type, total, exact_get(in, at));
-            exact_set(out, at, exclusive ? total : next);
-            total = next;
-        }
-    }
-    return true;
-}
-
-static void cum_sum_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
-    Node *backward = BEGIN(emitter, cum_sum, dy[0], node->inputs[1]);
-    attributes_copy(backward, node);
-    attribute_set_int(backward, "reverse", !attribute_int(node, "reverse", 0));
-    dx[0] = emit_end(emitter, backward);
-}
-
-const OpDef op_cum_sum = {
-    .name = "CumSum",
-    .traits = OP_MAKES_POSITIONS,
-    .shape_operands = SLOT(1),
-    .infer = cum_sum_infer,
-    .eval = cum_sum_eval,
-    .grad = cum_sum_grad,
-};

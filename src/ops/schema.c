@@ -14,11 +14,14 @@ const Schema *schema_at(int index) {
     return index < COUNT_OF(schemas) ? &schemas[index] : NULL;
 }
 
-static int compare_name(const void *name, const void *schema) {
-    return strcmp(name, ((const Schema *)schema)->name);
+static int compare_name(const void *wanted, const void *schema) {
+    const Schema *a = wanted, *b = schema;
+    int by_domain = strcmp(a->domain, b->domain);
+    return by_domain ? by_domain : strcmp(a->name, b->name);
 }
 
-const Schema *schema_find(const char *op, int opset) {
+const Schema *schema_find(const char *domain, const char *name, int opset) {
+const Schema *op = &(Schema){.domain = domain, .name = name};
     const Schema *schema = bsearch(op, schemas, COUNT_OF(schemas), sizeof *schemas, compare_name);
     if (!schema) return NULL;
     while (schema > schemas && schema->since > opset && !compare_name(op, schema - 1)) schema--;
@@ -28,7 +31,7 @@ const Schema *schema_find(const char *op, int opset) {
 }
 
 const Schema *schema_of(const Node *node) {
-    const Schema *schema = *node->domain || node->callee ? NULL : schema_find(node->type, graph_opset(node->graph));
+    const Schema *schema = node->callee ? NULL : schema_find(node->domain,node->type, graph_opset(node->graph));
     Error ignored;
     return schema && schema_check(schema, node, &ignored) ? schema : NULL;
 }
@@ -58,11 +61,11 @@ static bool check_side(const char *pattern, int least, Value *const *values, int
 
 bool schema_check(const Schema *schema, const Node *node, Error *error) {
     return check_side(schema->inputs, schema->min_inputs, node->inputs, node->input_count, "input", error) &&
-           check_side(schema->outputs, (int)strspn(schema->outputs, "abcde"), node->outputs, node->output_count,
+           check_side(schema->outputs, (int)strspn(schema->outputs, "abcdefgh"), node->outputs, node->output_count,
                       "output", error);
 }
 
-static AttributeKind kind_in(const Schema *schema, const char *name) {
+AttributeKind schema_kind_of(const Schema *schema, const char *name) {
     size_t length = strlen(name);
     for (const char *at = schema->attributes; (at = strchr(at, ' ')); at++)
         if (!strncmp(at + 1, name, length) && at[1 + length] == ':')
@@ -74,14 +77,15 @@ const char *schema_unknown_attribute(const Schema *schema, const Node *node) {
     for (int i = 0; i < node->attributes.count; i++) {
         const char *name = node->attributes.items[i].name;
         /* ONNX leaves names that start so to tools, and they mean nothing. */
-        if (!kind_in(schema, name) && strncmp(name, "__", 2) != 0) return name;
+        if (!schema_kind_of(schema, name) && strncmp(name, "__", 2) != 0) return name;
     }
     return NULL;
 }
 
 bool schema_attribute_kind(const char *op, int opset, const char *name, AttributeKind *kind, Error *error) {
-    const Schema *schema = schema_find(op, opset);
-    *kind = schema ? kind_in(schema, name) : ATTRIBUTE_NONE;
+    const Schema *schema = schema_find("", op, opset);
+if (schema && schema->foreign) schema = NULL;
+*kind = schema ? schema_kind_of(schema, name) : ATTRIBUTE_NONE;
     if (*kind || !schema || opset > NEWEST_OPSET) return true;
 
     Arena arena = {0};

@@ -55,6 +55,18 @@ static bool insert_compute(const Node *node, const Tensor *in, Tensor *out, Aren
     return true;
 }
 
+static bool erase_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
+    if (!check_kinds(node, in, true, error)) return false;
+    int64_t count = in->shape.dims[0], at = -1;
+    if (!(in[1].type ? position_in(&in[1], count, &at, error) : index_check(&at, count, error))) return false;
+
+    const Tensor *old = in->data;
+    Tensor *items = allocate_list(out, count - 1, arena, error);
+    if (!items) return false;
+    for (int64_t i = 0; i < count - 1; i++) items[i] = old[i < at ? i : i + 1];
+    return true;
+}
+
 static bool at_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     (void)arena;
     int64_t at;
@@ -156,3 +168,5 @@ const OpDef op_split_to_sequence = {
     .name = "SplitToSequence", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = split_compute};
 const OpDef op_concat_from_sequence = {
     .name = "ConcatFromSequence", .traits = OP_MOVES, .types = item_types, .eval_dynamic_shape = join_compute};
+
+const OpDef op_sequence_erase = {.name = "SequenceErase", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = erase_compute};

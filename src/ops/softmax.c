@@ -39,6 +39,17 @@ static void softmax_grad(Emitter *emitter, const Node *node, Value *const *dy, V
                      EMIT(emitter, sub, g, emit_reduce(emitter, &op_reduce_sum, EMIT(emitter, mul, g, y), axis)));
 }
 
+static bool hardmax_expand(Emitter *emitter, Node *node) {
+    const Shape *shape = input_shape(node, 0);
+    int axis = node_axis(node, -1);
+    Node *best = BEGIN(emitter, arg_max, node->inputs[0]);
+    attribute_set_int(best, "axis", axis);
+    Value *index = emit_end(emitter, best);
+    Value *positions = emit_along(emitter, emit_count_up(emitter, TYPE_I64, shape->dims[axis]), axis, shape->rank);
+    emit_replace(emitter, node->outputs[0], EMIT(emitter, equal, index, positions));
+    return true;
+}
+
 /* Before opset 13 these worked on all the axes from `axis` on, flattened into one. */
 static void spell_out_flattening(Emitter *emitter, Node *node) {
     Value *x = node->inputs[0];
@@ -69,4 +80,4 @@ const OpDef op_softmax = {OVER_AXIS("Softmax", OP_BOUNDED), .eval = softmax_eval
                           .grad = softmax_grad};
 const OpDef op_log_softmax = {OVER_AXIS("LogSoftmax", 0), .eval = softmax_eval, .lower = softmax_lower,
                               .grad = softmax_grad};
-const OpDef op_hardmax = {OVER_AXIS("Hardmax", OP_BOUNDED | OP_RANKS)};
+const OpDef op_hardmax = {OVER_AXIS("Hardmax", OP_BOUNDED | OP_RANKS), .expand = hardmax_expand};

@@ -148,6 +148,24 @@ VALUE(tan, tan(x))
 SLOPE(tan, F(add, K(1), F(mul, at.y, at.y)))
 VALUE(atan, atan(x))
 SLOPE(atan, F(reciprocal, F(add, K(1), F(mul, at.x, at.x))))
+VALUE(asin, asin(x))
+SLOPE(asin, F(reciprocal, F(cos, at.y)))
+VALUE(acos, acos(x))
+SLOPE(acos, F(div, K(-1), F(sin, at.y)))
+VALUE(sinh, sinh(x))
+SLOPE(sinh, F(cosh, at.x))
+VALUE(cosh, cosh(x))
+SLOPE(cosh, F(sinh, at.x))
+VALUE(asinh, asinh(x))
+SLOPE(asinh, F(reciprocal, F(cosh, at.y)))
+VALUE(acosh, acosh(x))
+SLOPE(acosh, F(reciprocal, F(sinh, at.y)))
+VALUE(atanh, atanh(x))
+SLOPE(atanh, F(reciprocal, F(sub, K(1), F(mul, at.x, at.x))))
+VALUE(expm1, expm1(x))
+SLOPE(expm1, F(add, at.y, K(1)))
+VALUE(log1p, log1p(x))
+SLOPE(log1p, F(reciprocal, F(add, at.x, K(1))))
 VALUE(tanh, tanh(x))
 SLOPE(tanh, F(sub, K(1), F(mul, at.y, at.y)))
 VALUE(sigmoid, logistic(x))
@@ -201,6 +219,15 @@ const OpDef op_sin = {UNARY("Sin", AMP_FP32, OP_PERIODIC | OP_BOUNDED, MAP_SIN, 
 const OpDef op_cos = {UNARY("Cos", AMP_FP32, OP_PERIODIC | OP_BOUNDED, MAP_COS, cos_value, cos_slope)};
 const OpDef op_tan = {UNARY("Tan", AMP_FP32, OP_PERIODIC, MAP_TAN, tan_value, tan_slope)};
 const OpDef op_atan = {UNARY("Atan", AMP_FP32, OP_BOUNDED, MAP_ATAN, atan_value, atan_slope)};
+const OpDef op_asin = {UNARY("Asin", AMP_FP32, OP_BOUNDED, MAP_ASIN, asin_value, asin_slope)};
+const OpDef op_acos = {UNARY("Acos", AMP_FP32, OP_BOUNDED, MAP_ACOS, acos_value, acos_slope)};
+const OpDef op_sinh = {UNARY("Sinh", AMP_FP32, 0, MAP_SINH, sinh_value, sinh_slope)};
+const OpDef op_cosh = {UNARY("Cosh", AMP_FP32, 0, MAP_COSH, cosh_value, cosh_slope)};
+const OpDef op_asinh = {UNARY("Asinh", AMP_FP32, 0, MAP_ASINH, asinh_value, asinh_slope)};
+const OpDef op_acosh = {UNARY("Acosh", AMP_FP32, 0, MAP_ACOSH, acosh_value, acosh_slope)};
+const OpDef op_atanh = {UNARY("Atanh", AMP_FP32, 0, MAP_ATANH, atanh_value, atanh_slope)};
+const OpDef op_expm1 = {UNARY("Expm1", AMP_FP32, OP_ACTIVATES, MAP_EXPM1, expm1_value, expm1_slope)};
+const OpDef op_log1p = {UNARY("Log1p", AMP_FP32, OP_LOGARITHM, MAP_LOG1P, log1p_value, log1p_slope)};
 const OpDef op_tanh = {UNARY("Tanh", AMP_GRAY, OP_BOUNDED, MAP_TANH, tanh_value, tanh_slope)};
 const OpDef op_sigmoid = {UNARY("Sigmoid", AMP_GRAY, OP_BOUNDED, MAP_SIGMOID, sigmoid_value, sigmoid_slope),
                           .paddle = AMP_GRAY};

@@ -28,7 +28,7 @@ static bool is_possible(const Upgrade *step, const Node *node) {
 }
 
 int node_upgrade_limit(const Node *node, int from, int to) {
-    const Schema *schema = from < OLDEST_OPSET && !*node->domain ? schema_find(node->type, from) : NULL;
+    const Schema *schema = from < OLDEST_OPSET && !*node->domain ? schema_find("", node->type, from) : NULL;
     if (schema && schema->obsolete) return from;
     for (const Upgrade *step; (step = next_step(node->op, from, to)); from = step->opset)
         if (!is_possible(step, node)) return step->opset - 1;

@@ -70,6 +70,7 @@ typedef struct {
     Strings warnings;
     CastTotal placed, by_follow_rule;
     int opset_before, opset_after;
+bool is_standardized; /* the decisions speak of the nodes that model_standardize leaves */
     double work, bf16_work, work_lost_to_opset;
     double weight_bytes_before, weight_bytes_after;
     bool sizes_guessed;
@@ -83,6 +84,7 @@ typedef struct {
 
 /* Rewrites an inferred model in place. `rewrite` is to be freed whether or not this succeeds. */
 bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error);
+
 /* Totals the decisions' work, again if that has been counted since. */
 void rewrite_total_work(Rewrite *rewrite);
 void rewrite_free(Rewrite *rewrite);

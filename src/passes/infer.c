@@ -166,8 +166,8 @@ static bool infer_node(Inference *inference, Node *node) {
     forget_results(node);
     if (op_has(node, OP_INTERNAL)) return node_infer(node, inference->error);
     if (schema_of(node) && !(node_infer_types(node, opset, inference->error) && infer_shapes(node, inference->error))) {
-        if (opset <= NEWEST_OPSET) return node_blame(node, inference->error);
-        /* A newer opset may allow what we know as a misfit, so the node passes through as unknown. */
+        if (opset <= NEWEST_OPSET && !schema_of(node)->foreign) return node_blame(node, inference->error);
+        /* A newer opset, or ONNX Runtime, may allow what we know as a misfit, so the node passes through as unknown. */
         node->op = NULL;
         forget_results(node);
     }

@@ -19,6 +19,9 @@ int model_upgrade_limit(const Model *model, int wanted, const Node **obstacle);
 /* Raises an inferred model to an opset of 13 or more, and infers it again. Fails beyond its limit. */
 bool model_upgrade(Model *model, int opset, Error *error);
 
+/* Puts standard ops in the place of those of ONNX Runtime's that cannot be bf16 as they are. It may raise the opset. */
+bool model_standardize(Model *model, Error *error);
+
 /* Makes each bf16 node an fp32 one between casts that round as it did. */
 void model_simulate(Model *model);
 

@@ -14,17 +14,20 @@ static const char *function_key(Resolver *resolver, const char *domain, const ch
     return arena_printf(&resolver->arena, "%s\n%s\n%s", domain, name, overload);
 }
 
-static const OpDef *record_named(Resolver *resolver, const char *type) {
-    void **entry = table_slot(&resolver->records, &resolver->arena, type);
-    if (!*entry) *entry = (void *)op_find(type);
-    return *entry;
+static const OpDef *record_for(Resolver *resolver, const Schema *schema) {
+    const void *key = schema;
+    const OpDef *record = table_get_bytes(&resolver->records, &key, sizeof key);
+    if (record) return record;
+    record = op_find(schema->domain, schema->name);
+    *table_slot_bytes(&resolver->records, &resolver->arena, arena_copy(&resolver->arena, &key, sizeof key), sizeof key) = (void *)record;
+    return record;
 }
 
-static bool check_attributes(const Node *node, int opset, Error *error) {
+static bool check_attributes(const Node *node, const Schema *schema, Error *error) {
     for (int i = 0; i < node->attributes.count; i++) {
         const Attribute *attribute = &node->attributes.items[i];
-        AttributeKind kind;
-        if (schema_attribute_kind(node->type, opset, attribute->name, &kind, error) && kind && kind != attribute->kind)
+        AttributeKind kind = schema_kind_of(schema, attribute->name);
+if (kind && kind != attribute->kind)
             return FAIL(error, "attribute \"%s\" has the wrong type", attribute->name);
         if (attribute->graph && !kind) return FAIL(error, "it takes no graph \"%s\"", attribute->name);
     }
@@ -44,15 +47,14 @@ static bool resolve_node(Resolver *resolver, Node *node) {
     }
 
     int opset = graph_opset(node->graph);
-    const Schema *schema = *node->domain ? NULL : schema_find(node->type, opset);
+    const Schema *schema = schema_find(node->domain,node->type, opset);
     if (!schema) return true;
-    if (opset < 1) return FAIL(error, "the model imports no valid opset of the standard domain");
+    if (opset < 1 && !schema->foreign) return FAIL(error, "the model imports no valid opset of the standard domain");
 
     /* Outside the opsets that we know the op from, a misfit is no error: the node passes through as unknown. */
-    if (!schema_check(schema, node, error) || !check_attributes(node, opset, error))
-        return opset > NEWEST_OPSET || opset < schema->since;
-    if (opset > NEWEST_OPSET && schema_unknown_attribute(schema, node)) return true;
-    if (!schema->obsolete) node->op = record_named(resolver, node->type);
+    if (!schema_check(schema, node, error) || !check_attributes(node, schema, error)) return schema->foreign || opset > NEWEST_OPSET || opset < schema->since;
+    if ((schema->foreign || opset > NEWEST_OPSET) && schema_unknown_attribute(schema, node)) return true;
+    if (!schema->obsolete) node->op = record_for(resolver, schema);
     return true;
 }
 

@@ -1,6 +1,8 @@
 /* Needs: ops in their newest form, and no calls. Guarantees: every node of known shapes is one that the runtime runs.
  */
 #include "passes/execution.h"
+#include "ops/define.h"
+#include "ops/schema.h"
 
 /* Makes initializers of the results, if they are all constant or known. */
 static bool fold_to_initializers(Node *node) {
@@ -18,8 +20,7 @@ static bool fold_to_initializers(Node *node) {
 
 /* Optional results that nobody reads would keep a node off its kernel. */
 static void drop_unread_results(Node *node) {
-    if (node->op->lower)
-        for (int slot = 1; slot < node->output_count; slot++)
+    if (node->op->lower || node->op->define) for (int slot = 1; slot < node->output_count; slot++)
             if (node->outputs[slot] && !node->outputs[slot]->uses) node_set_output(node, slot, NULL);
 }
 
@@ -32,9 +33,23 @@ static bool check_operand_types(const Node *node, Error *error) {
     return true;
 }
 
+/* A definition holds for any sizes, so a trace needs to see only its parts. */
+static bool replace_by_definition(Node *node, Error *error) {
+    Emitter emitter = emitter_at(node, error);
+    if (!node_infer_types(node, NEWEST_OPSET, error)) return false;
+    Value **results = emit_definition(&emitter, node);
+    for (int slot = 0; slot < node->output_count; slot++) emit_replace(&emitter, node->outputs[slot], results[slot]);
+    if (!emitter.failed) node_remove(node);
+    return !emitter.failed;
+}
+
 static bool specialize_node(Node *node, Trace *trace, Error *error) {
     drop_unread_results(node);
-    if (!check_operand_types(node, error) || !node_infer(node, error)) return false;
+if (!check_operand_types(node, error)) return false;
+for (int slot = 0; slot < node->input_count; slot++) if (node->inputs[slot]) value_learn(node->inputs[slot]);
+if (node->op->define && node_can_infer(node)) return replace_by_definition(node, error);
+
+if (!node_infer(node, error)) return false;
     if (trace) trace_node(trace, node);
     if (fold_to_initializers(node)) return true;
 

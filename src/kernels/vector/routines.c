@@ -134,7 +134,16 @@ static void apply(const MapInstruction *instruction, float *result, const float 
     case MAP_COS: EACH_SCALAR(cosf(first[i]));
     case MAP_TAN: EACH_SCALAR(tanf(first[i]));
     case MAP_ATAN: EACH_SCALAR(atanf(first[i]));
-    case MAP_FLOOR: EACH(nearest_whole(X) - truth(nearest_whole(X) > X));
+    case MAP_ASIN: EACH_SCALAR(asinf(first[i]));
+case MAP_ACOS: EACH_SCALAR(acosf(first[i]));
+case MAP_SINH: EACH_SCALAR(sinhf(first[i]));
+case MAP_COSH: EACH_SCALAR(coshf(first[i]));
+case MAP_ASINH: EACH_SCALAR(asinhf(first[i]));
+case MAP_ACOSH: EACH_SCALAR(acoshf(first[i]));
+case MAP_ATANH: EACH_SCALAR(atanhf(first[i]));
+case MAP_EXPM1: EACH_SCALAR(expm1f(first[i]));
+case MAP_LOG1P: EACH_SCALAR(log1pf(first[i]));
+case MAP_FLOOR: EACH(nearest_whole(X) - truth(nearest_whole(X) > X));
     case MAP_CEIL: EACH(nearest_whole(X) + truth(nearest_whole(X) < X));
     case MAP_ROUND: EACH(nearest_whole(X));
     case MAP_TANH: EACH(hyperbolic_tangent(X));

@@ -29,11 +29,11 @@ static bool demotes_alike(const Node *node, const Decision *a, const Decision *b
 static bool find_form(Decision *decision, DType type, int ceiling) {
     const Node *node = decision->node;
     int opset = graph_opset(node->graph);
-    Decision best = {.schema = schema_find(node->type, MAX(ceiling, opset))};
+    Decision best = {.schema = schema_find(node->domain, node->type, MAX(ceiling, opset))};
     best.variables = demotable_variables(best.schema, node, type);
     if (!best.variables) return false;
 
-    for (const Schema *schema = schema_find(node->type, opset); schema <= best.schema; schema++) {
+    for (const Schema *schema = schema_find(node->domain, node->type, opset); schema <= best.schema; schema++) {
         Decision form = {.schema = schema, .variables = demotable_variables(schema, node, type)};
         if (!demotes_alike(node, &form, &best)) continue;
         decision->schema = schema;
@@ -66,7 +66,7 @@ static bool has_implicit_result(const Node *node, const Schema *schema) {
         for (int at = 0; at < node->input_count; at++)
             bound |= node->inputs[at] && schema_variable(schema->inputs, at) == variable;
         if (node->outputs[slot]->type >= TYPE_SEQUENCE ||
-            (!node->op && !bound && __builtin_popcount(schema->allowed[variable]) > 1))
+            ((!node->op || node->op->define) && !bound && __builtin_popcount(schema->allowed[variable]) > 1))
             return true;
     }
     return false;
@@ -93,6 +93,7 @@ static void check_opset(const Pass *pass, Decision *decision) {
     int newest = MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph));
     refuse(decision, PRECISION_FP32,
            arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type, newest));
+if (schema_of(node)->foreign) decision->reason = arena_printf(pass->arena, "ONNX Runtime has no bf16 %s", node->type);
 }
 
 static bool is_bf16_already(const Node *node, bool has_fp32) {
@@ -101,7 +102,8 @@ static bool is_bf16_already(const Node *node, bool has_fp32) {
 
 void amp_check_legality(const Pass *pass, Decision *decision) {
     const Node *node = decision->node;
-    bool standard = schema_of(node), has_fp32 = has_operand(node, TYPE_F32) || has_result(node, TYPE_F32);
+    /* What is known of a foreign op without a record is enough to type it, and not to demote it. */
+bool standard = schema_of(node) && (node->op || !schema_of(node)->foreign), has_fp32 = has_operand(node, TYPE_F32) || has_result(node, TYPE_F32);
     Precision as_it_is = has_fp32 ? PRECISION_FP32 : PRECISION_OTHER;
     if (node->callee || (standard && node_next_body(node, NULL))) {
         refuse(decision, as_it_is, "its signature is kept; the nodes inside it have decisions of their own");

@@ -84,14 +84,16 @@ static bool match_io(const Matcher *matcher, const PolicyRule *rule) {
     return true;
 }
 
+/* The labels are those of the nodes, and then those of the foreign nodes that they stand for. */
 static bool match_nodes(const Matcher *matcher, const PolicyRule *rule, const Strings *labels) {
     const bool *matched = match_names(matcher, rule, labels, "node");
     if (!matched) return false;
 
     for (int i = 0; i < matcher->count; i++) {
         const Node *node = matcher->decisions[i].node;
-        if (matched[i] && rule->option == POLICY_FP32_NODES) pin(matcher, node, rule, NULL);
-        if (matched[i] && rule->option == POLICY_BF16_NODES) matcher->requests[node->id].listed = rule;
+        if (!matched[i] && !matched[matcher->count + i]) continue;
+        if (rule->option == POLICY_FP32_NODES) pin(matcher, node, rule, NULL);
+        else matcher->requests[node->id].listed = rule;
     }
     return true;
 }
@@ -207,6 +209,16 @@ static bool match_rule(const Matcher *matcher, const PolicyRule *rule, const Str
     }
 }
 
+static Strings list_labels(const Matcher *matcher) {
+    Strings labels = {0};
+    for (int i = 0; i < matcher->count; i++) PUSH(matcher->scratch, labels, matcher->decisions[i].label);
+    for (int i = 0; i < matcher->count; i++) {
+        const Replacement *replacement = matcher->decisions[i].node->replacement;
+        PUSH(matcher->scratch, labels, replacement ? replacement->label : matcher->decisions[i].label);
+    }
+    return labels;
+}
+
 bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
     Rewrite *rewrite = pass->rewrite;
     Matcher matcher = {.pass = pass,
@@ -217,12 +229,12 @@ bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
     *has_guards = policy_last(pass->policy, POLICY_GUARD);
     rewrite->bf16_io = NEW_ARRAY(pass->arena, bool, pass->model->value_count);
     bool own_guards = !policy_last(pass->policy, POLICY_IGNORE_GUARDS);
-    Strings labels = {0};
-    Table lists = {0};
+    Strings labels = list_labels(&matcher);
+Table lists = {0};
 
     for (int i = 0; i < matcher.count; i++) {
         const Node *node = matcher.decisions[i].node;
-        PUSH(matcher.scratch, labels, matcher.decisions[i].label);
+        
         if (!own_guards || !node->guard_levels) continue;
         matcher.requests[node->id].guarded = true;
         *has_guards = true;
@@ -236,7 +248,8 @@ bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
         const Node *node = matcher.decisions[i].node;
         Requests *own = &matcher.requests[node->id];
         own->guarded = !unguarded[node->id];
-        if (!own->listed) own->listed = table_get(&lists, node->type);
+        if (!own->listed && node->replacement) own->listed = table_get(&lists, node->replacement->type);
+if (!own->listed) own->listed = table_get(&lists, node->type);
     }
     return true;
 }

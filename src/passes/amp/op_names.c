@@ -18,11 +18,12 @@ static const char *meaning_in_paddle(const char *name) {
 static Strings list_op_types(Pass *pass) {
     Strings known = {0};
     for (int i = 0; schema_at(i); i++)
-        if (!i || strcmp(schema_at(i)->name, schema_at(i - 1)->name) != 0)
+        if (!schema_at(i)->foreign && (!i || strcmp(schema_at(i)->name, schema_at(i - 1)->name) != 0))
             PUSH(&pass->scratch, known, schema_at(i)->name);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         const Node *node = pass->rewrite->decisions.items[i].node;
-        if (!node->op) PUSH(&pass->scratch, known, node->type);
+        if (!schema_of(node) || schema_of(node)->foreign) PUSH(&pass->scratch, known, node->type);
+if (node->replacement) PUSH(&pass->scratch, known, node->replacement->type);
     }
     return known;
 }

@@ -25,6 +25,12 @@ static void add_feedback(const Node *node, Flood *read, Flood *written) {
     }
 }
 
+static bool starts_from(const Node *node, const Flood *states) {
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (node->op && slots_have(node->op->state_operands, slot) && flood_has(states, node->inputs[slot])) return true;
+    return false;
+}
+
 /* The updates on the way from a loop's state to its next one. So too from an input to an output, which the
  * caller may feed back. */
 static void seed_carried(Hazards *hazards, Flood *seeds) {
@@ -40,6 +46,8 @@ static void seed_carried(Hazards *hazards, Flood *seeds) {
         const Node *node = hazards->nodes.items[i];
         Value *result = node_output(node, 0);
         if (updates(node) && flood_has(&read, result) && flood_has(&written, result)) flood_add(seeds, result, node);
+/* The state of a bf16 recurrence is fp32 within a run, but would be rounded from each to the next. */
+if (starts_from(node, &read)) hazards_protect(hazards, node, node);
     }
 }
 

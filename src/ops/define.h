@@ -1,0 +1,21 @@
+/* Ops that are defined by other ops. Their shapes and their work are those of their definitions. */
+#pragma once
+
+#include "ops/common.h"
+#include "ops/emit.h"
+
+bool infer_by_definition(Node *node, Error *error);
+double work_by_definition(const Node *node);
+/* The node's results, with an entry for each slot of its schema. */
+Value **emit_definition(Emitter *emitter, const Node *node);
+
+/* Formulas that definitions share. None looks at its operand's shape. */
+/* 0, 1, and so on, along an axis of the value. */
+Value *emit_indices(Emitter *emitter, Value *value, int axis);
+/* From [batch, tokens, heads * size] to [batch, heads, tokens, size], and back. */
+Value *emit_split_heads(Emitter *emitter, Value *value, int64_t heads);
+Value *emit_join_heads(Emitter *emitter, Value *value);
+
+#define DEFINED_BY(definition) .define = (definition), .infer = infer_by_definition
+#define PRODUCT_DEFINED_BY(definition) DEFINED_BY(definition), .work = work_by_definition
+#define MICROSOFT(title) .domain = "com.microsoft", .name = (title)

@@ -1,0 +1,56 @@
+"""Small models, and the command line."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = os.environ.get("BF16REWRITE", str(Path(sys.executable).with_name("bf16rewrite")))
+random = np.random.default_rng(0)
+
+
+def floats(*shape, scale=1.0):
+    return (random.standard_normal(shape) * scale).astype(np.float32)
+
+
+def make_model(nodes, inputs, weights, outputs, opset=17):
+    """`inputs` and `weights` map names to arrays. The first axis of each input is left open."""
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None, *array.shape[1:]])
+        for name, array in inputs.items()
+    ]
+    results = [onnx.ValueInfoProto(name=name) for name in outputs]
+    initializers = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph(nodes, "test", declared, results, initializers)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+
+def run_onnxruntime(model, inputs):
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
+
+
+def command(*words, status=0):
+    done = subprocess.run([COMMAND, *map(str, words)], capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def run_command(path, inputs, *flags):
+    np.savez(path.with_name("in.npz"), **inputs)
+    command("run", path, "--inputs", path.with_name("in.npz"), "-o", path.with_name("out.npz"), *flags)
+    with np.load(path.with_name("out.npz")) as outputs:
+        return dict(outputs)
+
+
+def relative_error(actual, expected):
+    assert actual.shape == expected.shape
+    return np.linalg.norm(actual.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-30)
