@@ -66,3 +66,15 @@ UNARY("ReduceL2"), UNARY("ReduceSumSquare"), UNARY("ReduceLogSumExp"), "!x:2,3; 
     "<output name='e'/></graph></attribute></op>; >y",
 "!x:2,3; n:i64:=3; <op type='Loop' in='n - x' out='y all'><attribute name='body' type='graph'><graph>; i:i64:; c:bool:; h:2,3; "
     "t=Add(h x); <output name='c'/><output name='t'/><output name='h'/></graph></attribute></op>; >y; >all",
+
+#define SMALL "u:3,37; t=Tanh(u); k:=0.9; x=Mul(t k); "
+SMALL "y=Asin(x)", SMALL "y=Acos(x)", SMALL "y=Atanh(x)", SMALL "y=Log1p(x)", POSITIVE "k:=1.5; z=Add(x k); y=Acosh(z)",
+UNARY("Sinh"), UNARY("Cosh"), UNARY("Asinh"), UNARY("Expm1"), UNARY("Celu"), UNARY("Softsign"), PAIR "y=SwiGLU(a a)",
+"!x:3,700; k:i64:1=9; v i=TopK(x k) largest='0'; >v; >i", "!x:40,3,5; k:i64:1=40; v i=TopK(x k) axis='0'; >v; >i",
+"!u:5,600; x=Sign(u); y=ArgMax(x) axis='1' select_last_index='1'; z=ArgMin(x) axis='1'; >y; >z",
+"!x:2,3,4; i:i32:1,2,3=3 -1 0 2 2 1; y=GatherElements(x i) axis='2'",
+"!x:3,40; i:i64:3,1=2 0 -1; u:3,40; y=ScatterND(x i u) reduction='add'",
+"!x:2,3,4; i:i64:2,1,1=2 -3; y=GatherND(x i) batch_dims='1'",
+"!u:3,300; t=Sign(u); a=Cast(t) to='7'; b:i64:3,1=-7 0 4611686018427387904; c=Mul(a b); d=Sub(b c); e=Div(d a); f=Abs(e); "
+    "p=Less(c d); g=Where(p f c); l:i64:=-5; h=Clip(g l); y=Cast(h) to='3'; z=Cast(c) to='1'; >g; >y; >z",
+"u:1,4,9; w:16,4,1; x=Conv(u w); s:16; b:16; y=InstanceNormalization(x s b)",

@@ -14,10 +14,11 @@ static Model *case_model(int index) {
     return load_text(xml_of(24, cases[index] + (*cases[index] == '!')));
 }
 
-START_TEST(every_op_has_a_case) {
+/* The meaning of the others is tested on ONNX's cases and against ONNX Runtime, in tests/python. */
+START_TEST(every_kernel_and_gradient_has_a_case) {
     char *all = text_join(&arena, &(Strings){(const char **)cases, COUNT_OF(cases), 0}, " ");
     for (int i = 0; op_at(i); i++)
-        if (op_is_executable(op_at(i)) && !(op_at(i)->traits & (OP_INTERNAL | OP_RANDOM)))
+        if ((op_at(i)->lower || op_at(i)->grad) && !(op_at(i)->traits & (OP_INTERNAL | OP_RANDOM)))
             ck_assert_msg(strstr(all, TEXT("=%s(", op_at(i)->name)) || strstr(all, TEXT("type='%s'", op_at(i)->name)),
                           "%s has no case", op_at(i)->name);
 }
@@ -102,7 +103,7 @@ START_TEST(gradients_match_finite_differences) {
 }
 
 void add_kernel_tests(TCase *tests) {
-    tcase_add_test(tests, every_op_has_a_case);
+    tcase_add_test(tests, every_kernel_and_gradient_has_a_case);
     tcase_add_test(tests, isa_limit_holds);
     tcase_add_loop_test(tests, kernels_match_plain_loops, 0, COUNT_OF(cases));
     for (int i = 0; i < COUNT_OF(cases); i++)

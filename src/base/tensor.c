@@ -73,11 +73,6 @@ static void store(const Tensor *tensor, int64_t at, Element element) {
     move_element((char *)tensor->data + (size_t)at * size, &element, size);
 }
 
-static int64_t truncate_to_int(double value) {
-    if (isnan(value)) return 0;
-    if (value >= 0x1p63) return INT64_MAX;
-    return value < -0x1p63 ? INT64_MIN : (int64_t)value;
-}
 
 /* The bits of a uint64. */
 static int64_t truncate_to_unsigned(double value) {

@@ -1,6 +1,7 @@
 /* Dense row-major arrays, and access to their elements whatever the type. */
 #pragma once
 
+#include <math.h>
 #include "base/arena.h"
 #include "base/dtype.h"
 #include "base/shape.h"
@@ -44,3 +45,10 @@ Tensors tensors_flatten(const Tensors *tensors, Arena *arena);
 const Tensor *tensors_find(const Tensors *tensors, const char *name);
 /* The same for many names: a table from each to its first Tensor. */
 Table tensors_index(const Tensors *tensors, Arena *arena);
+
+/* How a float becomes an integer. */
+static inline int64_t truncate_to_int(double value) {
+    if (isnan(value)) return 0;
+    if (value >= 0x1p63) return INT64_MAX;
+    return value < -0x1p63 ? INT64_MIN : (int64_t)value;
+}

@@ -7,14 +7,6 @@ typedef struct {
     size_t row_size;
 } Gatherer;
 
-static void copy_row(char *to, const char *from, size_t size) {
-    if (size == 4)
-        memcpy(to, from, 4);
-    else if (size == 2)
-        memcpy(to, from, 2);
-    else
-        memcpy(to, from, size);
-}
 
 /* The scratch holds the checked indices. */
 static void gather_rows(void *argument, Range rows, int thread) {
@@ -25,7 +17,7 @@ static void gather_rows(void *argument, Range rows, int thread) {
     int64_t outer = rows.first / state->count, at = rows.first % state->count;
 
     for (int64_t row = rows.first; row < range_end(rows); row++) {
-        copy_row((char *)call->results[0] + (size_t)row * state->row_size,
+        copy_bytes((char *)call->results[0] + (size_t)row * state->row_size,
                  (const char *)call->operands[0] + (size_t)(outer * state->length + indices[at]) * state->row_size,
                  state->row_size);
         if (++at < state->count) continue;

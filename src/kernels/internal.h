@@ -14,7 +14,7 @@ enum { SMALLEST_PARALLEL = 1 << 14, CACHE_LINE = 64 };
 
 /* Completes `kernel`, a draft of the reply. If it declines, the draft is thrown away. */
 typedef bool Backend(const KernelRequest *request, Kernel *kernel);
-Backend map_create, concat_create, gather_create, pool_create, pool_grad_create, softmax_create, norm_create,
+Backend map_create, integer_map_create, indexed_create, ranking_create, column_norm_create, concat_create, gather_create, pool_create, pool_grad_create, softmax_create, norm_create,
     reduce_create, moments_create;
 Backend tiled_matmul_create, tiled_conv_create, depthwise_create, tiled_attention_create, decoding_attention_create;
 Backend onednn_matmul_create, onednn_conv_create, onednn_conv_data_grad_create, onednn_conv_weight_grad_create,
@@ -31,6 +31,16 @@ static inline bool is_vector_type(DType type) {
 static inline char *element_at(const void *memory, DType type, int64_t at) {
     if (type == TYPE_BOOL) return (char *)memory + at;
     return (char *)memory + at * (type == TYPE_F32 ? 4 : 2);
+}
+
+/* Single elements are the common case, and need no call. */
+static inline void copy_bytes(char *to, const char *from, size_t size) {
+    if (size == 4)
+        memcpy(to, from, 4);
+    else if (size == 2)
+        memcpy(to, from, 2);
+    else
+        memcpy(to, from, size);
 }
 
 /* The threads that are worth waking for so many elements. */

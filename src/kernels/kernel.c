@@ -25,12 +25,16 @@ static const struct {
     {KERNEL_ATTENTION, onednn_attention_create, 3},
 
     {KERNEL_MAP, map_create},
+{KERNEL_MAP, integer_map_create},
     {KERNEL_CONCAT, concat_create},
     {KERNEL_GATHER, gather_create},
+{KERNEL_INDEXED, indexed_create},
+{KERNEL_RANKING, ranking_create},
     {KERNEL_POOL, pool_create, 1},
     {KERNEL_POOL_GRAD, pool_grad_create, 2},
     {KERNEL_SOFTMAX, softmax_create, 1},
-    {KERNEL_NORM, norm_create, 1},
+    {KERNEL_NORM, column_norm_create, 1},
+{KERNEL_NORM, norm_create, 1},
     {KERNEL_REDUCE, reduce_create, 1},
     {KERNEL_MOMENTS, moments_create, 2},
 };

@@ -1,44 +1,11 @@
 /* Elementwise programs, copies and concatenation: operands of any strides, a block at a time through the cache. */
-#include "kernels/internal.h"
+#include "kernels/walk.h"
 
 /* A dozen blocks fit the first level of the cache. A row is short if it fills no vector. */
 enum { BLOCK = 512, SHORT_ROW = 8 };
 
-/* One program over one shape. Each layout is coalesced by itself, in the order in which the result lies. */
-typedef struct {
-    const Routines *routines;
-    const MapProgram *program;
-    int64_t count;
-    int operand_count;
-    Layout result, *operands; /* TYPE_UNKNOWN for one that the program does not read */
-} Mapper;
 
-static Layout walk_of(const Layout *order, const Layout *layout) {
-    Layout both[] = {*order, layout_broadcast(layout, &order->shape)};
-    layouts_coalesce(both, 2);
-    return both[1];
-}
 
-static bool reads(const MapProgram *program, int operand) {
-    for (int i = 0; i < program->count; i++)
-        for (int j = 0; j < map_arity(program->code[i].op); j++)
-            if (program->code[i].in[j] == operand) return true;
-    return false;
-}
-
-static Mapper mapper_create(const MapProgram *program, const Layout *operands, int count, const Layout *result,
-                            Arena *arena) {
-    Layout order = layout_following(result->type, &result->shape, result);
-    Mapper mapper = {.routines = routines_for_cpu(),
-                     .program = program,
-                     .count = shape_count(&result->shape),
-                     .operand_count = count,
-                     .result = walk_of(&order, result),
-                     .operands = NEW_ARRAY(arena, Layout, count)};
-    for (int i = 0; i < count; i++)
-        if (reads(program, i)) mapper.operands[i] = walk_of(&order, &operands[i]);
-    return mapper;
-}
 
 typedef enum { LOAD, STORE } Direction;
 
@@ -163,31 +130,14 @@ static bool bytes_run(Call *call, Error *error) {
     return true;
 }
 
-/* The result lies as the largest operand does, so that a channels-last tensor stays one. */
-static Layout follow_operands(const KernelRequest *request, bool broadcasts) {
-    const Layout *result = &request->results[0];
-    Layout best = layout_dense(result->type, &result->shape);
-    int64_t most = 0;
-    for (int i = 0; i < request->operand_count; i++) {
-        const Operand *operand = &request->operands[i];
-        if (!operand->layout.type || operand->fixed) continue;
-        Layout spread = broadcasts ? layout_broadcast(&operand->layout, &result->shape) : operand->layout;
-        int64_t elements = 1;
-        for (int axis = 0; axis < spread.shape.rank; axis++)
-            elements *= spread.strides[axis] ? spread.shape.dims[axis] : 1;
-        if (elements > most) best = spread;
-        most = MAX(most, elements);
-    }
-    return layout_following(result->type, &result->shape, &best);
-}
 
 bool map_create(const KernelRequest *request, Kernel *kernel) {
     const MapProgram *program = &kernel->spec->program;
     Layout *result = &kernel->results[0];
-    if (!request->strides_given) *result = follow_operands(request, true);
+    if (!request->strides_given) *result = map_result_layout(request, true);
     bool vectors = is_vector_type(result->type);
     for (int i = 0; i < kernel->operand_count; i++)
-        vectors &= !reads(program, i) || is_vector_type(kernel->operands[i].type);
+        vectors &= !map_reads(program, i) || is_vector_type(kernel->operands[i].type);
     if (!vectors) {
         kernel->name = "copy";
         kernel->run = bytes_run;
@@ -228,7 +178,7 @@ bool concat_create(const KernelRequest *request, Kernel *kernel) {
     static const MapProgram copy = {1, {{MAP_COPY}}};
     if (!is_vector_type(kernel->results[0].type)) return false;
     Mapper *mappers = kernel->state = NEW_ARRAY(kernel->arena, Mapper, kernel->operand_count);
-    Layout part = kernel->results[0] = follow_operands(request, false);
+    Layout part = kernel->results[0] = map_result_layout(request, false);
     for (int i = 0; i < kernel->operand_count; i++) {
         part.shape = kernel->operands[i].shape;
         mappers[i] = mapper_create(&copy, &kernel->operands[i], 1, &part, kernel->arena);

@@ -230,13 +230,19 @@ static bool indexed_eval(const Node *node, const Tensor *in, const Tensor *out, 
                                       : move(node, reduction, in, out, error);
 }
 
+static bool indexed_lower(const Node *node, KernelSpec *spec) {
+    *spec = (KernelSpec){.kind = KERNEL_INDEXED, .by_tuples = node->op->infer == tuples_infer, .adds = attribute_is(node, "reduction", "none", "add")};
+    spec->axis = spec->by_tuples ? (int)attribute_int(node, "batch_dims", 0) : node_axis(node, 0);
+    return spec->adds || attribute_is(node, "reduction", "none", "none");
+}
+
 static void become_scatter_elements(Emitter *emitter, Node *node) {
     (void)emitter;
     node_become(node, &op_scatter_elements);
 }
 
 #define INDEXED(title, kind)                                                                                           \
-    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = indexed_eval
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = indexed_eval, .lower = indexed_lower
 
 const OpDef op_gather_elements = {INDEXED("GatherElements", elements), .grad = gather_many_grad};
 const OpDef op_gather_nd = {INDEXED("GatherND", tuples), .grad = gather_many_grad};

@@ -20,7 +20,8 @@ static bool fold_to_initializers(Node *node) {
 
 /* Optional results that nobody reads would keep a node off its kernel. */
 static void drop_unread_results(Node *node) {
-    if (node->op->lower || node->op->define) for (int slot = 1; slot < node->output_count; slot++)
+    /* The gradient of a ranking reads its indices. */
+if ((node->op->lower && !op_has(node, OP_RANKS)) || node->op->define) for (int slot = 1; slot < node->output_count; slot++)
             if (node->outputs[slot] && !node->outputs[slot]->uses) node_set_output(node, slot, NULL);
 }
 

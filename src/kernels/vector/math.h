@@ -226,6 +226,18 @@ INLINE Floats logarithm(Floats x) {
     return pick(x < 0, splat(NAN), pick(x == 0, splat(-INFINITY), pick(x < INFINITY, y, x)));
 }
 
+/* Up to here, three parts of pi reduce an angle without loss. */
+#define LARGEST_REDUCED_ANGLE 8192.0F
+
+/* sin(x + pi * shift), for a shift of 0 or 1/2: x is brought within a quarter turn, for Taylor's series. */
+INLINE Floats shifted_sine(Floats x, float shift) {
+    Floats half_turns = nearest_whole(x * (float)M_1_PI + shift), n = half_turns - shift;
+    Floats r = x - n * 3.140625F - n * 9.67502593994140625e-4F - n * 1.509957990978376432e-7F, z = r * r;
+    Floats tail = 1 / 362880.0F + z * (-1 / 39916800.0F + z * (1 / 6227020800.0F));
+    Floats series = r + r * z * (-1 / 6.0F + z * (1 / 120.0F + z * (-1 / 5040.0F + z * tail)));
+    return (Floats)((Words)series ^ (Words)__builtin_convertvector(half_turns, Masks) << 31);
+}
+
 INLINE Floats logistic(Floats x) {
     return 1 / (1 + exponential(-x));
 }

@@ -104,6 +104,16 @@ static void accumulate(Reduction reduction, float *totals, const Strided *rows) 
         FOR_EACH_TYPE(accumulate_as, rows->type, REDUCE_SUM, totals, *rows);
 }
 
+INLINE Floats sine_or_cosine(Floats x, bool cosine) {
+    Masks large = ~(magnitude(x) <= LARGEST_REDUCED_ANGLE);
+    Floats y = shifted_sine(pick(large, splat(0), x), cosine ? 0.5F : 0);
+    if (!cosine) y = pick(x == 0, x, y);
+    if (across(REDUCE_SUM, truth(large)) == 0) return y;
+    for (int lane = 0; lane < LANES; lane++)
+        if (large[lane]) y[lane] = cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return y;
+}
+
 #define X load_floats(first + i)
 #define Y load_floats(second + i)
 #define Z load_floats(third + i)
@@ -130,8 +140,8 @@ static void apply(const MapInstruction *instruction, float *result, const float 
     case MAP_RECIPROCAL: EACH(1 / X);
     case MAP_EXP: EACH(exponential(X));
     case MAP_LOG: EACH(logarithm(X));
-    case MAP_SIN: EACH_SCALAR(sinf(first[i]));
-    case MAP_COS: EACH_SCALAR(cosf(first[i]));
+    case MAP_SIN: EACH(sine_or_cosine(X, false));
+    case MAP_COS: EACH(sine_or_cosine(X, true));
     case MAP_TAN: EACH_SCALAR(tanf(first[i]));
     case MAP_ATAN: EACH_SCALAR(atanf(first[i]));
     case MAP_ASIN: EACH_SCALAR(asinf(first[i]));

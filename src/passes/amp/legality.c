@@ -59,6 +59,8 @@ static bool has_result(const Node *node, DType type) {
 
 /* Whether a result's type may follow an operand's in a way that the schema does not state, as EyeLike's does. */
 static bool has_implicit_result(const Node *node, const Schema *schema) {
+/* A state that is not given takes the type of the data. */
+bool follows_operand = !node->op || node->op->define || node->op->state_operands;
     for (int slot = 0; slot < node->output_count; slot++) {
         int variable = schema_variable(schema->outputs, slot);
         if (!node->outputs[slot] || variable == NO_VARIABLE) continue;
@@ -66,7 +68,7 @@ static bool has_implicit_result(const Node *node, const Schema *schema) {
         for (int at = 0; at < node->input_count; at++)
             bound |= node->inputs[at] && schema_variable(schema->inputs, at) == variable;
         if (node->outputs[slot]->type >= TYPE_SEQUENCE ||
-            ((!node->op || node->op->define) && !bound && __builtin_popcount(schema->allowed[variable]) > 1))
+            (follows_operand && !bound && __builtin_popcount(schema->allowed[variable]) > 1))
             return true;
     }
     return false;
