@@ -45,8 +45,8 @@ VECTOR_OBJECTS := $(patsubst %,$(BUILD)/vector/%.o,$(addprefix routines_,sse2 av
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(1)))
 CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
-LIBRARY_OBJECTS := $(filter-out $(CLI_OBJECTS),$(call objects,$(filter-out src/kernels/vector/%,$(wildcard src/*/*.c src/*/*/*.c)))) $(VECTOR_OBJECTS) \
-	$(BUILD)/generated/onnx.pb-c.o
+LIBRARY_SOURCES := $(filter-out src/cli/% src/provider/% src/kernels/vector/%,$(wildcard src/*/*.c src/*/*/*.c))
+LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(VECTOR_OBJECTS) $(BUILD)/generated/onnx.pb-c.o
 TOOL := $(BUILD)/bf16rewrite
 
 all: $(TOOL)
@@ -82,5 +82,5 @@ demo: $(TOOL)
 clean:
 	rm -rf $(BUILD)
 
-include mk/install.mk mk/test.mk mk/bench.mk
+include mk/install.mk mk/python.mk mk/test.mk mk/bench.mk
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

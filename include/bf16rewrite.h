@@ -78,6 +78,12 @@ bf16r_error *bf16r_model_output_type(const bf16r_model *model, size_t index, bf1
  * that it contains or calls, and else says why not. Outputs may be NULL. */
 const char *bf16r_model_node(const bf16r_model *model, size_t index, const char **op, const char **obstacle);
 
+/* For those who run parts of a model in another runtime. A part computes the tensors `outputs` from the tensors
+ * `inputs`; both lists end with NULL. In a part of a rewritten model, these have the types of before the rewrite. */
+bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *inputs, const char *const *outputs, bf16r_model **part);
+/* Another runtime may have dropped a model's scopes and guards. The copy has those of `lender`, by tensors' names. */
+bf16r_error *bf16r_model_with_scopes(const bf16r_model *model, const bf16r_model *lender, bf16r_model **copy);
+
 /* ---- Options: the command line's, by their names without dashes; docs/library.md lists them. ---- */
 
 typedef enum {
@@ -139,6 +145,8 @@ bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option
 /* The buffer is dense and row-major, and each run reads it in place. */
 bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
                              const void *data);
+/* Forgets the buffers of all inputs, so that those with a default have that again. */
+void bf16r_clear_inputs(bf16r_context *context);
 /* Each run then fills this buffer, and fails if its `size` bytes are too few. */
 bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *data, size_t size);
 bf16r_error *bf16r_run(bf16r_context *context);
@@ -219,7 +227,8 @@ void bf16r_report_free(bf16r_report *report);
 
 /* ---- The rest ---- */
 
-/* Of the "version", of the "machine" with the option "threads", or of the "ops". */
+/* Of the "version", of the "machine" with the option "threads", or of the "ops". Of the "policy": its options, one a
+ * line, with "=" after those that take values. */
 bf16r_error *bf16r_about(const char *topic, const bf16r_options *options, char **text);
 /* Whether this CPU has bf16 instructions. Without them it halves the weights, and is faster only on few rows. */
 int bf16r_has_native_bf16(void);

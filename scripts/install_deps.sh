@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for one group (build, test, judges, compilers, lint, sanitize or peers), saying what it installs.
+# Installs what is missing for one group (the last line lists them), saying what it installs.
 # With INSTALL_DEPS=0 it only names the command that would.
 set -eu
 cd "$(dirname "$0")/.."
@@ -42,11 +42,13 @@ onednn_fits() {
         grep -qs 'define DNNL_CPU_THREADING_RUNTIME *DNNL_RUNTIME_OMP' "$1/include/oneapi/dnnl/dnnl_config.h"
 }
 
-onednn_from_conda() {
+from_conda() {
+    what=$1
+    prefix=$2
+    shift 2
     for conda in micromamba mamba conda; do
         command -v $conda >/dev/null || continue
-        install oneDNN $conda create -y -q -p "$deps/conda" --override-channels -c conda-forge 'onednn=3.*=omp*' &&
-            return
+        install "$what" $conda create -y -q -p "$prefix" --override-channels -c conda-forge "$@" && return
     done
     return 1
 }
@@ -67,7 +69,7 @@ onednn_prefix() {
         apt_install libdnnl-dev
         onednn_fits /usr && echo /usr && return
     fi
-    onednn_from_conda && onednn_fits "$deps/conda" && echo "$deps/conda" && return
+    from_conda oneDNN "$deps/conda" 'onednn=3.*=omp*' && onednn_fits "$deps/conda" && echo "$deps/conda" && return
     onednn_from_pypi && onednn_fits "$deps/pypi" && echo "$deps/pypi" && return
     stop "oneDNN 3.x was not found. Build it for OpenMP, then run: make ONEDNN_PREFIX=/its/prefix"
 }
@@ -88,6 +90,18 @@ judges)
         install "ONNX and ONNX Runtime" "$deps/judges/bin/pip" install -q $(grep -E '^onnx(runtime)?==' bench/requirements.txt)
     fi
     ;;
+provider)
+    [ -f "$ONNXRUNTIME_INCLUDE/onnxruntime_c_api.h" ] ||
+        from_conda "ONNX Runtime's headers" "$deps/onnxruntime" --no-deps 'onnxruntime-cpp=1.24.2=*cpu' ||
+        stop "ONNX Runtime's headers come from conda-forge, and need micromamba, mamba or conda. Or set ONNXRUNTIME_INCLUDE to the folder with onnxruntime_c_api.h of 1.24."
+    ;;
+wheel)
+    apt_install python3-venv
+    if [ ! -x "$deps/wheel/bin/auditwheel" ]; then
+        install "a Python environment" python3 -m venv "$deps/wheel"
+        install auditwheel "$deps/wheel/bin/pip" install -q auditwheel patchelf
+    fi
+    ;;
 compilers) apt_install gcc-11 clang libomp-dev ;;
 sanitize) apt_install clang libclang-rt-dev libomp-dev ;;
 lint)
@@ -104,5 +118,5 @@ peers)
     install "the peers and exporters" env CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' "$deps/venv/bin/pip" install -q \
         --no-cache-dir --no-binary llama-cpp-python -r bench/requirements.txt
     ;;
-*) stop "usage: $0 build|test|judges|compilers|lint|sanitize|peers" ;;
+*) stop "usage: $0 build|test|provider|wheel|judges|compilers|lint|sanitize|peers" ;;
 esac

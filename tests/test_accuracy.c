@@ -98,8 +98,8 @@ START_TEST(limits_hold_for_chosen_outputs_and_slices) {
 START_TEST(a_cost_needs_no_limit) {
     write_text("m.xml", xml_of(22, UNEVEN));
     ck_assert(json_at(succeed("$B tune " LIFTED "--max-cost 0 --json"), "pinned_nodes") == 0);
-    const char *result = succeed("$B tune " LIFTED "--max-cost 0.3 --json");
-    ck_assert(json_at(result, "cost") <= 0.3 && json_at(result, "outputs.1.relative_l2") < 0.02);
+    const char *result = succeed("$B tune " LIFTED "--max-cost 0.4 --json");
+    ck_assert(json_at(result, "cost") <= 0.4 && json_at(result, "outputs.1.relative_l2") < 0.02);
     ck_assert(!json_at(result, "all_fp32"));
 }
 

@@ -27,7 +27,7 @@ static void print_text(FILE *out, const Tuning *tuning, const TuneOptions *optio
 
     if (best->verdict.missed)
         document_line(out, "missed: %s", best->verdict.missed);
-    else if (best->all_fp32 && best->pins)
+    else if (best->all_fp32 && best->pins && criteria_have_limits(options->criteria))
         document_line(out, "of the %d policies tried, only all-fp32 meets the limits", tuning->policies_tried);
     else if (criteria_have_limits(options->criteria))
         document_line(out, "all limits are met");

@@ -90,6 +90,10 @@ bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_typ
     return api_outcome(ok, &error);
 }
 
+void bf16r_clear_inputs(bf16r_context *context) {
+    for (int i = 0; i < context->graph->inputs.count; i++) context->inputs[i] = (Tensor){0};
+}
+
 bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *data, size_t size) {
     Error error;
     int index;

@@ -5,6 +5,7 @@
 #include "session/load.h"
 
 #include <stdlib.h>
+#include "passes/passes.h"
 
 bf16r_model *api_retain(const bf16r_model *model) {
     atomic_fetch_add(&((bf16r_model *)model)->references, 1);
@@ -71,6 +72,31 @@ bf16r_error *bf16r_convert_file(const char *path, const bf16r_policy *policy, co
 bf16r_error *bf16r_rewrite(const bf16r_model *model, const bf16r_policy *policy, bf16r_model **rewritten) {
     static const bf16r_policy usual;
     return bf16r_convert(model, policy ? policy : &usual, NULL, rewritten);
+}
+
+static Strings list_names(const char *const *names, Arena *arena) {
+    Strings list = {0};
+    for (; *names; names++) PUSH(arena, list, *names);
+    return list;
+}
+
+bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *inputs, const char *const *outputs, bf16r_model **part) {
+    Error error;
+    Arena scratch = {0};
+    Strings from = list_names(inputs, &scratch), to = list_names(outputs, &scratch);
+    const bf16r_model *original = model->is_rewritten && model->source ? model->source : model;
+    bf16r_model *handle;
+    bool ok = api_copy_model(model, &handle, &error) && model_extract(handle->model, original->model, &from, &to, &error);
+    arena_free(&scratch);
+    return hand_over(ok, handle, part, &error);
+}
+
+bf16r_error *bf16r_model_with_scopes(const bf16r_model *model, const bf16r_model *lender, bf16r_model **copy) {
+    Error error;
+    bf16r_model *handle;
+    bool ok = api_copy_model(model, &handle, &error);
+    if (ok) model_borrow_scopes(handle->model, lender->model);
+    return hand_over(ok, handle, copy, &error);
 }
 
 bf16r_error *bf16r_model_save(const bf16r_model *model, const char *path) {

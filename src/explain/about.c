@@ -44,3 +44,7 @@ void explain_ops(FILE *out) {
                       op->aliases ? op->aliases : "");
     }
 }
+
+void explain_policy_options(FILE *out) {
+    for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++) document_line(out, "%s%s", policy_option_name(option), policy_option_is_switch(option) ? "" : "=");
+}

@@ -30,3 +30,4 @@ void explain_version(FILE *out);
 void explain_machine(FILE *out, int threads);
 /* A table in Markdown: docs/ops.md is this. */
 void explain_ops(FILE *out);
+void explain_policy_options(FILE *out);

@@ -76,19 +76,13 @@ static void define_by_function(Emitter *emitter, const Node *node, Value **resul
     for (int slot = 0; slot < inputs.count; slot++) *table_slot(&values, &scratch, inputs.items[slot]) = emit_widen(emitter, node->inputs[slot]);
     for (const BodyNode *stated = body->nodes; stated->op; stated++) {
         Value *result = emit_body_node(emitter, stated, node, &values, &scratch);
-        /* The bodies state their numbers in fp32. */
-if (result->type == TYPE_F32 && node->inputs[0]->type == TYPE_F64 && !*stated->operands) result = emit_cast(emitter, result, TYPE_F64);
+        
 *table_slot(&values, &scratch, stated->result) = result;
     }
     for (int slot = 0; slot < outputs.count; slot++) results[slot] = table_get(&values, outputs.items[slot]);
     arena_free(&scratch);
 }
 
-/* The meaning is the same, but from opset 18 on ONNX's checker cannot expand the op without this default. */
-static void state_default_axes(Emitter *emitter, Node *node) {
-    (void)emitter;
-    if (!attribute_ints(node, "axes").items) attribute_set_ints(node, "axes", INTS(0, 2, 3));
-}
 
 /* scripts/generate_functions.py reads the names from here. */
 #define BY_FUNCTION(title) .name = (title), DEFINED_BY(define_by_function)
@@ -103,4 +97,3 @@ const OpDef op_softsign = {BY_FUNCTION("Softsign"), .amp = AMP_GRAY, .traits = O
 const OpDef op_swi_glu = {BY_FUNCTION("SwiGLU"), ACTIVATION};
 const OpDef op_thresholded_relu = {BY_FUNCTION("ThresholdedRelu"), ACTIVATION};
 const OpDef op_dynamic_quantize_linear = {BY_FUNCTION("DynamicQuantizeLinear"), .traits = OP_QUANTIZES};
-const OpDef op_mean_variance_normalization = {BY_FUNCTION("MeanVarianceNormalization"), .traits = OP_BOUNDED, .upgrades = {{18, .apply = state_default_axes}}};

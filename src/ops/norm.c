@@ -1,5 +1,6 @@
 /* Normalisations. Layer and RMS norms have a kernel; the others expand into them or into arithmetic. */
 #include "ops/common.h"
+#include "ops/define.h"
 
 static float epsilon_of(const Node *node) {
     return attribute_float(node, "epsilon", 1e-5F);
@@ -245,6 +246,23 @@ const OpDef op_batch_normalization = {
                  {9, .dropped = {"spatial"}, .possible = is_spatial},
                  {14, .apply = state_training_mode, saved_statistics_are_unread}},
 };
+
+/* The meaning is the same, but from opset 18 on ONNX's checker cannot expand the op without this default. */
+static void state_default_axes(Emitter *emitter, Node *node) {
+    (void)emitter;
+    if (!attribute_ints(node, "axes").items) attribute_set_ints(node, "axes", INTS(0, 2, 3));
+}
+
+static void mean_variance_define(Emitter *emitter, const Node *node, Value **results) {
+    Ints given = attribute_ints(node, "axes");
+    Value *x = emit_widen(emitter, node->inputs[0]);
+    Value *axes = emit_ints(emitter, attribute_get(node, "axes", ATTRIBUTE_INTS) ? given : INTS(0, 2, 3));
+    Value *centred = EMIT(emitter, sub, x, EMIT(emitter, reduce_mean, x, axes));
+    Value *deviation = EMIT(emitter, sqrt, EMIT(emitter, reduce_mean, EMIT(emitter, mul, centred, centred), axes));
+    results[0] = EMIT(emitter, div, centred, EMIT(emitter, add, deviation, emit_number(emitter, x, attribute_float(node, "epsilon", 1e-9F))));
+}
+
+const OpDef op_mean_variance_normalization = {.name = "MeanVarianceNormalization", .traits = OP_BOUNDED, DEFINED_BY(mean_variance_define), .upgrades = {{18, .apply = state_default_axes}}};
 
 static bool lrn_infer(Node *node, Error *error) {
     if (attribute_int(node, "size", 0) < 1) return FAIL(error, "size must be at least 1");

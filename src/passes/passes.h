@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/op.h"
+#include "base/text.h"
 
 /* Raising stops here: it is the first opset at which convolutions may be bf16. */
 enum { HIGHEST_RAISED_OPSET = 22 };
@@ -22,6 +23,10 @@ bool model_upgrade(Model *model, int opset, Error *error);
 /* Puts standard ops in the place of those of ONNX Runtime's that cannot be bf16 as they are. It may raise the opset. */
 bool model_standardize(Model *model, Error *error);
 
+/* Cuts a model down to what lies between the tensors. They keep the types that they have in `original`, which is the
+ * model itself or what it was rewritten from. */
+bool model_extract(Model *model, const Model *original, const Strings *inputs, const Strings *outputs, Error *error);
+
 /* Makes each bf16 node an fp32 one between casts that round as it did. */
 void model_simulate(Model *model);
 
@@ -32,3 +37,6 @@ bool model_verify_bf16(const Model *model, Error *error);
 
 /* The node's scope as a path: stated, or left in its metadata or its name by one of PyTorch's exporters. */
 const char *node_scope(const Node *node, Arena *arena);
+
+/* Gives each node the scope and the guards of the node of `other` that makes the same tensor. */
+void model_borrow_scopes(Model *model, const Model *other);

@@ -23,3 +23,20 @@ const char *node_scope(const Node *node, Arena *arena) {
     const char *end = strrchr(start, '/');
     return end ? arena_strndup(arena, start, (size_t)(end - start)) : "";
 }
+
+void model_borrow_scopes(Model *model, const Model *other) {
+    Arena scratch = {0};
+    Table makers = {0};
+    Nodes lenders = model_nodes(other, &scratch), nodes = model_nodes(model, &scratch);
+    for (int i = 0; i < lenders.count; i++)
+        if (node_output(lenders.items[i], 0)) *table_slot(&makers, &scratch, lenders.items[i]->outputs[0]->name) = lenders.items[i];
+
+    for (int i = 0; i < nodes.count; i++) {
+        Node *node = nodes.items[i];
+        const Node *lender = node_output(node, 0) ? table_get(&makers, node->outputs[0]->name) : NULL;
+        if (!lender) continue;
+        node->scope = arena_strdup(&model->arena, node_scope(lender, &scratch));
+        node->guard_levels = lender->guard_levels;
+    }
+    arena_free(&scratch);
+}

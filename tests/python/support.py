@@ -54,3 +54,13 @@ def run_command(path, inputs, *flags):
 def relative_error(actual, expected):
     assert actual.shape == expected.shape
     return np.linalg.norm(actual.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-30)
+
+def mlp(middle="Relu", width=64):
+    """Two products of "x", with one op between them."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["a"], "/first/MatMul"),
+        helper.make_node(middle, ["a"], ["b"], "/middle/Op"),
+        helper.make_node("MatMul", ["b", "v"], ["y"], "/second/MatMul"),
+    ]
+    inputs = {"x": floats(8, width)}
+    return make_model(nodes, inputs, {"w": floats(width, width, scale=0.1), "v": floats(width, 16)}, ["y"]), inputs

@@ -1,0 +1,41 @@
+# The provider for ONNX Runtime, and the Python package.
+.PHONY: provider provider-deps package-files wheel check-python
+
+ONNXRUNTIME_INCLUDE ?= .deps/onnxruntime/include/onnxruntime/core/session
+export ONNXRUNTIME_INCLUDE
+PROVIDER := $(BUILD)/libbf16rewrite_provider.so
+PROVIDER_OBJECTS := $(call objects,$(wildcard src/provider/*.c))
+PROVIDER_PARTS := $(PROVIDER_OBJECTS) $(BUILD)/generated/onnx.pb-c.o
+PROVIDER_LIBS = $(shell pkg-config --libs libprotobuf-c) -Wl,--allow-shlib-undefined -Wl,-rpath,'$$ORIGIN'
+
+$(PROVIDER_OBJECTS) $(BUILD)/tidy/src/provider/%.ok: COMPILE += -isystem $(ONNXRUNTIME_INCLUDE)
+$(PROVIDER_OBJECTS): | provider-deps
+
+provider-deps:
+	@scripts/install_deps.sh provider
+
+provider: $(PROVIDER)
+$(PROVIDER): $(PROVIDER_PARTS) $(SHARED)
+	@echo "LD $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -shared $^ $(PROVIDER_LIBS) -o $@
+
+# What the package carries. It is linked anew, to find its libraries beside itself.
+NATIVE := $(BUILD)/native
+package-files: $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(PROVIDER_PARTS)
+	@rm -rf $(NATIVE) && mkdir -p $(NATIVE)
+	$(if $(PRIVATE_ONEDNN),install $(wildcard $(ONEDNN_PREFIX)/lib/libdnnl.so.3) $(NATIVE))
+	@$(CC) $(LDFLAGS) -s -shared -Wl,-soname,$(notdir $(SHARED)) $(LIBRARY_OBJECTS) $(LIBS) -Wl,-rpath,'$$ORIGIN' \
+		-Wl,-z,now -o $(NATIVE)/$(notdir $(SHARED))
+	@$(CC) $(LDFLAGS) -s -shared $(PROVIDER_PARTS) $(NATIVE)/$(notdir $(SHARED)) $(PROVIDER_LIBS) \
+		-o $(NATIVE)/$(notdir $(PROVIDER))
+	@$(CC) $(LDFLAGS) -s $(CLI_OBJECTS) $(NATIVE)/$(notdir $(SHARED)) -Wl,--allow-shlib-undefined -Wl,-rpath,'$$ORIGIN' \
+		-o $(NATIVE)/bf16rewrite
+
+wheel:
+	@scripts/install_deps.sh wheel
+	rm -rf $(BUILD)/wheel dist
+	MAKEFLAGS= .deps/wheel/bin/pip wheel -q --no-deps -w $(BUILD)/wheel .
+	PATH=$(CURDIR)/.deps/wheel/bin:$$PATH auditwheel repair -w dist $(BUILD)/wheel/*.whl
+
+check-python: wheel
+	tests/python/run.sh dist/*.whl

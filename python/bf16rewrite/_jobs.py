@@ -1,0 +1,140 @@
+"""Work on samples. Each function takes the options of its command, and those of a policy, as keywords.
+
+`progress` shows a bar; by default, only on a terminal or in a notebook.
+"""
+
+import html
+import json
+import warnings
+from functools import cached_property
+from typing import Any
+
+from ._arrays import Array, Sample, add_arrays, read_arrays
+from ._callbacks import Job, Metric, Samples, as_sequence
+from ._model import Model, Source, load
+from ._native import Error, FilePath, UsageError, check, each_text, encode, ffi, lib, own, printable, text_of
+from ._options import Policy, take_policy
+
+
+class Report:
+    """What a command would print: `str` gives its text, and `figures` its JSON."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self.passed = bool(lib.bf16r_report_passed(handle))
+        self.figures: dict[str, Any] = json.loads(self._text("json") or "{}")
+        is_warning = ffi.new("int *")
+        self.remarks = []
+        for remark in each_text(lib.bf16r_report_remark, handle, is_warning):
+            self.remarks.append(printable(remark))
+            if is_warning[0]:
+                warnings.warn(self.remarks[-1], stacklevel=3)
+
+    def _text(self, form: str) -> str | None:
+        text = lib.bf16r_report_text(self._handle, encode(form))
+        return text_of(text) if text else None
+
+    def save(self, path: FilePath, form: str = "html") -> None:
+        """As "text" or "json"; a comparison also as "html"."""
+        check(lib.bf16r_report_save(self._handle, encode(form), encode(path)))
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return self._text("text") or ""
+
+    def _repr_html_(self) -> str | None:
+        """In a frame, so that the page's styles stay out of the notebook."""
+        page = self._text("html")
+        return page and f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(page)}" width="100%" height="600"></iframe>'
+
+
+class Tuning(Report):
+    def __init__(self, handle: Any, source: Model, policy: Any) -> None:
+        super().__init__(handle)
+        self._source, self._policy = source, policy
+
+    @property
+    def policy(self) -> Policy:
+        """Raises if the limits were not met."""
+        if self._policy is None:
+            raise Error(f"no policy that was tried meets the limits\n{self}")
+        policy = Policy()
+        policy._handle = self._policy
+        return policy
+
+    @cached_property
+    def model(self) -> Model:
+        """The model, rewritten by that policy."""
+        return self._source.rewrite(policy=self.policy)
+
+
+class Training(Report):
+    def __init__(self, handle: Any, model: Model) -> None:
+        super().__init__(handle)
+        self.model = model
+
+
+def input_names(model: Model) -> list[str]:
+    return list(each_text(lib.bf16r_model_input, model._handle))
+
+
+def handle_of(policy: Policy | None) -> Any:
+    return policy._handle if policy else ffi.NULL
+
+
+def compare(model: Source, samples: Samples, candidate: Source | None = None, *, metric: Metric | None = None, progress: bool | None = None, **options: Any) -> Report:
+    """How far the model's bf16 rewrite, or a `candidate`, is from it. `metric` is as in `tune`."""
+    reference, listed, policy = load(model), as_sequence(samples), take_policy(options)
+    if candidate is not None and policy:
+        raise UsageError("give a candidate or a policy, not both")
+    other = reference.rewrite(policy=policy) if candidate is None else load(candidate)
+
+    job = Job(options, progress)
+    job.set_metric(metric, listed)
+    arguments = reference._handle, other._handle, job.samples(listed, input_names(reference))
+    return Report(*job.call(lib.bf16r_compare, *arguments, results=["report"]))
+
+
+def tune(model: Source, samples: Samples, *, metric: Metric | None = None, progress: bool | None = None, **options: Any) -> Tuning:
+    """Keeps in fp32 the cheapest nodes that meet the limits.
+
+    `metric(outputs, sample)` scores one sample, and higher is better. `max_drop` limits how far its mean may fall.
+    """
+    source, listed, policy = load(model), as_sequence(samples), take_policy(options)
+    job = Job(options, progress)
+    job.set_metric(metric, listed)
+    arguments = source._handle, handle_of(policy), job.samples(listed, input_names(source))
+    tuned, report = job.call(lib.bf16r_tune, *arguments, results=["policy", "report"])
+    return Tuning(report, source, tuned)
+
+
+def take_precision(amp: bool, options: dict[str, Any]) -> Policy | None:
+    return take_policy(options) or (Policy() if amp else None)
+
+
+def gradients(model: Source, inputs: Sample, output_gradients: Sample | None = None, *, amp: bool = False, **options: Any) -> dict[str, Array]:
+    """Of the inputs and the weights; in mixed precision with `amp` or a policy. `output_gradients` default to ones."""
+    source, policy = load(model), take_precision(amp, options)
+    given = ffi.NULL
+    if output_gradients is not None:
+        given = own("arrays", lib.bf16r_arrays_new())
+        add_arrays(given, output_gradients)
+
+    job = Job(options, progress=False)
+    arguments = source._handle, handle_of(policy), job.samples([inputs], input_names(source)), given
+    arrays, report = job.call(lib.bf16r_gradients, *arguments, results=["arrays", "report"])
+    Report(report)  # for its warnings
+    return read_arrays(arrays)
+
+
+def train(model: Source, data: Samples, validation: Samples | None = None, *, labels: str = "labels", amp: bool = False, progress: bool | None = None, **options: Any) -> Training:
+    """Fine-tunes the weights. A sample holds many examples along its first axis, and their `labels`."""
+    source, policy = load(model), take_precision(amp, options)
+    job = Job({"labels": labels, **options}, progress)
+    names = [*input_names(source), labels]
+    held_out = ffi.NULL if validation is None else job.samples(as_sequence(validation), names)
+    arguments = source._handle, handle_of(policy), job.samples(as_sequence(data), names), held_out
+    trained, report = job.call(lib.bf16r_train, *arguments, results=["model", "report"])
+    return Training(report, Model(trained))

@@ -1,0 +1,108 @@
+"""Models: loading, rewriting, explaining and saving."""
+
+import json
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ._arrays import TYPES
+from ._native import FilePath, check, each_text, encode, ffi, lib, make, make_text, printable, text_of
+from ._options import Policy, make_options, take_policy
+
+
+class Serializable(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output, as ONNX Runtime describes it."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+def describe_tensor(name: str, number: int, rank: int, dims: Any, symbols: Any) -> TensorInfo:
+    shape: list[int | str | None] = []
+    for axis in range(rank):
+        symbol = text_of(symbols[axis]) if symbols and symbols[axis] else None
+        shape.append(dims[axis] if dims[axis] >= 0 else symbol)
+    return TensorInfo(name, f"tensor({TYPES[number][0]})" if number in TYPES else "other", shape)
+
+
+class Model:
+    """A model never changes: `rewrite` gives a new one. Get the first from `load`."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def rewrite(self, **options: Any) -> "Model":
+        """The model in mixed precision. It takes each policy option, `policy`, `opset` and `simulate`."""
+        policy = take_policy(options) or Policy()
+        rewritten = Model(make("model", lib.bf16r_convert, self._handle, policy._handle, make_options(options)))
+        for warning in each_text(lib.bf16r_model_warning, rewritten._handle):
+            warnings.warn(printable(warning), stacklevel=2)
+        return rewritten
+
+    def explain(self) -> dict[str, Any]:
+        """Every decision and cast of a rewritten model, with its reason."""
+        return json.loads(make_text(lib.bf16r_explain, self._handle, b"json"))
+
+    def summary(self) -> str:
+        """What the rewrite did, in a few lines."""
+        return make_text(lib.bf16r_explain, self._handle, b"summary")
+
+    def why(self, name: str) -> str:
+        """The chain of reasons for one node or tensor of a rewritten model."""
+        return make_text(lib.bf16r_why, self._handle, encode(name))
+
+    def save(self, path: FilePath) -> None:
+        """The suffix, .onnx or .xml, chooses the format."""
+        check(lib.bf16r_model_save(self._handle, encode(path)))
+
+    def to_bytes(self) -> bytes:
+        """As ONNX, in one piece."""
+        data, size = ffi.new("void **"), ffi.new("size_t *")
+        check(lib.bf16r_model_save_memory(self._handle, data, size))
+        with ffi.gc(data[0], lib.bf16r_free) as owned:
+            return ffi.buffer(owned, size[0])[:]
+
+    def get_inputs(self) -> list[TensorInfo]:
+        """Those without a default."""
+        fields, has_default = type_fields(), ffi.new("int *")
+        inputs = []
+        for index, name in enumerate(each_text(lib.bf16r_model_input, self._handle)):
+            check(lib.bf16r_model_input_type(self._handle, index, *fields, has_default))
+            if not has_default[0]:
+                inputs.append(describe_tensor(name, *(field[0] for field in fields)))
+        return inputs
+
+    def get_outputs(self) -> list[TensorInfo]:
+        fields = type_fields()
+        outputs = []
+        for index, name in enumerate(each_text(lib.bf16r_model_output, self._handle)):
+            check(lib.bf16r_model_output_type(self._handle, index, *fields))
+            outputs.append(describe_tensor(name, *(field[0] for field in fields)))
+        return outputs
+
+    def __str__(self) -> str:
+        return make_text(lib.bf16r_explain, self._handle, b"info")
+
+
+def type_fields() -> tuple[Any, ...]:
+    return tuple(map(ffi.new, ("bf16r_type *", "int *", "const int64_t **", "const char *const **")))
+
+
+Source = Model | FilePath | bytes | bytearray | memoryview | Serializable
+
+
+def load(source: Source) -> Model:
+    """From a path, from bytes, or from an `onnx.ModelProto`. A file must not change while the model lives."""
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return Model(make("model", lib.bf16r_model_load, encode(source)))
+    data = ffi.from_buffer(source if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString())
+    return Model(make("model", lib.bf16r_model_load_memory, data, len(data)))

@@ -1,0 +1,57 @@
+"""Keyword arguments as policies and options. `fp32_ops=["Add"]` is the command line's `--fp32-ops Add`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ._native import FilePath, UsageError, check, encode, ffi, lib, make_text, own
+
+POLICY_OPTIONS = {
+    "policy",
+    *(line.rstrip("=").replace("-", "_") for line in make_text(lib.bf16r_about, b"policy", ffi.NULL).split()),
+}
+
+
+def each_setting(options: Mapping[str, Any]) -> Iterator[tuple[bytes, Any]]:
+    """True is a switch, None and False say nothing, and a dict gives NAME=VALUE for each of its items."""
+    for keyword, value in options.items():
+        name = encode(keyword.replace("_", "-"))
+        if value is True:
+            yield name, ffi.NULL
+        elif isinstance(value, Mapping):
+            yield from ((name, encode(f"{key}={item}")) for key, item in value.items())
+        elif isinstance(value, Iterable) and not isinstance(value, str):
+            yield from ((name, encode(str(item))) for item in value)
+        elif value is not None and value is not False:
+            yield name, encode(str(value))
+
+
+class Policy:
+    """Which nodes may be bf16: a saved policy, if one is given, and options that add to it."""
+
+    def __init__(self, policy: FilePath | None = None, **options: Any) -> None:
+        self._handle = own("policy", lib.bf16r_policy_new())
+        if policy is not None:
+            check(lib.bf16r_policy_add_file(self._handle, encode(policy)))
+        for name, value in each_setting(options):
+            check(lib.bf16r_policy_add(self._handle, name, value))
+
+    def save(self, path: FilePath) -> None:
+        check(lib.bf16r_policy_save(self._handle, encode(path)))
+
+
+def take_policy(options: dict[str, Any]) -> Policy | None:
+    """Removes the policy's options from the others. None if there are none."""
+    taken = {name: options.pop(name) for name in list(options) if name in POLICY_OPTIONS}
+    given = taken.get("policy")
+    if not isinstance(given, Policy):
+        return Policy(**taken) if taken else None
+    if len(taken) > 1:
+        raise UsageError("a Policy takes no further options; give them when you make it")
+    return given
+
+
+def make_options(options: Mapping[str, Any]) -> Any:
+    handle = own("options", lib.bf16r_options_new())
+    for name, value in each_setting(options):
+        check(lib.bf16r_options_set(handle, name, value))
+    return handle

@@ -1,0 +1,72 @@
+"""Running a model."""
+
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ._arrays import TYPES, Array, Received, Sample, dense, describe
+from ._model import Source, TensorInfo, load
+from ._native import check, each_text, encode, lib, make, printable
+
+
+class Session:
+    """Runs a model as it is, like `onnxruntime.InferenceSession`. With `threads` 0, it uses the cores that are free.
+
+    Calls from several threads take turns. To run side by side, give each thread a session of the same `Model`: they
+    share its weights.
+    """
+
+    def __init__(self, model: Source, threads: int = 0) -> None:
+        self.model = load(model)
+        self._context = make("context", lib.bf16r_context_new, self.model._handle, threads)
+        self._output_names = [output.name for output in self.get_outputs()]
+        dtypes = {f"tensor({name})": dtype for name, dtype in TYPES.values()}
+        self._dtypes = {given.name: dtypes.get(given.type) for given in self.get_inputs()}
+        self._inputs: dict[str, Array] = {}  # the library reads them in place
+        self._warnings = 0
+        self._lock = threading.Lock()
+
+    def get_inputs(self) -> list[TensorInfo]:
+        return self.model.get_inputs()
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return self.model.get_outputs()
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Sample) -> list[Array]:
+        """The outputs of those names, or all. An array must have its input's type; a list is converted."""
+        inputs = {
+            name: dense(value if hasattr(value, "dtype") else np.asarray(value, self._dtypes.get(name)))
+            for name, value in input_feed.items()
+        }
+        with self._lock:
+            lib.bf16r_clear_inputs(self._context)
+            self._inputs = inputs
+            for name, array in inputs.items():
+                check(lib.bf16r_set_input(self._context, *describe(name, array)))
+            check(lib.bf16r_run(self._context))
+
+            for warning in each_text(lib.bf16r_context_warning, self._context, first=self._warnings):
+                self._warnings += 1
+                warnings.warn(printable(warning), stacklevel=2)
+            received = Received()
+            return [self._fetch(name, received) for name in output_names or self._output_names]
+
+    def _fetch(self, name: str, received: Received) -> Array:
+        check(lib.bf16r_get_output(self._context, encode(name), *received.outputs))
+        return received.copy()
+
+    def carry(self, pairs: Mapping[str, str]) -> None:
+        """Makes outputs the next run's inputs, as in {"present.*": "past_key_values.*"}.
+
+        A cache then grows in place. Leave it out of `output_names`, or it is copied at each run.
+        """
+        with self._lock:
+            for output, carried in pairs.items():
+                check(lib.bf16r_carry(self._context, encode(output), encode(carried)))
+
+    def reset(self) -> None:
+        """Starts the carried inputs anew."""
+        with self._lock:
+            lib.bf16r_reset(self._context)
