@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import CORES, model_path, output_of
-from peer import onnxruntime_runner, openvino_runner
+from harness import CORES, model_path, output_of, published_path
+from peer import openvino_runner, session_runner
 
 MODELS = ["resnet50", "minilm", "bert", "distilbert", "vit", "distilgpt2", "detr", "whisper"]
+OPTIMIZED = ["minilm-optimized", "gpt2-optimized", "resnet50-extended", "vit-extended", "smollm2-extended", "minilm-quantized"]
 
 
 def error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
@@ -38,7 +39,7 @@ def outputs(tool: Path, folder: Path) -> None:
         for flags in ([], ["--amp"], ["--bf16-ops", "LayerNormalization"]):
             output_of([tool, "run", model, *flags, "--inputs", model.with_suffix(".npz"), "-o", folder / "out.npz"])
             results.append(dict(np.load(folder / "out.npz")))
-        want = onnxruntime_runner(model, feeds, CORES)()
+        want = session_runner("onnxruntime", model, feeds, CORES)()
         full, low, norms = (f"{error(list(result.values()), want):.1e}" for result in results)
         theirs = f"{error(openvino_runner(model, feeds, CORES)(), want):.1e}" if has_bf16 else "no bf16 here"
         share = json.loads(output_of([tool, model, "--dump=json"]))["summary"]["bf16_share"]
@@ -157,8 +158,46 @@ def tuning(tool: Path, folder: Path) -> None:
             )
 
 
+def reported(tool: Path, folder: Path) -> None:
+    """Published models of kinds that converters get wrong, by default and tuned."""
+    print("| Model | Policy | As written | As executed | Multiply-adds in bf16 |\n|---|---|---|---|---|")
+    for name, limit in {"basic-pitch": 4e-3, "piper": 6e-2, "t5-decoder": 1e-3}.items():
+        model, policy = published_path(name), folder / "p.xml"
+        samples = ["--inputs", model.with_suffix("")]
+        judged = [*samples, "--outputs", "logits" if name == "t5-decoder" else "*"]
+        output_of([tool, "tune", model, *judged, "--max-error", limit, "--save-policy", policy])
+        for title, flags in {"default": [], f"tuned to {limit:g}": ["--policy", policy]}.items():
+            command = [str(word) for word in [tool, "compare", model, *judged, "--json", *flags]]
+            results = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["outputs"]
+            cells = ["lengths differ"] * 2
+            if not any(result["shapes_differ"] for result in results):
+                cells = [f"{max(result[key] for result in results):.1e}" for key in ("as_written", "as_executed")]
+            share = json.loads(output_of([tool, model, *samples, "--dump=json", *flags]))["summary"]["bf16_share"]
+            print(f"| {name} | {title} | {' | '.join(cells)} | {share:.1%} |", flush=True)
+
+
+def optimized(tool: Path, folder: Path) -> None:
+    """The last column shows how far ONNX Runtime is from itself, with its optimiser off."""
+    import onnxruntime
+
+    print("| File | Multiply-adds in bf16 | Our fp32 | Our bf16 | ONNX Runtime, unoptimised |\n|---|---|---|---|---|")
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for name in OPTIMIZED:
+        model = published_path(name)
+        sample = model.with_suffix("") / "0.npz"
+        feeds = dict(np.load(sample))
+        want, errors = session_runner("onnxruntime", model, feeds, CORES)(), []
+        for flags in ([], ["--amp"]):
+            output_of([tool, "run", model, *flags, "--inputs", sample, "-o", folder / "out.npz"])
+            errors.append(error(list(np.load(folder / "out.npz").values()), want))
+        errors.append(error(onnxruntime.InferenceSession(model, plain).run(None, feeds), want))
+        share = json.loads(output_of([tool, model, "--inputs", sample, "--dump=json"]))["summary"]["bf16_share"]
+        print(f"| {name} | {share:.1%} | {' | '.join(f'{figure:.1e}' for figure in errors)} |", flush=True)
+
+
 def main() -> None:
-    parts = {"outputs": outputs, "gradients": gradients, "tuning": tuning}
+    parts = {"outputs": outputs, "gradients": gradients, "tuning": tuning, "reported": reported, "optimized": optimized}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")

@@ -1,15 +1,18 @@
 """One timed process that generates greedily, or that encodes requests of many lengths. Prints JSON."""
 
 import argparse
-import importlib
 import json
 import random
-import resource
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from decoders import DECODERS
+from peer import SESSIONS, memory
 
 LONGEST_STEP = 512
 
@@ -22,10 +25,6 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 def generate(arguments: argparse.Namespace) -> dict[str, Any]:
     """The first pass, which plans and packs, is not timed; nor is a long prompt taken twice."""
-    import numpy as np
-
-    from decoders import DECODERS
-
     given = dict(np.load(arguments.model / "start.npz"))
     prompt = np.resize(given["prompt"], arguments.prompt or len(given["prompt"])).tolist()
     decoder = DECODERS[arguments.who](arguments.model, given, arguments.threads)
@@ -44,25 +43,12 @@ def generate(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def encode(arguments: argparse.Namespace) -> dict[str, Any]:
     """Each length from 4 to 153 once, after one request of another."""
-    import numpy as np
-
-    run: Callable[[dict[str, np.ndarray]], Any]
-    if arguments.who == "ours":
-        run = importlib.import_module("library").Context(arguments.model, arguments.threads).run
-    else:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = arguments.threads
-        session = onnxruntime.InferenceSession(arguments.model, options)
-
-        def run(feeds: dict[str, np.ndarray]) -> Any:
-            return session.run(None, feeds)
+    session = SESSIONS["python" if arguments.who == "ours" else arguments.who](arguments.model, arguments.threads)
 
     sample = dict(np.load(arguments.model.with_suffix(".npz")))
     lengths = [160, *random.Random(0).sample(range(4, 154), 150)]
     requests = [{name: array[:1, :length].copy() for name, array in sample.items()} for length in lengths]
-    return {"request_ms": statistics.mean([timed(run, request)[0] for request in requests][1:])}
+    return {"request_ms": statistics.mean([timed(session.run, None, request)[0] for request in requests][1:])}
 
 
 def main() -> None:
@@ -73,10 +59,8 @@ def main() -> None:
     parser.add_argument("--prompt", type=int, default=0, help="its length (default: the model's own)")
     parser.add_argument("--tokens", type=int, default=48)
     arguments = parser.parse_args()
-    if arguments.who.startswith("ours"):
-        importlib.import_module("library")
     result = generate(arguments) if arguments.model.is_dir() else encode(arguments)
-    print(json.dumps(result | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6}))
+    print(json.dumps(result | memory()))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """Each runtime as a decoder: it takes some more tokens, and gives the logits of the last."""
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+
+from peer import SESSIONS
 
 Feeds = dict[str, np.ndarray]
 PAST, PRESENT = "past_key_values.", "present."
@@ -48,48 +52,28 @@ class OnnxDecoder:
 
 class Ours(OnnxDecoder):
     def __init__(self, folder: Path, given: Feeds, threads: int) -> None:
-        from library import Context
-
-        self.context = Context(folder / "model.onnx", threads)
-        super().__init__(given, self.context.inputs)
-
-
-class OursCarrying(Ours):
-    def __init__(self, folder: Path, given: Feeds, threads: int) -> None:
-        super().__init__(folder, given, threads)
-        self.context.carry(PRESENT + "*", PAST + "*")
+        self.session = SESSIONS["python"](folder / "model.onnx", threads)
+        self.session.carry({PRESENT + "*": PAST + "*"})
+        super().__init__(given, [tensor.name for tensor in self.session.get_inputs()])
 
     def reset(self) -> None:
         super().reset()
-        self.context.reset()
+        self.session.reset()
 
     def step(self, tokens: list[int]) -> np.ndarray:
-        self.context.run(self.feeds(tokens))
-        return self.context.result("logits")[0, -1]
-
-
-class OursFedBack(Ours):
-    def step(self, tokens: list[int]) -> np.ndarray:
-        for name in self.empty if self.length else []:
-            self.context.feed_back(name.replace(PAST, PRESENT), name)
-        start = {} if self.length else self.empty
-        self.context.run(self.feeds(tokens) | start)
-        return self.context.result("logits")[0, -1]
+        return self.session.run(["logits"], self.feeds(tokens))[0][0, -1]
 
 
 class OnnxRuntime(OnnxDecoder):
-    def __init__(self, folder: Path, given: Feeds, threads: int) -> None:
-        import onnxruntime
+    """The caller feeds the cache back."""
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
-        self.session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-        self.outputs = [output.name for output in self.session.get_outputs()]
-        super().__init__(given, [given_input.name for given_input in self.session.get_inputs()])
+    def __init__(self, kind: str, folder: Path, given: Feeds, threads: int) -> None:
+        self.session = SESSIONS[kind](folder / "model.onnx", threads)
+        self.outputs = [tensor.name for tensor in self.session.get_outputs()]
+        super().__init__(given, [tensor.name for tensor in self.session.get_inputs()])
 
     def step(self, tokens: list[int]) -> np.ndarray:
-        results = self.session.run(None, self.feeds(tokens) | self.cache)
-        return self.keep(dict(zip(self.outputs, results, strict=True)))
+        return self.keep(dict(zip(self.outputs, self.session.run(None, self.feeds(tokens) | self.cache), strict=True)))
 
 
 class OpenVino(OnnxDecoder):
@@ -131,10 +115,10 @@ class LlamaCpp:
         return np.ctypeslib.as_array(self.api.llama_get_logits_ith(self.context, -1), [self.vocabulary])
 
 
-DECODERS: dict[str, Any] = {
-    "ours": OursCarrying,
-    "ours-fed": OursFedBack,
-    "onnxruntime": OnnxRuntime,
+DECODERS: dict[str, Callable[[Path, Feeds, int], Decoder]] = {
+    "ours": Ours,
+    "provider": partial(OnnxRuntime, "provider"),
+    "onnxruntime": partial(OnnxRuntime, "onnxruntime"),
     "openvino": OpenVino,
     "llama.cpp": LlamaCpp,
 }

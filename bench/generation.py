@@ -27,7 +27,6 @@ def decoder_path(name: str) -> Path:
 
 
 def in_turns(bench: Bench, model: Path, runtimes: list[str], *options: object) -> Rounds:
-    os.environ["BF16REWRITE_LIBRARY"] = str(bench.tool.resolve().with_name("libbf16rewrite.so.0"))
     rounds: Rounds = {who: [] for who in runtimes}
     for _ in range(bench.rounds):
         for who in runtimes:
@@ -36,10 +35,10 @@ def in_turns(bench: Bench, model: Path, runtimes: list[str], *options: object) -
     return rounds
 
 
-def print_row(title: str, rounds: Rounds, figure: str, ours: str = "ours") -> None:
+def print_row(title: str, rounds: Rounds, figure: str) -> None:
     figures = {who: [result[figure] for result in results] for who, results in rounds.items()}
-    ratios = [str(Ratio.of(figures[who], figures[ours])) if who in figures else "" for who in NAMES]
-    print(f"| {title} | {statistics.median(figures[ours]):.1f} | {' | '.join(ratios)} |", flush=True)
+    ratios = [str(Ratio.of(figures[who], figures["ours"])) if who in figures else "" for who in NAMES]
+    print(f"| {title} | {statistics.median(figures["ours"]):.1f} | {' | '.join(ratios)} |", flush=True)
 
 
 def agreement(rounds: Rounds, who: str) -> str:
@@ -61,13 +60,11 @@ def generation(bench: Bench) -> None:
     smollm2 = decoder_path("smollm2")
     decoder_path("smollm2-gguf")
     print(f"\n| Generating | Ours | {' | '.join(f'vs {name}' for name in NAMES.values())} |\n{'|---' * 5}|")
-    short = in_turns(bench, smollm2, ["ours", "ours-fed", *NAMES])
+    short = in_turns(bench, smollm2, ["ours", *NAMES])
     print_row("SmolLM2, ms a token", short, "token_ms")
-    print_row("with the cache fed back by the caller", short, "token_ms", "ours-fed")
     print_row("peak MB", short, "peak_mb")
-    long = in_turns(bench, smollm2, ["ours", "ours-fed", "onnxruntime", "llama.cpp"], "--prompt", 2000)
+    long = in_turns(bench, smollm2, ["ours", "onnxruntime", "llama.cpp"], "--prompt", 2000)
     print_row("after 2,000 tokens, ms a token", long, "token_ms")
-    print_row("with the cache fed back by the caller", long, "token_ms", "ours-fed")
     prompts = in_turns(bench, smollm2, ["ours", *NAMES], "--prompt", 512, "--tokens", 1)
     print_row("a prompt of 512 tokens, ms", prompts, "prompt_ms")
     for name, label in (OTHER_EXPORTS | OTHER_DECODERS).items():
@@ -78,3 +75,10 @@ def generation(bench: Bench) -> None:
     print(f"\nSmolLM2's tokens that equal ONNX Runtime's: {agreement(short, 'ours')}", end="; ")
     print(f"llama.cpp's: {agreement(short, 'llama.cpp')}")
     print(f"Share of the memory's bandwidth at which a token reads the weights: {bandwidth_share(bench)}")
+
+
+def generation_on_provider(bench: Bench) -> None:
+    for title, options in {"a short prompt": [], "2,000 tokens": ["--prompt", 2000, "--tokens", 16]}.items():
+        rounds = in_turns(bench, decoder_path("smollm2"), ["provider", "onnxruntime"], *options)
+        ours, theirs = ([result["token_ms"] for result in results] for results in rounds.values())
+        print(f"SmolLM2 on the provider, after {title}: {statistics.median(ours):.1f} ms a token, {Ratio.of(theirs, ours)}")

@@ -1,5 +1,6 @@
 """What the measurements share: models, processes, and ratios taken within each round."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -28,8 +29,16 @@ def model_path(name: str) -> Path:
     return path
 
 
-def peer(who: str, name: str, *options: object) -> Command:
-    return [sys.executable, ROOT / "bench" / "peer.py", who, model_path(name), *options]
+def published_path(name: str) -> Path:
+    """Its samples are in the folder of the same name."""
+    path = ROOT / "models" / "pretrained" / f"{name}.onnx"
+    if not path.with_suffix("").exists():
+        output_of([sys.executable, ROOT / "scripts" / "fetch_published.py", name])
+    return path
+
+
+def peer(who: str, model: str | Path, *options: object) -> Command:
+    return [sys.executable, ROOT / "bench" / "peer.py", who, model if isinstance(model, Path) else model_path(model), *options]
 
 
 @dataclass
@@ -56,6 +65,14 @@ class Bench:
     rounds: int
     runs: int
     native: bool
+
+    def in_turns(self, commands: dict[str, Command], figure: str = "median_ms") -> dict[str, list[float]]:
+        """One figure of the JSON that each command prints, for each round."""
+        figures: dict[str, list[float]] = {who: [] for who in commands}
+        for _ in range(self.rounds):
+            for who, command in commands.items():
+                figures[who].append(json.loads(output_of(command))[figure])
+        return figures
 
     def inputs(self, name: str, batch: int = 1, tokens: int = 128, labelled: bool = False) -> Path:
         """The model's first real sample, repeated or cut to size."""

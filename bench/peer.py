@@ -2,10 +2,13 @@
 
 import argparse
 import json
+import resource
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,13 +27,35 @@ def openvino_runner(model: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: list(request.infer(feeds).values())
 
 
-def onnxruntime_runner(model: Path, feeds: Feeds, threads: int) -> Run:
+def onnxruntime_session(model: Path, threads: int, providers: list[Any] | None = None) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options)
-    return lambda: session.run(None, feeds)
+    return onnxruntime.InferenceSession(model, options, providers)
+
+
+def provider_session(model: Path, threads: int) -> Any:
+    import bf16rewrite
+
+    return onnxruntime_session(model, threads, [(bf16rewrite.register(), {"threads": threads})])
+
+
+def python_session(model: Path, threads: int) -> Any:
+    import bf16rewrite
+
+    return bf16rewrite.Session(bf16rewrite.load(model).rewrite(), threads)
+
+
+SESSIONS: dict[str, Callable[[Path, int], Any]] = {
+    "onnxruntime": onnxruntime_session,
+    "provider": provider_session,
+    "python": python_session,
+}
+
+
+def session_runner(kind: str, model: Path, feeds: Feeds, threads: int) -> Run:
+    return partial(SESSIONS[kind](model, threads).run, None, feeds)
 
 
 def torch_runner(model: Path, feeds: Feeds, threads: int, training: bool = False) -> Run:
@@ -59,10 +84,15 @@ def torch_runner(model: Path, feeds: Feeds, threads: int, training: bool = False
 
 PEERS: dict[str, Callable[[Path, Feeds, int], Run]] = {
     "openvino": openvino_runner,
-    "onnxruntime": onnxruntime_runner,
+    **{kind: partial(session_runner, kind) for kind in SESSIONS},
     "torch": torch_runner,
     "torch-training": lambda model, feeds, threads: torch_runner(model, feeds, threads, training=True),
 }
+
+
+def memory() -> dict[str, float]:
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6, "resident_mb": resident / 1e6}
 
 
 def main() -> None:
@@ -79,7 +109,7 @@ def main() -> None:
         start = time.perf_counter()
         run()
         times.append(1e3 * (time.perf_counter() - start))
-    print(json.dumps({"median_ms": statistics.median(times[-arguments.runs :])}))
+    print(json.dumps({"median_ms": statistics.median(times[-arguments.runs :]), **memory()}))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ import time
 from pathlib import Path
 
 import chart
-from generation import generation
+from generation import generation, generation_on_provider
 from harness import CORES, ROOT, Bench, Command, Ratio, model_path, output_of, peer
+from published import optimized, published
 
 IMAGE_MODELS = {"resnet50": "ResNet-50", "mobilenetv2": "MobileNetV2", "vit": "ViT-base"}
 TEXT_MODELS = {"minilm": "MiniLM-L6", "bert": "BERT-base"}
@@ -32,11 +33,7 @@ def time_in_turns(bench: Bench, name: str, batch: int, tokens: int, threads: int
     # Without bf16 instructions, PyTorch's autocast takes minutes and says nothing.
     if bench.native:
         commands["PyTorch autocast"] = peer("torch", name, *options)
-    times: dict[str, list[float]] = {who: [] for who in commands}
-    for _ in range(bench.rounds):
-        for who, command in commands.items():
-            times[who].append(json.loads(output_of(command))["median_ms"])
-    return times
+    return bench.in_turns(commands)
 
 
 def latency(
@@ -92,6 +89,23 @@ def rewriting(bench: Bench) -> None:
     whole_process(bench, "Rewriting BERT-base, against ONNX Runtime's float16 converter", ours, theirs)
 
 
+def bindings(bench: Bench) -> None:
+    """What Python and ONNX Runtime add to a run, and the provider's memory."""
+    print("\n| Model | C, ms | Python over C | Provider over C |\n|---|---|---|---|")
+    for name in ("resnet50", "minilm"):
+        options = ["--inputs", bench.inputs(name), "--threads", CORES, "--runs", 10 * bench.runs]
+        commands = {who: peer(who, name, *options) for who in ("python", "provider")}
+        times = bench.in_turns({"c": [bench.tool, "bench", model_path(name), "--amp", "--json", *options], **commands})
+        ratios = " | ".join(str(Ratio.of(times[who], times["c"])) for who in commands)
+        print(f"| {MODELS[name]} | {statistics.median(times['c']):.1f} | {ratios} |", flush=True)
+
+    options = ["--inputs", bench.inputs("minilm"), "--threads", CORES, "--runs", 3]
+    for figure in ("resident_mb", "peak_mb"):
+        sizes = bench.in_turns({who: peer(who, "minilm", *options) for who in ("provider", "onnxruntime")}, figure)
+        print(f"MiniLM, {figure}: " + ", ".join(f"{who} {statistics.median(sizes[who]):.0f}" for who in sizes))
+    generation_on_provider(bench)
+
+
 def crowding(bench: Bench) -> None:
     """Three processes, each of which would take all cores by itself."""
     model = ROOT / "models" / "digits.xml"
@@ -132,6 +146,9 @@ def training(bench: Bench) -> None:
 def main() -> None:
     others = {
         "generation": generation,
+        "bindings": bindings,
+        "optimized": optimized,
+        "published": published,
         "crowding": crowding,
         "scaling": scaling,
         "start": start,

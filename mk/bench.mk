@@ -1,12 +1,16 @@
 # What needs the Python ML stack, which goes into an ignored environment.
-.PHONY: bench accuracy check-upgrades digits
+.PHONY: bench accuracy peers-package check-upgrades digits
 
 PEERS := .deps/venv
 $(PEERS)/ready: bench/requirements.txt
 	@scripts/install_deps.sh peers
 	@touch $@
 
-bench accuracy: %: $(TOOL) $(SHARED) $(PEERS)/ready
+peers-package: $(TOOL) $(PEERS)/ready
+	MAKEFLAGS= $(PEERS)/bin/pip install -q .
+
+bench: peers-package
+bench accuracy: %: $(TOOL) $(PEERS)/ready
 	PYTHONPATH=scripts $(PEERS)/bin/python bench/$(if $(filter bench,$@),speed,accuracy).py $(TOOL) $(ARGS)
 
 check-upgrades: $(TOOL) $(PEERS)/ready | test-deps

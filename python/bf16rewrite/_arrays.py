@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,13 +13,27 @@ from ._native import UsageError, check, each_text, encode, ffi, lib
 Array = NDArray[Any]
 Sample = Mapping[str, ArrayLike]
 
-# By ONNX's number: ONNX Runtime's name, and NumPy's type.
+# NumPy's names, by ONNX's numbers.
 TYPES = {
-    1: ("float", np.float32), 2: ("uint8", np.uint8), 3: ("int8", np.int8), 4: ("uint16", np.uint16), 5: ("int16", np.int16),
-    6: ("int32", np.int32), 7: ("int64", np.int64), 9: ("bool", np.bool_), 10: ("float16", np.float16), 11: ("double", np.float64),
-    12: ("uint32", np.uint32), 13: ("uint64", np.uint64), 16: ("bfloat16", ml_dtypes.bfloat16),
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16", 11: "float64",
+    12: "uint32", 13: "uint64", 16: "bfloat16",
 }
-NUMBERS = {np.dtype(dtype): number for number, (_, dtype) in TYPES.items()}
+NUMBERS = {name: number for number, name in TYPES.items()}
+
+
+@cache
+def dtype_of(number: int) -> np.dtype[Any]:
+    if TYPES[number] != "bfloat16":
+        return np.dtype(TYPES[number])
+    # It takes half a second and 15 MB to load, so only those who use it pay.
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+@cache
+def number_of(dtype: np.dtype[Any]) -> int | None:
+    return NUMBERS.get(dtype.name)
 
 
 def dense(value: ArrayLike) -> Array:
@@ -30,9 +44,9 @@ def dense(value: ArrayLike) -> Array:
 
 def describe(name: str, array: Array) -> tuple[Any, ...]:
     """A dense array as the library's parameters: name, type, rank, dims and data."""
-    if array.dtype not in NUMBERS:
+    if not number_of(array.dtype):
         raise UsageError(f'"{name}" is an array of {array.dtype}, which no model can take')
-    return encode(name), NUMBERS[array.dtype], array.ndim, array.shape, ffi.cast("void *", array.ctypes.data)
+    return encode(name), number_of(array.dtype), array.ndim, array.shape, ffi.cast("void *", array.ctypes.data)
 
 
 class Received:
@@ -43,7 +57,7 @@ class Received:
 
     def copy(self) -> Array:
         number, rank, dims, data = (output[0] for output in self.outputs)
-        shape, dtype = ffi.unpack(dims, rank) if rank else [], np.dtype(TYPES[number][1])
+        shape, dtype = ffi.unpack(dims, rank) if rank else [], dtype_of(number)
         array = np.empty(shape, dtype)
         ffi.memmove(ffi.cast("void *", array.ctypes.data), data, math.prod(shape) * dtype.itemsize)
         return array

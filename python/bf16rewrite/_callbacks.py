@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from ._arrays import Array, Sample, add_arrays, read_arrays
 from ._native import UsageError, check, ffi, lib, own, text_of
 from ._options import make_options
@@ -76,6 +74,8 @@ class Job:
 
     def call(self, function: Callable[..., Any], *arguments: Any, results: Sequence[str]) -> list[Any]:
         """Gives the handles of those kinds, which follow the options among the function's parameters."""
+        from tqdm.auto import tqdm
+
         made = [ffi.new(f"bf16r_{kind} **") for kind in results]
         disable = None if self._progress is None else not self._progress
         with tqdm(total=1, leave=False, disable=disable, miniters=0, bar_format="{l_bar}{bar}| {elapsed}") as self._bar:

@@ -10,6 +10,9 @@ from ._arrays import TYPES
 from ._native import FilePath, check, each_text, encode, ffi, lib, make, make_text, printable, text_of
 from ._options import Policy, make_options, take_policy
 
+RENAMED = {"float32": "float", "float64": "double"}
+TYPE_NAMES = {number: f"tensor({RENAMED.get(name, name)})" for number, name in TYPES.items()}
+
 
 class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
@@ -29,7 +32,7 @@ def describe_tensor(name: str, number: int, rank: int, dims: Any, symbols: Any) 
     for axis in range(rank):
         symbol = text_of(symbols[axis]) if symbols and symbols[axis] else None
         shape.append(dims[axis] if dims[axis] >= 0 else symbol)
-    return TensorInfo(name, f"tensor({TYPES[number][0]})" if number in TYPES else "other", shape)
+    return TensorInfo(name, TYPE_NAMES.get(number, "other"), shape)
 
 
 class Model:

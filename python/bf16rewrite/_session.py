@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ._arrays import TYPES, Array, Received, Sample, dense, describe
-from ._model import Source, TensorInfo, load
+from ._arrays import Array, Received, Sample, dense, describe, dtype_of
+from ._model import TYPE_NAMES, Source, TensorInfo, load
 from ._native import check, each_text, encode, lib, make, printable
 
 
@@ -22,8 +22,8 @@ class Session:
         self.model = load(model)
         self._context = make("context", lib.bf16r_context_new, self.model._handle, threads)
         self._output_names = [output.name for output in self.get_outputs()]
-        dtypes = {f"tensor({name})": dtype for name, dtype in TYPES.values()}
-        self._dtypes = {given.name: dtypes.get(given.type) for given in self.get_inputs()}
+        numbers = {name: number for number, name in TYPE_NAMES.items()}
+        self._dtypes = {given.name: dtype_of(numbers[given.type]) for given in self.get_inputs() if given.type in numbers}
         self._inputs: dict[str, Array] = {}  # the library reads them in place
         self._warnings = 0
         self._lock = threading.Lock()

@@ -1,4 +1,5 @@
 /* Running one part. Each concurrent call takes a context of its own, and they share the packed weights. */
+#include <malloc.h>
 #include "provider/provider.h"
 
 #include <pthread.h>
@@ -108,6 +109,8 @@ static OrtStatus *compute(OrtNodeComputeInfo *info, void *state, OrtKernelContex
 
 static OrtStatus *create_state(OrtNodeComputeInfo *info, OrtNodeComputeContext *context, void **state) {
     (void)context;
+/* ONNX Runtime has freed its weights by now, and glibc would keep their pages. */
+malloc_trim(0);
     *state = info;
     return NULL;
 }
