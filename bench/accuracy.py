@@ -13,7 +13,14 @@ from harness import CORES, model_path, output_of, published_path
 from peer import openvino_runner, session_runner
 
 MODELS = ["resnet50", "minilm", "bert", "distilbert", "vit", "distilgpt2", "detr", "whisper"]
-OPTIMIZED = ["minilm-optimized", "gpt2-optimized", "resnet50-extended", "vit-extended", "smollm2-extended", "minilm-quantized"]
+OPTIMIZED = [
+    "minilm-optimized",
+    "gpt2-optimized",
+    "resnet50-extended",
+    "vit-extended",
+    "smollm2-extended",
+    "minilm-quantized",
+]
 
 
 def error(got: list[np.ndarray], want: list[np.ndarray]) -> float:

@@ -38,7 +38,7 @@ def in_turns(bench: Bench, model: Path, runtimes: list[str], *options: object) -
 def print_row(title: str, rounds: Rounds, figure: str) -> None:
     figures = {who: [result[figure] for result in results] for who, results in rounds.items()}
     ratios = [str(Ratio.of(figures[who], figures["ours"])) if who in figures else "" for who in NAMES]
-    print(f"| {title} | {statistics.median(figures["ours"]):.1f} | {' | '.join(ratios)} |", flush=True)
+    print(f"| {title} | {statistics.median(figures['ours']):.1f} | {' | '.join(ratios)} |", flush=True)
 
 
 def agreement(rounds: Rounds, who: str) -> str:
@@ -81,4 +81,5 @@ def generation_on_provider(bench: Bench) -> None:
     for title, options in {"a short prompt": [], "2,000 tokens": ["--prompt", 2000, "--tokens", 16]}.items():
         rounds = in_turns(bench, decoder_path("smollm2"), ["provider", "onnxruntime"], *options)
         ours, theirs = ([result["token_ms"] for result in results] for results in rounds.values())
-        print(f"SmolLM2 on the provider, after {title}: {statistics.median(ours):.1f} ms a token, {Ratio.of(theirs, ours)}")
+        median = f"{statistics.median(ours):.1f} ms a token"
+        print(f"SmolLM2 on the provider, after {title}: {median}, {Ratio.of(theirs, ours)}")

@@ -38,7 +38,13 @@ def published_path(name: str) -> Path:
 
 
 def peer(who: str, model: str | Path, *options: object) -> Command:
-    return [sys.executable, ROOT / "bench" / "peer.py", who, model if isinstance(model, Path) else model_path(model), *options]
+    return [
+        sys.executable,
+        ROOT / "bench" / "peer.py",
+        who,
+        model if isinstance(model, Path) else model_path(model),
+        *options,
+    ]
 
 
 @dataclass

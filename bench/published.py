@@ -23,16 +23,25 @@ def optimized(bench: Bench) -> None:
     for name, original in originals.items():
         model = published_path(name)
         sample = model.with_suffix("") / "0.npz"
-        times = bench.in_turns({"optimised": ours(bench, model, sample, "--amp"), "plain": ours(bench, original, sample, "--amp")})
-        print(f"| {name} | {statistics.median(times['optimised']):.1f} | {Ratio.of(times['plain'], times['optimised'])} |")
+        times = bench.in_turns(
+            {"optimised": ours(bench, model, sample, "--amp"), "plain": ours(bench, original, sample, "--amp")}
+        )
+        print(
+            f"| {name} | {statistics.median(times['optimised']):.1f} | {Ratio.of(times['plain'], times['optimised'])} |"
+        )
 
 
 def published(bench: Bench) -> None:
-    cases = {name: (published_path(name), published_path(name).with_suffix("") / "0.npz") for name in ("piper", "kokoro", "minilm-quantized")}
+    cases = {
+        name: (published_path(name), published_path(name).with_suffix("") / "0.npz")
+        for name in ("piper", "kokoro", "minilm-quantized")
+    }
     cases |= {name: (model_path(name), model_path(name).with_suffix(".npz")) for name in ("wav2vec2", "detr")}
     print("\n| Model | ONNX Runtime, ms | Our fp32 vs it | Our bf16 vs it |\n|---|---|---|---|")
     for name, (model, sample) in cases.items():
         theirs = peer("onnxruntime", model, "--inputs", sample, "--threads", CORES, "--runs", 3)
-        times = bench.in_turns({"theirs": theirs, "fp32": ours(bench, model, sample), "bf16": ours(bench, model, sample, "--amp")})
+        times = bench.in_turns(
+            {"theirs": theirs, "fp32": ours(bench, model, sample), "bf16": ours(bench, model, sample, "--amp")}
+        )
         ratios = " | ".join(str(Ratio.of(times["theirs"], times[who])) for who in ("fp32", "bf16"))
         print(f"| {name} | {statistics.median(times['theirs']):.0f} | {ratios} |", flush=True)

@@ -80,7 +80,8 @@ const char *bf16r_model_node(const bf16r_model *model, size_t index, const char 
 
 /* For those who run parts of a model in another runtime. A part computes the tensors `outputs` from the tensors
  * `inputs`; both lists end with NULL. In a part of a rewritten model, these have the types of before the rewrite. */
-bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *inputs, const char *const *outputs, bf16r_model **part);
+bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *inputs, const char *const *outputs,
+                              bf16r_model **part);
 /* Another runtime may have dropped a model's scopes and guards. The copy has those of `lender`, by tensors' names. */
 bf16r_error *bf16r_model_with_scopes(const bf16r_model *model, const bf16r_model *lender, bf16r_model **copy);
 

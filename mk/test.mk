@@ -41,10 +41,10 @@ check-spills: $(BUILD)/vector/tiles_avx512bf16.o
 	python3 scripts/check_spills.py $< $(BUILD)/clang/vector/tiles_avx512bf16.o
 
 # gcc 11 is Ubuntu 22.04's.
-check-compilers:
+check-compilers: provider-deps
 	@scripts/install_deps.sh compilers
 	@$(MAKE) --no-print-directory WERROR=1 BUILD=$(BUILD)/gcc-11 CC=gcc-11 CFLAGS=-O2 all
-	@$(MAKE) --no-print-directory WERROR=1 BUILD=$(BUILD)/clang CC=clang all
+	@$(MAKE) --no-print-directory WERROR=1 BUILD=$(BUILD)/clang CC=clang all provider
 
 check-written: $(TOOL)
 	@scripts/install_deps.sh judges
@@ -63,19 +63,19 @@ fuzz: | test-deps
 C_FILES := $(wildcard include/*.h examples/*.c src/*/*.[ch] src/*/*/*.[ch] tests/*.[ch] tests/*/*.[ch])
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 .PHONY: lint-deps
-lint-deps:
+lint-deps: provider-deps
 	@scripts/install_deps.sh lint
 
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy | lint-deps $(BUILD)/generated/onnx.pb-c.h
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(COMPILE) -Itests > $@ 2>&1 || { cat $@; false; }
 
-lint: $(TIDY_STAMPS) $(LIBRARY_OBJECTS) $(CLI_OBJECTS) | lint-deps
+lint: $(TIDY_STAMPS) $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(PROVIDER_OBJECTS) | lint-deps
 	@clang-format --dry-run --Werror $(C_FILES)
 	python3 scripts/check_layers.py $(BUILD)
 	.deps/lint/bin/ruff check -q .
 	.deps/lint/bin/ruff format -q --check .
-	.deps/lint/bin/mypy scripts bench
+	.deps/lint/bin/mypy scripts bench python examples
 
 format: | lint-deps
 	@clang-format -i $(C_FILES)

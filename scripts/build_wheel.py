@@ -18,13 +18,16 @@ def fit_older_libstdcxx(library: Path) -> None:
     """Make conda-forge's oneDNN load with the libstdc++ of GCC 11.
 
     It imports one newer function, which ends the program after an exception that must not happen. An older one that
-    ends it too takes its place. A libstdc++ of our own would share unique symbols with the one that NumPy or PyTorch has loaded.
+    ends it too takes its place. A libstdc++ of our own would share unique symbols with the one that NumPy or
+    PyTorch has loaded.
     """
     image = bytearray(library.read_bytes())
     with library.open("rb") as stream:
         elf: Any = ELFFile(stream)
         symbols, versions, needs = map(elf.get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_r"))
-        imports = {symbol.name: i for i, symbol in enumerate(symbols.iter_symbols()) if symbol["st_shndx"] == "SHN_UNDEF"}
+        imports = {
+            symbol.name: i for i, symbol in enumerate(symbols.iter_symbols()) if symbol["st_shndx"] == "SHN_UNDEF"
+        }
         if NEW_SYMBOL not in imports:
             return
         for table, size in ((symbols, SYMBOL_SIZE), (versions, VERSION_SIZE)):

@@ -69,8 +69,12 @@ def runtime_schemas(standard: set[str]) -> Iterator[SimpleNamespace]:
     """Those of com.microsoft, and what ONNX Runtime adds to the standard domain."""
     for schema in runtime.get_all_operator_schema():
         if schema.domain == "com.microsoft" or not (schema.domain or schema.name in standard):
-            fields = {name: getattr(schema, name) for name in ("domain", "name", "since_version", "min_input", "attributes")}
-            yield SimpleNamespace(inputs=parameters_as_onnx(schema.inputs), outputs=parameters_as_onnx(schema.outputs), **fields)
+            fields = {
+                name: getattr(schema, name) for name in ("domain", "name", "since_version", "min_input", "attributes")
+            }
+            yield SimpleNamespace(
+                inputs=parameters_as_onnx(schema.inputs), outputs=parameters_as_onnx(schema.outputs), **fields
+            )
 
 
 def main() -> None:

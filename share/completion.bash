@@ -7,8 +7,9 @@ _bf16rewrite() {
     --gray) words="mincut follow" ;;
     --preset) words="default paddle pure" ;;
     --rounding) words="nearest truncate" ;;
-    --no-protect) words="index angle range norm tail all" ;;
-    --loss) words="cross-entropy mse" ;;
+    --no-protect) words="index angle range norm tail difference offset state spectrum geometry choice quantized all" ;;
+    --loss) words="cross-entropy binary-cross-entropy mse" ;;
+    --deploy) words="anywhere here" ;;
     --optimizer) words="adam sgd" ;;
     *)
         if [[ $current == -* ]]; then

@@ -8,4 +8,22 @@ from ._provider import PROVIDER, register
 from ._session import Session
 
 __version__ = text_of(lib.bf16r_version())
-__all__ = ["PROVIDER", "Error", "Model", "Policy", "Report", "Session", "TensorInfo", "Training", "Tuning", "UnsupportedError", "UsageError", "compare", "gradients", "load", "register", "train", "tune"]
+__all__ = [
+    "PROVIDER",
+    "Error",
+    "Model",
+    "Policy",
+    "Report",
+    "Session",
+    "TensorInfo",
+    "Training",
+    "Tuning",
+    "UnsupportedError",
+    "UsageError",
+    "compare",
+    "gradients",
+    "load",
+    "register",
+    "train",
+    "tune",
+]

@@ -3,20 +3,31 @@
 import math
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._native import UsageError, check, each_text, encode, ffi, lib
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 Sample = Mapping[str, ArrayLike]
 
 # NumPy's names, by ONNX's numbers.
 TYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16", 11: "float64",
-    12: "uint32", 13: "uint64", 16: "bfloat16",
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
 }
 NUMBERS = {name: number for number, name in TYPES.items()}
 

@@ -47,7 +47,9 @@ class Report:
     def _repr_html_(self) -> str | None:
         """In a frame, so that the page's styles stay out of the notebook."""
         page = self._text("html")
-        return page and f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(page)}" width="100%" height="600"></iframe>'
+        return (
+            page and f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(page)}" width="100%" height="600"></iframe>'
+        )
 
 
 class Tuning(Report):
@@ -84,7 +86,15 @@ def handle_of(policy: Policy | None) -> Any:
     return policy._handle if policy else ffi.NULL
 
 
-def compare(model: Source, samples: Samples, candidate: Source | None = None, *, metric: Metric | None = None, progress: bool | None = None, **options: Any) -> Report:
+def compare(
+    model: Source,
+    samples: Samples,
+    candidate: Source | None = None,
+    *,
+    metric: Metric | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Report:
     """How far the model's bf16 rewrite, or a `candidate`, is from it. `metric` is as in `tune`."""
     reference, listed, policy = load(model), as_sequence(samples), take_policy(options)
     if candidate is not None and policy:
@@ -97,7 +107,9 @@ def compare(model: Source, samples: Samples, candidate: Source | None = None, *,
     return Report(*job.call(lib.bf16r_compare, *arguments, results=["report"]))
 
 
-def tune(model: Source, samples: Samples, *, metric: Metric | None = None, progress: bool | None = None, **options: Any) -> Tuning:
+def tune(
+    model: Source, samples: Samples, *, metric: Metric | None = None, progress: bool | None = None, **options: Any
+) -> Tuning:
     """Keeps in fp32 the cheapest nodes that meet the limits.
 
     `metric(outputs, sample)` scores one sample, and higher is better. `max_drop` limits how far its mean may fall.
@@ -114,7 +126,9 @@ def take_precision(amp: bool, options: dict[str, Any]) -> Policy | None:
     return take_policy(options) or (Policy() if amp else None)
 
 
-def gradients(model: Source, inputs: Sample, output_gradients: Sample | None = None, *, amp: bool = False, **options: Any) -> dict[str, Array]:
+def gradients(
+    model: Source, inputs: Sample, output_gradients: Sample | None = None, *, amp: bool = False, **options: Any
+) -> dict[str, Array]:
     """Of the inputs and the weights; in mixed precision with `amp` or a policy. `output_gradients` default to ones."""
     source, policy = load(model), take_precision(amp, options)
     given = ffi.NULL
@@ -129,7 +143,16 @@ def gradients(model: Source, inputs: Sample, output_gradients: Sample | None = N
     return read_arrays(arrays)
 
 
-def train(model: Source, data: Samples, validation: Samples | None = None, *, labels: str = "labels", amp: bool = False, progress: bool | None = None, **options: Any) -> Training:
+def train(
+    model: Source,
+    data: Samples,
+    validation: Samples | None = None,
+    *,
+    labels: str = "labels",
+    amp: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> Training:
     """Fine-tunes the weights. A sample holds many examples along its first axis, and their `labels`."""
     source, policy = load(model), take_precision(amp, options)
     job = Job({"labels": labels, **options}, progress)

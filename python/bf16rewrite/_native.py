@@ -50,7 +50,9 @@ def printable(text: str) -> str:
 def check(error: Any) -> None:
     if not error:
         return
-    kind = {lib.BF16R_UNSUPPORTED: UnsupportedError, lib.BF16R_USAGE: UsageError}.get(lib.bf16r_error_cause(error), Error)
+    kind = {lib.BF16R_UNSUPPORTED: UnsupportedError, lib.BF16R_USAGE: UsageError}.get(
+        lib.bf16r_error_cause(error), Error
+    )
     message = printable(text_of(lib.bf16r_error_message(error)))
     lib.bf16r_error_free(error)
     raise kind(message)

@@ -23,7 +23,9 @@ class Session:
         self._context = make("context", lib.bf16r_context_new, self.model._handle, threads)
         self._output_names = [output.name for output in self.get_outputs()]
         numbers = {name: number for number, name in TYPE_NAMES.items()}
-        self._dtypes = {given.name: dtype_of(numbers[given.type]) for given in self.get_inputs() if given.type in numbers}
+        self._dtypes = {
+            given.name: dtype_of(numbers[given.type]) for given in self.get_inputs() if given.type in numbers
+        }
         self._inputs: dict[str, Array] = {}  # the library reads them in place
         self._warnings = 0
         self._lock = threading.Lock()

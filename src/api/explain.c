@@ -84,9 +84,10 @@ bf16r_error *bf16r_about(const char *topic, const bf16r_options *options, char *
     if (!strcmp(topic, "version")) explain_version(document_open(&document));
     if (!strcmp(topic, "machine")) explain_machine(document_open(&document), api_options(options)->run.threads);
     if (!strcmp(topic, "ops")) explain_ops(document_open(&document));
-if (!strcmp(topic, "policy")) explain_policy_options(document_open(&document));
+    if (!strcmp(topic, "policy")) explain_policy_options(document_open(&document));
     *text = document_close(&document);
 
     Error error;
-    return api_outcome(*text || FAIL_USAGE(&error, "a topic is version, machine, ops or policy, not \"%s\"", topic), &error);
+    return api_outcome(*text || FAIL_USAGE(&error, "a topic is version, machine, ops or policy, not \"%s\"", topic),
+                       &error);
 }

@@ -3,12 +3,12 @@
 #include "accuracy/tune.h"
 #include "api/handles.h"
 #include "api/options.h"
+#include "passes/passes.h"
 #include "session/benchmark.h"
 #include "session/evaluate.h"
 #include "session/load.h"
 #include "train/gradients.h"
 #include "train/train.h"
-#include "passes/passes.h"
 
 typedef struct {
     Job job;
@@ -135,10 +135,11 @@ bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *cand
     const Rewrite *rewrite = candidate->is_rewritten && candidate->source == reference ? &candidate->rewrite : NULL;
     Invocation invocation;
     Model *copy = NULL;
-bool ok = begin(&invocation, reference, samples, options);
-if (ok && options->per_node && rewrite && rewrite->is_standardized) ok = copy_standardized(reference->model, &copy, &invocation.error);
-ok = ok && compare_models(&invocation.job, copy ? copy : reference->model, candidate->model, rewrite, &settings);
-model_free(copy);
+    bool ok = begin(&invocation, reference, samples, options);
+    if (ok && options->per_node && rewrite && rewrite->is_standardized)
+        ok = copy_standardized(reference->model, &copy, &invocation.error);
+    ok = ok && compare_models(&invocation.job, copy ? copy : reference->model, candidate->model, rewrite, &settings);
+    model_free(copy);
     return finish(&invocation, ok, report);
 }
 
@@ -156,10 +157,11 @@ bf16r_error *bf16r_tune(const bf16r_model *model, const bf16r_policy *policy, co
     Invocation invocation;
     bf16r_policy *made = bf16r_policy_new();
     Model *copy = NULL;
-bool ok = begin(&invocation, model, samples, options);
-if (ok && !policy_last(settings.policy, POLICY_KEEP_OPSET)) ok = copy_standardized(model->model, &copy, &invocation.error);
-ok = ok && tune_policy(&invocation.job, copy ? copy : model->model, &settings, &made->policy);
-model_free(copy);
+    bool ok = begin(&invocation, model, samples, options);
+    if (ok && !policy_last(settings.policy, POLICY_KEEP_OPSET))
+        ok = copy_standardized(model->model, &copy, &invocation.error);
+    ok = ok && tune_policy(&invocation.job, copy ? copy : model->model, &settings, &made->policy);
+    model_free(copy);
 
     bool found = ok && bf16r_report_passed(invocation.report);
     if (!found) bf16r_policy_free(made);

@@ -4,8 +4,8 @@
 #include "formats/model_file.h"
 #include "session/load.h"
 
-#include <stdlib.h>
 #include "passes/passes.h"
+#include <stdlib.h>
 
 bf16r_model *api_retain(const bf16r_model *model) {
     atomic_fetch_add(&((bf16r_model *)model)->references, 1);
@@ -80,13 +80,15 @@ static Strings list_names(const char *const *names, Arena *arena) {
     return list;
 }
 
-bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *inputs, const char *const *outputs, bf16r_model **part) {
+bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *inputs, const char *const *outputs,
+                              bf16r_model **part) {
     Error error;
     Arena scratch = {0};
     Strings from = list_names(inputs, &scratch), to = list_names(outputs, &scratch);
     const bf16r_model *original = model->is_rewritten && model->source ? model->source : model;
     bf16r_model *handle;
-    bool ok = api_copy_model(model, &handle, &error) && model_extract(handle->model, original->model, &from, &to, &error);
+    bool ok =
+        api_copy_model(model, &handle, &error) && model_extract(handle->model, original->model, &from, &to, &error);
     arena_free(&scratch);
     return hand_over(ok, handle, part, &error);
 }

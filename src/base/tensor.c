@@ -73,7 +73,6 @@ static void store(const Tensor *tensor, int64_t at, Element element) {
     move_element((char *)tensor->data + (size_t)at * size, &element, size);
 }
 
-
 /* The bits of a uint64. */
 static int64_t truncate_to_unsigned(double value) {
     if (value >= 0x1p64) return (int64_t)UINT64_MAX;

@@ -1,11 +1,11 @@
 /* Dense row-major arrays, and access to their elements whatever the type. */
 #pragma once
 
-#include <math.h>
 #include "base/arena.h"
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "base/table.h"
+#include <math.h>
 
 /* `data` need not be aligned. A TYPE_SEQUENCE has one dimension, and its elements are Tensors. */
 typedef struct {

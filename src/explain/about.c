@@ -40,11 +40,12 @@ void explain_ops(FILE *out) {
     for (int i = 0; op_at(i); i++) {
         const OpDef *op = op_at(i);
         if (op->traits & OP_INTERNAL) continue;
-        document_line(out, "| %s%s%s | %s | %s | %s | %s |", op_domain(op), op->domain ? "." : "", op->name, lists[op->amp], how_it_runs(op), its_gradient(op),
-                      op->aliases ? op->aliases : "");
+        document_line(out, "| %s%s%s | %s | %s | %s | %s |", op_domain(op), op->domain ? "." : "", op->name,
+                      lists[op->amp], how_it_runs(op), its_gradient(op), op->aliases ? op->aliases : "");
     }
 }
 
 void explain_policy_options(FILE *out) {
-    for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++) document_line(out, "%s%s", policy_option_name(option), policy_option_is_switch(option) ? "" : "=");
+    for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++)
+        document_line(out, "%s%s", policy_option_name(option), policy_option_is_switch(option) ? "" : "=");
 }

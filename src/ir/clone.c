@@ -51,7 +51,7 @@ Node *clone_node(Cloner *cloner, const Node *node, Graph *graph, Node *before) {
     clone->overload = node->overload;
     clone->op = node->op;
     clone->callee = node->callee;
-clone->replacement = node->replacement;
+    clone->replacement = node->replacement;
     clone->origin = node_origin(node);
     clone->line = node->line;
     clone->scope = node->scope;

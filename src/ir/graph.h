@@ -120,15 +120,15 @@ typedef struct {
 
 /* Of a foreign op that standard ones stand for. */
 typedef struct {
-const char *type, *label, *reason;
+    const char *type, *label, *reason;
 } Replacement;
 
 struct Node {
     const char *type, *domain, *name, *overload; /* never NULL */
     const OpDef *op;                             /* NULL for an op without a record */
     Function *callee;
-const Replacement *replacement; /* NULL, or what it is a part of */
-    const Node *origin; /* NULL, or the first of the nodes that it is a copy or an expansion of */
+    const Replacement *replacement; /* NULL, or what it is a part of */
+    const Node *origin;             /* NULL, or the first of the nodes that it is a copy or an expansion of */
     int id, line;
     Joining joins;
     int input_count, output_count;
@@ -169,8 +169,8 @@ struct Model {
     LIST(Function *) functions;
     Bytes extra;
     LIST(SourceFile) files;      /* mapped for as long as the model lives */
-    bool needs_gradients; /* a copy for execution, whose recurrences must therefore be unrolled */
-bool external_weights;       /* the source was ONNX with a side file */
+    bool needs_gradients;        /* a copy for execution, whose recurrences must therefore be unrolled */
+    bool external_weights;       /* the source was ONNX with a side file */
     int node_count, value_count; /* ids given out so far */
     Table names;                 /* of values and nodes, filled when the first fresh name is asked for */
 };

@@ -18,7 +18,8 @@ typedef struct {
 
 static void load_position(const Image *image, int64_t at, float *row) {
     DType type = image->call->kernel->operands[0].type;
-    routines_for_cpu()->load(row, 1, element_at(image->call->operands[0], type, image->corner + at * image->width), type, 1, image->width);
+    routines_for_cpu()->load(row, 1, element_at(image->call->operands[0], type, image->corner + at * image->width),
+                             type, 1, image->width);
 }
 
 static void sum_bands(void *argument, Range bands, int thread) {
@@ -59,7 +60,8 @@ static void normalise_positions(void *argument, Range positions, int thread) {
         load_position(image, at, row);
 #pragma omp simd
         for (int64_t i = 0; i < image->width; i++) row[i] = (row[i] - image->mean[i]) * image->inverse[i];
-        routines_for_cpu()->store(row, 1, element_at(image->call->results[0], type, image->corner + at * image->width), type, 1, image->width);
+        routines_for_cpu()->store(row, 1, element_at(image->call->results[0], type, image->corner + at * image->width),
+                                  type, 1, image->width);
     }
 }
 
@@ -88,16 +90,19 @@ bool column_norm_create(const KernelRequest *request, Kernel *kernel) {
     const int64_t *dims = in->shape.dims;
     for (int i = 1; i < kernel->operand_count; i++)
         if (kernel->operands[i].type) return false;
-    if (in->shape.rank != 3 || kernel->spec->axis != 2 || !kernel->spec->centred || kernel->results[1].type) return false;
-    if (dims[1] < FEWEST_CHANNELS || in->strides[1] != 1 || in->strides[2] != dims[1] || (dims[0] > 1 && in->strides[0] != dims[1] * dims[2])) return false;
+    if (in->shape.rank != 3 || kernel->spec->axis != 2 || !kernel->spec->centred || kernel->results[1].type)
+        return false;
+    if (dims[1] < FEWEST_CHANNELS || in->strides[1] != 1 || in->strides[2] != dims[1] ||
+        (dims[0] > 1 && in->strides[0] != dims[1] * dims[2]))
+        return false;
 
     DType type = kernel->results[0].type;
     kernel->results[0] = *in;
     kernel->results[0].type = type;
     kernel_offer_in_place(request, kernel, 0);
     kernel->scratch_size = (size_t)dims[1] * (sizeof(double) * 2 * BANDS + sizeof(float) * 3);
-kernel->thread_scratch_size = (size_t)dims[1] * sizeof(float);
-kernel_set_name(kernel, "column norm");
+    kernel->thread_scratch_size = (size_t)dims[1] * sizeof(float);
+    kernel_set_name(kernel, "column norm");
     kernel->run = column_norm_run;
     return true;
 }

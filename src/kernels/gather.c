@@ -7,7 +7,6 @@ typedef struct {
     size_t row_size;
 } Gatherer;
 
-
 /* The scratch holds the checked indices. */
 static void gather_rows(void *argument, Range rows, int thread) {
     (void)thread;
@@ -18,8 +17,8 @@ static void gather_rows(void *argument, Range rows, int thread) {
 
     for (int64_t row = rows.first; row < range_end(rows); row++) {
         copy_bytes((char *)call->results[0] + (size_t)row * state->row_size,
-                 (const char *)call->operands[0] + (size_t)(outer * state->length + indices[at]) * state->row_size,
-                 state->row_size);
+                   (const char *)call->operands[0] + (size_t)(outer * state->length + indices[at]) * state->row_size,
+                   state->row_size);
         if (++at < state->count) continue;
         at = 0;
         outer++;

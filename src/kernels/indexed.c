@@ -65,7 +65,8 @@ static void gather_units(void *argument, Range range, int thread) {
     const int64_t *places = (const int64_t *)call->scratch;
     size_t element = dtype_size(call->kernel->results[0].type), size = element * (size_t)units->unit;
     for (int64_t i = range.first; i < range_end(range); i++)
-        copy_bytes((char *)call->results[0] + (size_t)i * size, (const char *)call->operands[DATA] + (size_t)places[i] * element, size);
+        copy_bytes((char *)call->results[0] + (size_t)i * size,
+                   (const char *)call->operands[DATA] + (size_t)places[i] * element, size);
 }
 
 static void add_floats(char *to, const char *from, size_t size) {
@@ -90,8 +91,10 @@ static void scatter_units(const Call *call) {
     for (int64_t i = 0; i < units->count; i++) {
         char *place = (char *)call->results[0] + (size_t)places[i] * element;
         const char *update = (const char *)call->operands[UPDATES] + (size_t)i * size;
-        if (kernel->spec->adds) add_floats(place, update, size);
-        else copy_bytes(place, update, size);
+        if (kernel->spec->adds)
+            add_floats(place, update, size);
+        else
+            copy_bytes(place, update, size);
     }
 }
 
@@ -99,9 +102,12 @@ static bool indexed_run(Call *call, Error *error) {
     const Kernel *kernel = call->kernel;
     const Units *units = kernel->state;
     int64_t *places = (int64_t *)call->scratch;
-    if (!(kernel->spec->by_tuples ? locate_slices(call, places, error) : locate_elements(call, places, error))) return false;
-    if (kernel->operand_count > UPDATES) scatter_units(call);
-    else parallel_for(threads_for(kernel, units->count * units->unit), units->count, gather_units, call);
+    if (!(kernel->spec->by_tuples ? locate_slices(call, places, error) : locate_elements(call, places, error)))
+        return false;
+    if (kernel->operand_count > UPDATES)
+        scatter_units(call);
+    else
+        parallel_for(threads_for(kernel, units->count * units->unit), units->count, gather_units, call);
     return true;
 }
 
@@ -109,7 +115,8 @@ bool indexed_create(const KernelRequest *request, Kernel *kernel) {
     (void)request;
     DType type = kernel->results[0].type, index_type = kernel->operands[INDICES].type;
     if ((kernel->spec->adds && type != TYPE_F32) || (index_type != TYPE_I32 && index_type != TYPE_I64)) return false;
-    for (int i = 0; i < kernel->operand_count; i++) kernel->operands[i] = layout_dense(i == INDICES ? index_type : type, &kernel->operands[i].shape);
+    for (int i = 0; i < kernel->operand_count; i++)
+        kernel->operands[i] = layout_dense(i == INDICES ? index_type : type, &kernel->operands[i].shape);
     kernel->results[0] = layout_dense(type, &kernel->results[0].shape);
 
     const Shape *data = &kernel->operands[DATA].shape, *indices = &kernel->operands[INDICES].shape;

@@ -2,13 +2,14 @@
 #include "base/tensor.h"
 #include "kernels/walk.h"
 
-
-
 enum { BLOCK = 256 };
 
 typedef int64_t Register[BLOCK];
 
-#define INTEGER_TYPES(X) X(TYPE_I64, int64_t) X(TYPE_I32, int32_t) X(TYPE_U32, uint32_t) X(TYPE_I16, int16_t) X(TYPE_U16, uint16_t) X(TYPE_I8, int8_t) X(TYPE_U8, uint8_t) X(TYPE_BOOL, uint8_t)
+#define INTEGER_TYPES(X)                                                                                               \
+    X(TYPE_I64, int64_t)                                                                                               \
+    X(TYPE_I32, int32_t) X(TYPE_U32, uint32_t) X(TYPE_I16, int16_t) X(TYPE_U16, uint16_t) X(TYPE_I8, int8_t)           \
+        X(TYPE_U8, uint8_t) X(TYPE_BOOL, uint8_t)
 
 static bool fits_register(DType type) {
 #define IS(name, element) || type == (name)
@@ -29,24 +30,28 @@ static Run run_at(const Layout *walk, void *memory, int64_t start, int64_t most)
 }
 
 /* The callers' buffers need not be aligned. */
-#define DEFINE_MOVES(name, element) \
-    static void load_##name(int64_t *restrict to, Run run) { \
-        for (int64_t i = 0; i < run.count; i++) { \
-            element value; \
-            memcpy(&value, run.first + i * run.stride * (int64_t)sizeof value, sizeof value); \
-            to[i] = (name) == TYPE_BOOL ? value != 0 : (int64_t)value; \
-        } \
-    } \
-    static void store_##name(const int64_t *restrict from, Run run) { \
-        for (int64_t i = 0; i < run.count; i++) { \
-            element value = (name) == TYPE_BOOL ? from[i] != 0 : (element)from[i]; \
-            memcpy(run.first + i * run.stride * (int64_t)sizeof value, &value, sizeof value); \
-        } \
+#define DEFINE_MOVES(name, element)                                                                                    \
+    static void load_##name(int64_t *restrict to, Run run) {                                                           \
+        for (int64_t i = 0; i < run.count; i++) {                                                                      \
+            element value;                                                                                             \
+            memcpy(&value, run.first + i * run.stride * (int64_t)sizeof value, sizeof value);                          \
+            to[i] = (name) == TYPE_BOOL ? value != 0 : (int64_t)value;                                                 \
+        }                                                                                                              \
+    }                                                                                                                  \
+    static void store_##name(const int64_t *restrict from, Run run) {                                                  \
+        for (int64_t i = 0; i < run.count; i++) {                                                                      \
+            element value = (name) == TYPE_BOOL ? from[i] != 0 : (element)from[i];                                     \
+            memcpy(run.first + i * run.stride * (int64_t)sizeof value, &value, sizeof value);                          \
+        }                                                                                                              \
     }
 INTEGER_TYPES(DEFINE_MOVES)
 
-#define LOAD_CASE(name, element) case name: load_##name(to, run); return;
-#define STORE_CASE(name, element) case name: store_##name(from, run); return;
+#define LOAD_CASE(name, element)                                                                                       \
+    case name:                                                                                                         \
+        load_##name(to, run);                                                                                          \
+        return;
+#define STORE_CASE(name, element)                                                                                      \
+    case name: store_##name(from, run); return;
 
 static void load_run(int64_t *to, DType type, Run run) {
     switch (type) {
@@ -73,13 +78,14 @@ static int64_t quotient(int64_t a, int64_t b) {
     return b ? a / b : 0;
 }
 
-#define EACH(formula) \
-    for (int64_t i = 0; i < count; i++) result[i] = (int64_t)(formula); \
+#define EACH(formula)                                                                                                  \
+    for (int64_t i = 0; i < count; i++) result[i] = (int64_t)(formula);                                                \
     return true
 
 /* False for an instruction that has no meaning here. Integers wrap, and a quotient by zero is zero. */
 static bool apply(const MapInstruction *instruction, int64_t *restrict result, Register *registers, int64_t count) {
-    const int64_t *a = registers[instruction->in[0]], *b = registers[instruction->in[1]], *c = registers[instruction->in[2]];
+    const int64_t *a = registers[instruction->in[0]], *b = registers[instruction->in[1]],
+                  *c = registers[instruction->in[2]];
     switch (instruction->op) {
     case MAP_COPY:
     case MAP_ROUND_BF16: EACH(a[i]);
@@ -117,7 +123,8 @@ static void run_block(const Mapper *mapper, const Call *call, Range part, Regist
     }
 
     const MapProgram *program = mapper->program;
-    for (int i = 0; i < program->count; i++) apply(&program->code[i], registers[MAP_MAX_OPERANDS + i], registers, part.count);
+    for (int i = 0; i < program->count; i++)
+        apply(&program->code[i], registers[MAP_MAX_OPERANDS + i], registers, part.count);
 
     int64_t done = 0;
     while (done < part.count) {

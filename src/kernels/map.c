@@ -4,9 +4,6 @@
 /* A dozen blocks fit the first level of the cache. A row is short if it fills no vector. */
 enum { BLOCK = 512, SHORT_ROW = 8 };
 
-
-
-
 typedef enum { LOAD, STORE } Direction;
 
 /* Evenly spaced elements in memory, and where they lie in a block. */
@@ -129,7 +126,6 @@ static bool bytes_run(Call *call, Error *error) {
     layout_copy(call->results[0], &kernel->results[0], call->operands[0], &kernel->operands[0]);
     return true;
 }
-
 
 bool map_create(const KernelRequest *request, Kernel *kernel) {
     const MapProgram *program = &kernel->spec->program;

@@ -1,6 +1,6 @@
 /* The best elements of each line: TopK, ArgMax and ArgMin. A heap holds the best so far, and few elements enter it. */
-#include <stdlib.h>
 #include "kernels/internal.h"
+#include <stdlib.h>
 
 #include <math.h>
 
@@ -78,8 +78,11 @@ static void rank_lines(void *argument, Range lines, int thread) {
             int64_t index = llabs(heap[0].place), at = (outer * ranking->kept + rank) * ranking->step + inner;
             replace_worst(heap, rank, heap[rank]);
             for (int i = 0; i < MAX_KERNEL_RESULTS; i++) {
-                if (kernel->results[i].type == TYPE_I64) copy_bytes((char *)call->results[i] + at * (int64_t)sizeof index, (char *)&index, sizeof index);
-                else if (kernel->results[i].type) copy_bytes(element_at(call->results[i], type, at), element_at(from, type, index * ranking->step), dtype_size(type));
+                if (kernel->results[i].type == TYPE_I64)
+                    copy_bytes((char *)call->results[i] + at * (int64_t)sizeof index, (char *)&index, sizeof index);
+                else if (kernel->results[i].type)
+                    copy_bytes(element_at(call->results[i], type, at), element_at(from, type, index * ranking->step),
+                               dtype_size(type));
             }
         }
     }
@@ -96,11 +99,14 @@ bool ranking_create(const KernelRequest *request, Kernel *kernel) {
     (void)request;
     Layout *scores = &kernel->operands[0];
     if (!is_vector_type(scores->type)) return false;
-    *scores = layout_dense(kernel->results[0].type == TYPE_I64 ? scores->type : kernel->results[0].type, &scores->shape);
+    *scores =
+        layout_dense(kernel->results[0].type == TYPE_I64 ? scores->type : kernel->results[0].type, &scores->shape);
     for (int i = 0; i < MAX_KERNEL_RESULTS; i++)
-        if (kernel->results[i].type) kernel->results[i] = layout_dense(kernel->results[i].type, &kernel->results[i].shape);
+        if (kernel->results[i].type)
+            kernel->results[i] = layout_dense(kernel->results[i].type, &kernel->results[i].shape);
 
-    Ranking ranking = {.length = scores->shape.dims[kernel->spec->axis], .step = shape_span(&scores->shape, kernel->spec->axis + 1, scores->shape.rank)};
+    Ranking ranking = {.length = scores->shape.dims[kernel->spec->axis],
+                       .step = shape_span(&scores->shape, kernel->spec->axis + 1, scores->shape.rank)};
     ranking.lines = shape_count(&scores->shape) / ranking.length;
     ranking.kept = shape_count(&kernel->results[0].shape) / ranking.lines;
     kernel->state = arena_copy(kernel->arena, &ranking, sizeof ranking);

@@ -24,15 +24,15 @@ typedef enum {
     MAP_COS,
     MAP_TAN,
     MAP_ATAN,
-MAP_ASIN,
-MAP_ACOS,
-MAP_SINH,
-MAP_COSH,
-MAP_ASINH,
-MAP_ACOSH,
-MAP_ATANH,
-MAP_EXPM1,
-MAP_LOG1P,
+    MAP_ASIN,
+    MAP_ACOS,
+    MAP_SINH,
+    MAP_COSH,
+    MAP_ASINH,
+    MAP_ACOSH,
+    MAP_ATANH,
+    MAP_EXPM1,
+    MAP_LOG1P,
     MAP_FLOOR,
     MAP_CEIL,
     MAP_ROUND,
@@ -140,9 +140,9 @@ typedef enum {
     KERNEL_MOMENTS,          /* a, b, of one shape; gives the sums of a b and of (a b)^2 */
     KERNEL_CONCAT,           /* the parts */
     KERNEL_GATHER,           /* data, indices */
-    KERNEL_INDEXED, /* data, indices, [updates]; `axis` counts the batch axes if it is by tuples */
-KERNEL_RANKING, /* x; gives the best along `axis`, and their indices; or the indices alone */
-KERNEL_ATTENTION, /* see AttentionOperand */
+    KERNEL_INDEXED,          /* data, indices, [updates]; `axis` counts the batch axes if it is by tuples */
+    KERNEL_RANKING,          /* x; gives the best along `axis`, and their indices; or the indices alone */
+    KERNEL_ATTENTION,        /* see AttentionOperand */
 } KernelKind;
 
 /* The result is softmax(scores) * values, where scores = visible ? scale * queries * keys + bias : bias.
@@ -166,12 +166,12 @@ typedef struct KernelSpec {
     Reduction reduction; /* of a pool and a ranking too */
     bool count_padding;  /* of an average pool */
     int axis;
-    unsigned axes; /* bit i: axis i is reduced */
-    bool by_tuples; /* an index is a tuple that names a slice */
-bool adds; /* of a scatter */
-bool prefers_last; /* of equals, in a ranking */
-bool log;      /* of a softmax */
-    bool centred;  /* a layer norm, as opposed to an RMS norm */
+    unsigned axes;     /* bit i: axis i is reduced */
+    bool by_tuples;    /* an index is a tuple that names a slice */
+    bool adds;         /* of a scatter */
+    bool prefers_last; /* of equals, in a ranking */
+    bool log;          /* of a softmax */
+    bool centred;      /* a layer norm, as opposed to an RMS norm */
     float epsilon;
     float scale;           /* of attention scores */
     bool nan_rows_to_zero; /* attention: a query whose every key is masked gives zeros */

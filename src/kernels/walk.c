@@ -14,8 +14,7 @@ bool map_reads(const MapProgram *program, int operand) {
     return false;
 }
 
-Mapper mapper_create(const MapProgram *program, const Layout *operands, int count, const Layout *result,
-                            Arena *arena) {
+Mapper mapper_create(const MapProgram *program, const Layout *operands, int count, const Layout *result, Arena *arena) {
     Layout order = layout_following(result->type, &result->shape, result);
     Mapper mapper = {.routines = routines_for_cpu(),
                      .program = program,

@@ -42,7 +42,8 @@ static void bit_cast_types(Node *node) {
 
 static bool bit_cast_infer(Node *node, Error *error) {
     DType from = node->inputs[0]->type, to = node->outputs[0]->type;
-    if (dtype_size(from) != dtype_size(to)) return FAIL(error, "%s and %s differ in width", dtype_name(from), dtype_name(to));
+    if (dtype_size(from) != dtype_size(to))
+        return FAIL(error, "%s and %s differ in width", dtype_name(from), dtype_name(to));
     return infer_like_input(node, error);
 }
 
@@ -70,7 +71,9 @@ typedef struct {
 
 static bool read_coding(const Node *node, DType words, Coding *coding, Error *error) {
     int64_t bits = attribute_int(node, "bits", 0);
-    *coding = (Coding){.radix = attribute_int(node, "radix", 0), .group = attribute_int(node, "group_size", 0), .word_bits = dtype_bits(words)};
+    *coding = (Coding){.radix = attribute_int(node, "radix", 0),
+                       .group = attribute_int(node, "group_size", 0),
+                       .word_bits = dtype_bits(words)};
     if (bits >= 1 && bits <= 8 && !coding->radix && !coding->group) {
         coding->radix = 1 << bits;
         coding->group = 1;
@@ -81,7 +84,8 @@ static bool read_coding(const Node *node, DType words, Coding *coding, Error *er
 
     int64_t numbers = 1;
     for (int64_t i = 0; i < coding->group; i++)
-        if (__builtin_mul_overflow(numbers, coding->radix, &numbers)) return FAIL(error, "a group does not fit 63 bits");
+        if (__builtin_mul_overflow(numbers, coding->radix, &numbers))
+            return FAIL(error, "a group does not fit 63 bits");
     coding->width = 64 - __builtin_clzll((uint64_t)numbers - 1);
     return node_check_axis(node, -1, error);
 }
@@ -105,7 +109,8 @@ static bool pack_infer(Node *node, Error *error) {
 
 static bool unpack_infer(Node *node, Error *error) {
     Coding coding;
-    if (!read_coding(node, node->inputs[0]->type, &coding, error) || !node_require_scalars(node, SLOT(1), error)) return false;
+    if (!read_coding(node, node->inputs[0]->type, &coding, error) || !node_require_scalars(node, SLOT(1), error))
+        return false;
     Shape shape = *input_shape(node, 0);
     int64_t count = tensor_get_int(node->inputs[1]->known, 0), *size = &shape.dims[node_axis(node, -1)];
     if (count < 0 || count > MAX_ELEMENTS || words_for(&coding, count) != *size)
@@ -150,11 +155,13 @@ static void unpack_line(const Coding *coding, uint8_t *codes, const Lines *lines
         stream.held >>= coding->width;
         stream.count -= coding->width;
 
-        if (coding->group == 1) codes[first * lines->step] = (uint8_t)number;
-        else for (int64_t i = first; i < MIN(first + coding->group, lines->length); i++) {
-            codes[i * lines->step] = (uint8_t)(number % (uint64_t)coding->radix);
-            number /= (uint64_t)coding->radix;
-        }
+        if (coding->group == 1)
+            codes[first * lines->step] = (uint8_t)number;
+        else
+            for (int64_t i = first; i < MIN(first + coding->group, lines->length); i++) {
+                codes[i * lines->step] = (uint8_t)(number % (uint64_t)coding->radix);
+                number /= (uint64_t)coding->radix;
+            }
     }
 }
 
@@ -165,12 +172,15 @@ static bool packing_eval(const Node *node, const Tensor *in, const Tensor *out, 
     if (!read_coding(node, words->type, &coding, error)) return false;
     if (!shape_count(&codes->shape)) return true;
 
-    Lines of_codes = lines_along(&codes->shape, node_axis(node, -1)), of_words = lines_along(&words->shape, node_axis(node, -1));
+    Lines of_codes = lines_along(&codes->shape, node_axis(node, -1)),
+          of_words = lines_along(&words->shape, node_axis(node, -1));
     for (int64_t line = 0; line < of_codes.count; line++) {
         uint8_t *first = (uint8_t *)codes->data + line_element(&of_codes, line, 0);
         Stream stream = {.words = words, .at = line_element(&of_words, line, 0), .step = of_words.step};
-        if (packs) pack_line(&coding, first, &of_codes, stream);
-        else unpack_line(&coding, first, &of_codes, stream);
+        if (packs)
+            pack_line(&coding, first, &of_codes, stream);
+        else
+            unpack_line(&coding, first, &of_codes, stream);
     }
     return true;
 }

@@ -6,12 +6,17 @@
 /* `positions` gets the windows along each axis, after two axes of size 1. */
 static bool read_geometry(const Node *node, Window *window, Shape *image, Shape *positions, Error *error) {
     Shape sizes, block, filters = SHAPE(1, 1);
-    if (!node_require_rank(node, 0, 3, 3, error) || !node_operand_shape(node, 1, &sizes, error) || !node_operand_shape(node, 2, &block, error)) return false;
+    if (!node_require_rank(node, 0, 3, 3, error) || !node_operand_shape(node, 1, &sizes, error) ||
+        !node_operand_shape(node, 2, &block, error))
+        return false;
     if (block.rank != sizes.rank) return FAIL(error, "image_shape and block_shape differ in length");
     *image = filters;
     for (int axis = 0; axis < sizes.rank; axis++)
-        if (!shape_append(image, sizes.dims[axis], error) || !shape_append(&filters, block.dims[axis], error)) return false;
-    if (!shape_check(image, error) || !window_read(node, sizes.rank, &filters, window, error) || !window_slide(node, image, window, positions, error)) return false;
+        if (!shape_append(image, sizes.dims[axis], error) || !shape_append(&filters, block.dims[axis], error))
+            return false;
+    if (!shape_check(image, error) || !window_read(node, sizes.rank, &filters, window, error) ||
+        !window_slide(node, image, window, positions, error))
+        return false;
 
     const Shape *in = input_shape(node, 0);
     if (in->dims[1] % shape_count(&block) || in->dims[2] != shape_count(positions))
@@ -37,11 +42,14 @@ static bool col2im_expand(Emitter *emitter, Node *node) {
     /* The padding is UNKNOWN, which as an index is one more cell at the end. */
     EACH_INDEX (tap, &taps)
         EACH_INDEX (position, &positions)
-            tensor_set_int(&table, tap.flat * position.count + position.flat, window_offset(&window, &image, position.at + 2, tap.at));
+            tensor_set_int(&table, tap.flat * position.count + position.flat,
+                           window_offset(&window, &image, position.at + 2, tap.at));
     int64_t cells = shape_span(&image, 2, image.rank);
-    Value *sums = emit_scatter_add(emitter, node->inputs[0], places, 1, SHAPE(image.dims[0] * image.dims[1], cells + 1));
+    Value *sums =
+        emit_scatter_add(emitter, node->inputs[0], places, 1, SHAPE(image.dims[0] * image.dims[1], cells + 1));
     emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_part(emitter, sums, 1, 0, cells), image));
     return true;
 }
 
-const OpDef op_col2im = {.name = "Col2Im", .shape_operands = SLOT(1) | SLOT(2), .infer = col2im_infer, .expand = col2im_expand};
+const OpDef op_col2im = {
+    .name = "Col2Im", .shape_operands = SLOT(1) | SLOT(2), .infer = col2im_infer, .expand = col2im_expand};

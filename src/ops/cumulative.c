@@ -6,7 +6,8 @@
 #include <math.h>
 
 static bool running_axis(const Node *node, int *axis, Error *error) {
-if (node->op == &op_log_cum_sum_exp) return axis_check(attribute_int(node, "axis", 0), input_shape(node, 0)->rank, axis, error);
+    if (node->op == &op_log_cum_sum_exp)
+        return axis_check(attribute_int(node, "axis", 0), input_shape(node, 0)->rank, axis, error);
     return node_require_scalars(node, SLOT(1), error) &&
            axis_check(tensor_get_int(node->inputs[1]->known, 0), input_shape(node, 0)->rank, axis, error);
 }
@@ -31,7 +32,7 @@ static bool running_eval(const Node *node, const Tensor *in, const Tensor *out, 
 
     for (int64_t line = 0; line < lines.count; line++) {
         Exact total = node->op == &op_cum_prod ? 1 : 0;
-if (node->op == &op_log_cum_sum_exp) total = -INFINITY;
+        if (node->op == &op_log_cum_sum_exp) total = -INFINITY;
         for (int64_t i = 0; i < lines.length; i++) {
             int64_t at = line_element(&lines, line, reverse ? lines.length - 1 - i : i);
             Exact next = take_in(node, in->type, total, exact_get(in, at));

@@ -9,7 +9,8 @@ Value **emit_definition(Emitter *emitter, const Node *node) {
     Value **results = NEW_ARRAY(&emitter->graph->model->arena, Value *, MAX(node->output_count, MOST_RESULTS));
     node->op->define(emitter, node, results);
     for (int slot = 0; slot < node->output_count; slot++)
-        if (node->outputs[slot] && !results[slot]) results[slot] = emit_refuse(emitter, results[0], "one of its optional results");
+        if (node->outputs[slot] && !results[slot])
+            results[slot] = emit_refuse(emitter, results[0], "one of its optional results");
     return results;
 }
 
@@ -19,13 +20,15 @@ static Model *try_definition(const Node *node, Value ***results, Error *error) {
     Cloner cloner = {.scratch = &model->arena};
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *operand = node->inputs[slot];
-        if (operand && !cloner_find(&cloner, operand)) clone_value(&cloner, operand, model->graph)->is_input = operand->is_input;
+        if (operand && !cloner_find(&cloner, operand))
+            clone_value(&cloner, operand, model->graph)->is_input = operand->is_input;
     }
 
     Node *copy = graph_add_node(model->graph, NULL, node->type, node->input_count, node->output_count);
     copy->op = node->op;
     attributes_copy(copy, node);
-    for (int slot = 0; slot < node->input_count; slot++) node_set_input(copy, slot, cloner_find(&cloner, node->inputs[slot]));
+    for (int slot = 0; slot < node->input_count; slot++)
+        node_set_input(copy, slot, cloner_find(&cloner, node->inputs[slot]));
     /* Definitions read the types of the results, and whether they are wanted. */
     copy->outputs = node->outputs;
 
@@ -60,7 +63,6 @@ double work_by_definition(const Node *node) {
     model_free(model);
     return work;
 }
-
 
 Value *emit_indices(Emitter *emitter, Value *value, int axis) {
     Value *size = emit_squeeze(emitter, emit_sizes(emitter, value, axis, axis + 1), 1);

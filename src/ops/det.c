@@ -5,7 +5,8 @@
 
 static bool det_infer(Node *node, Error *error) {
     Shape shape = *input_shape(node, 0);
-    if (shape.rank < 2 || shape.dims[shape.rank - 1] != shape.dims[shape.rank - 2]) return FAIL(error, "%s holds no square matrices", shape_text(&shape).text);
+    if (shape.rank < 2 || shape.dims[shape.rank - 1] != shape.dims[shape.rank - 2])
+        return FAIL(error, "%s holds no square matrices", shape_text(&shape).text);
     shape.rank -= 2;
     set_shape(node, 0, shape);
     return true;
@@ -43,7 +44,8 @@ static bool det_eval(const Node *node, const Tensor *in, const Tensor *out, Erro
     Tensor copy;
     if (!tensor_clone(&copy, in, TYPE_F64, &scratch, error)) return false;
     int64_t size = in->shape.dims[in->shape.rank - 1];
-    for (int64_t i = 0; i < shape_count(&out->shape); i++) tensor_set(out, i, determinant((double *)copy.data + i * size * size, size));
+    for (int64_t i = 0; i < shape_count(&out->shape); i++)
+        tensor_set(out, i, determinant((double *)copy.data + i * size * size, size));
     arena_free(&scratch);
     return true;
 }

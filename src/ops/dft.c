@@ -13,15 +13,18 @@ typedef struct {
 static bool read_transform(const Node *node, Transform *transform, Error *error) {
     const Shape *shape = input_shape(node, 0);
     IntList length, axis;
-    *transform = (Transform){.inverse = attribute_int(node, "inverse", 0), .onesided = attribute_int(node, "onesided", 0)};
-    if (!node_require_rank(node, 0, 2, MAX_RANK, error) || !node_require_scalars(node, SLOT(1) | SLOT(2), error) || !node_operand_ints(node, 1, &length, error) ||
-        !node_operand_ints(node, 2, &axis, error) || !axis_check(axis.present ? axis.items[0] : -2, shape->rank, &transform->axis, error))
+    *transform =
+        (Transform){.inverse = attribute_int(node, "inverse", 0), .onesided = attribute_int(node, "onesided", 0)};
+    if (!node_require_rank(node, 0, 2, MAX_RANK, error) || !node_require_scalars(node, SLOT(1) | SLOT(2), error) ||
+        !node_operand_ints(node, 1, &length, error) || !node_operand_ints(node, 2, &axis, error) ||
+        !axis_check(axis.present ? axis.items[0] : -2, shape->rank, &transform->axis, error))
         return false;
 
     int64_t given = shape->dims[transform->axis], parts = shape->dims[shape->rank - 1];
     transform->length = transform->inverse && transform->onesided ? 2 * (given - 1) : given;
     if (length.present) transform->length = length.items[0];
-    if (transform->axis == shape->rank - 1 || parts < 1 || parts > 2) return FAIL(error, "its last axis must be 1 (real) or 2 (complex), and not the one to transform");
+    if (transform->axis == shape->rank - 1 || parts < 1 || parts > 2)
+        return FAIL(error, "its last axis must be 1 (real) or 2 (complex), and not the one to transform");
     return (transform->length >= 1 && transform->length <= MAX_ELEMENTS) || FAIL(error, "its length is out of range");
 }
 
@@ -36,7 +39,8 @@ static bool dft_infer(Node *node, Error *error) {
 }
 
 /* A table of [rows * 2, columns * 2] that turns complex row j by the angle of j k / length into column k. */
-static Value *emit_rotations(Emitter *emitter, DType type, int64_t rows, int64_t columns, int64_t length, bool inverse) {
+static Value *emit_rotations(Emitter *emitter, DType type, int64_t rows, int64_t columns, int64_t length,
+                             bool inverse) {
     Tensor table;
     Value *value = emit_constant(emitter, type, SHAPE(rows, 2, columns, 2), &table);
     EACH_INDEX (index, &table.shape) {
@@ -53,14 +57,17 @@ static Value *emit_whole_transform(Emitter *emitter, Value *signals, bool invers
 /* Cooley and Tukey's split of [count, outer * inner, 2] into transforms of each factor's length. */
 static Value *emit_split_transform(Emitter *emitter, Value *signals, int64_t outer, bool inverse) {
     int64_t count = signals->shape.dims[0], length = signals->shape.dims[1], inner = length / outer;
-    Value *columns = emit_transpose(emitter, emit_reshape(emitter, signals, SHAPE(count, outer, inner, 2)), INTS(0, 2, 1, 3));
+    Value *columns =
+        emit_transpose(emitter, emit_reshape(emitter, signals, SHAPE(count, outer, inner, 2)), INTS(0, 2, 1, 3));
     columns = emit_whole_transform(emitter, emit_reshape(emitter, columns, SHAPE(count * inner, outer, 2)), inverse);
 
-    Value *twiddles = emit_transpose(emitter, emit_rotations(emitter, signals->type, inner, outer, length, inverse), INTS(0, 2, 1, 3));
+    Value *twiddles = emit_transpose(emitter, emit_rotations(emitter, signals->type, inner, outer, length, inverse),
+                                     INTS(0, 2, 1, 3));
     Value *terms = EMIT(emitter, mul, emit_reshape(emitter, columns, SHAPE(count, inner, outer, 2, 1)), twiddles);
     Value *turned = EMIT(emitter, add, emit_part(emitter, terms, 3, 0, 1), emit_part(emitter, terms, 3, 1, 2));
 
-    Value *rows = emit_reshape(emitter, emit_transpose(emitter, turned, INTS(0, 2, 1, 3, 4)), SHAPE(count * outer, inner, 2));
+    Value *rows =
+        emit_reshape(emitter, emit_transpose(emitter, turned, INTS(0, 2, 1, 3, 4)), SHAPE(count * outer, inner, 2));
     rows = emit_reshape(emitter, emit_whole_transform(emitter, rows, inverse), SHAPE(count, outer, inner, 2));
     return emit_reshape(emitter, emit_transpose(emitter, rows, INTS(0, 2, 1, 3)), SHAPE(count, length, 2));
 }
@@ -73,8 +80,10 @@ static Value *emit_whole_transform(Emitter *emitter, Value *signals, bool invers
     while (length % factor) factor--;
     if (length > LONGEST_DIRECT && factor > 1) return emit_split_transform(emitter, signals, factor, inverse);
 
-    Value *table = emit_reshape(emitter, emit_rotations(emitter, signals->type, length, length, length, inverse), SHAPE(2 * length, 2 * length));
-    return emit_reshape(emitter, EMIT(emitter, matmul, emit_reshape(emitter, signals, SHAPE(count, 2 * length)), table), signals->shape);
+    Value *table = emit_reshape(emitter, emit_rotations(emitter, signals->type, length, length, length, inverse),
+                                SHAPE(2 * length, 2 * length));
+    return emit_reshape(emitter, EMIT(emitter, matmul, emit_reshape(emitter, signals, SHAPE(count, 2 * length)), table),
+                        signals->shape);
 }
 
 /* Pads or crops [count, given, parts] to [count, length, 2]. */
@@ -98,7 +107,10 @@ static bool dft_expand(Emitter *emitter, Node *node) {
     int last = input_shape(node, 0)->rank - 1;
     Value *x = emit_move_axis(emitter, emit_widen(emitter, node->inputs[0]), transform.axis, last - 1);
     Shape moved = x->shape;
-    x = emit_fitted(emitter, emit_reshape(emitter, x, SHAPE(shape_span(&moved, 0, last - 1), moved.dims[last - 1], moved.dims[last])), transform.length);
+    x = emit_fitted(
+        emitter,
+        emit_reshape(emitter, x, SHAPE(shape_span(&moved, 0, last - 1), moved.dims[last - 1], moved.dims[last])),
+        transform.length);
     if (transform.inverse && transform.onesided) x = emit_with_mirrors(emitter, x, transform.length);
 
     Value *y = emit_whole_transform(emitter, x, transform.inverse);
@@ -106,7 +118,8 @@ static bool dft_expand(Emitter *emitter, Node *node) {
     moved.dims[last - 1] = node->outputs[0]->shape.dims[transform.axis];
     moved.dims[last] = node->outputs[0]->shape.dims[last];
     y = emit_part(emitter, emit_part(emitter, y, 1, 0, moved.dims[last - 1]), 2, 0, moved.dims[last]);
-    emit_replace(emitter, node->outputs[0], emit_move_axis(emitter, emit_reshape(emitter, y, moved), last - 1, transform.axis));
+    emit_replace(emitter, node->outputs[0],
+                 emit_move_axis(emitter, emit_reshape(emitter, y, moved), last - 1, transform.axis));
     return true;
 }
 
@@ -126,7 +139,9 @@ enum { BANDS, FRAME_LENGTH, SAMPLE_RATE, LOWEST_HERTZ, HIGHEST_HERTZ };
 
 static bool mel_infer(Node *node, Error *error) {
     if (!node_require_scalars(node, ~0U, error)) return false;
-    set_shape(node, 0, SHAPE(tensor_get_int(node->inputs[FRAME_LENGTH]->known, 0) / 2 + 1, tensor_get_int(node->inputs[BANDS]->known, 0)));
+    set_shape(node, 0,
+              SHAPE(tensor_get_int(node->inputs[FRAME_LENGTH]->known, 0) / 2 + 1,
+                    tensor_get_int(node->inputs[BANDS]->known, 0)));
     return true;
 }
 

@@ -24,11 +24,11 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
         node->guard_levels = emitter->origin->guard_levels;
         node->metadata = emitter->origin->metadata;
         node->metadata.capacity = 0;
-}
-if (emitter->replacement) {
-node->replacement = emitter->replacement;
-node->origin = NULL;
-}
+    }
+    if (emitter->replacement) {
+        node->replacement = emitter->replacement;
+        node->origin = NULL;
+    }
 
     for (int slot = 0; slot < input_count; slot++) node_set_input(node, slot, inputs[slot]);
     for (int slot = 0; slot < output_count; slot++)
@@ -42,16 +42,16 @@ Node *emit_begin(Emitter *emitter, const OpDef *op, int input_count, Value *cons
 
 Value *emit_end(Emitter *emitter, Node *node) {
     /* What is written must not rest on guessed sizes, so a misfit only leaves shapes unknown. */
-if (emitter->replacement) {
-node_infer(node, &(Error){0});
-return node->outputs[0];
-}
-emitter->failed = emitter->failed || !node_infer(node, emitter->error);
+    if (emitter->replacement) {
+        node_infer(node, &(Error){0});
+        return node->outputs[0];
+    }
+    emitter->failed = emitter->failed || !node_infer(node, emitter->error);
     /* The formula goes on to its end, so give it something to go on with. */
     if (emitter->failed)
         for (int slot = 0; slot < node->output_count; slot++) {
             node->outputs[slot]->type = node->input_count ? node->inputs[0]->type : TYPE_F32;
-node->outputs[slot]->shape = node->input_count ? node->inputs[0]->shape : SCALAR_SHAPE;
+            node->outputs[slot]->shape = node->input_count ? node->inputs[0]->shape : SCALAR_SHAPE;
         }
     return node->outputs[0];
 }
@@ -103,17 +103,19 @@ Value *emit_dims(Emitter *emitter, Value *value, Ints dims) {
 }
 
 Value *emit_part(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end) {
-    return EMIT(emitter, slice, value, emit_ints(emitter, INTS(start)), emit_ints(emitter, INTS(end)), emit_ints(emitter, INTS(axis)));
+    return EMIT(emitter, slice, value, emit_ints(emitter, INTS(start)), emit_ints(emitter, INTS(end)),
+                emit_ints(emitter, INTS(axis)));
 }
 
 Value *emit_count_up(Emitter *emitter, DType type, int64_t count) {
-    return EMIT(emitter, range, emit_typed_number(emitter, type, 0), emit_typed_number(emitter, type, (double)count), emit_typed_number(emitter, type, 1));
+    return EMIT(emitter, range, emit_typed_number(emitter, type, 0), emit_typed_number(emitter, type, (double)count),
+                emit_typed_number(emitter, type, 1));
 }
 
 bool emit_decide(Emitter *emitter, Value *condition) {
     if (!condition->known) return false;
-EMIT(emitter, assume, condition);
-return tensor_get_int(condition->known, 0);
+    EMIT(emitter, assume, condition);
+    return tensor_get_int(condition->known, 0);
 }
 
 Value *emit_require(Emitter *emitter, Value *value, Value *condition, const char *complaint) {

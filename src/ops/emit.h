@@ -6,11 +6,11 @@
 /* A failure sticks, so that a formula can be written without a test at each step. */
 struct Emitter {
     Graph *graph;
-    Node *before;       /* where nodes go; NULL for the end */
-    const Node *origin; /* lends them its name, line and scope */
-    bool for_file;      /* the nodes may be written, so their results need unique names */
+    Node *before;                   /* where nodes go; NULL for the end */
+    const Node *origin;             /* lends them its name, line and scope */
+    bool for_file;                  /* the nodes may be written, so their results need unique names */
     const Replacement *replacement; /* NULL, or why the nodes take the place of `origin` in the file */
-bool failed;
+    bool failed;
     Error *error;
 };
 

@@ -31,12 +31,14 @@ static const Body bodies[] = {
 static const Body *body_of(const Node *node) {
     const Body *found = NULL;
     for (int i = 0; i < COUNT_OF(bodies); i++)
-        if (!strcmp(bodies[i].name, node->type) && (!found || bodies[i].since <= graph_opset(node->graph))) found = &bodies[i];
+        if (!strcmp(bodies[i].name, node->type) && (!found || bodies[i].since <= graph_opset(node->graph)))
+            found = &bodies[i];
     return found;
 }
 
 static Attribute make_attribute(const BodyAttribute *stated, const Node *call, Arena *arena) {
-    const Attribute *given = stated->reference ? attribute_get(call, stated->reference, (AttributeKind)stated->kind) : NULL;
+    const Attribute *given =
+        stated->reference ? attribute_get(call, stated->reference, (AttributeKind)stated->kind) : NULL;
     Attribute attribute = given ? *given : (Attribute){.kind = (AttributeKind)stated->kind, .count = stated->count};
     attribute.name = stated->name;
     if (given) return attribute;
@@ -47,13 +49,17 @@ static Attribute make_attribute(const BodyAttribute *stated, const Node *call, A
     numbers.shape = stated->rank ? SHAPE(stated->count) : SCALAR_SHAPE;
     for (int i = 0; i < stated->count; i++) tensor_set(&numbers, i, stated->numbers[i]);
 
-    if (attribute.kind == ATTRIBUTE_TENSOR) attribute.tensor = constant_of(arena, &numbers);
-    else if (whole) attribute.ints = numbers.data;
-    else attribute.floats = numbers.data;
+    if (attribute.kind == ATTRIBUTE_TENSOR)
+        attribute.tensor = constant_of(arena, &numbers);
+    else if (whole)
+        attribute.ints = numbers.data;
+    else
+        attribute.floats = numbers.data;
     return attribute;
 }
 
-static Value *emit_body_node(Emitter *emitter, const BodyNode *stated, const Node *call, const Table *values, Arena *scratch) {
+static Value *emit_body_node(Emitter *emitter, const BodyNode *stated, const Node *call, const Table *values,
+                             Arena *scratch) {
     Strings names = {0};
     Values operands = {0};
     text_split(scratch, stated->operands, " ", &names);
@@ -73,16 +79,16 @@ static void define_by_function(Emitter *emitter, const Node *node, Value **resul
     text_split(&scratch, body->inputs, " ", &inputs);
     text_split(&scratch, body->outputs, " ", &outputs);
 
-    for (int slot = 0; slot < inputs.count; slot++) *table_slot(&values, &scratch, inputs.items[slot]) = emit_widen(emitter, node->inputs[slot]);
+    for (int slot = 0; slot < inputs.count; slot++)
+        *table_slot(&values, &scratch, inputs.items[slot]) = emit_widen(emitter, node->inputs[slot]);
     for (const BodyNode *stated = body->nodes; stated->op; stated++) {
         Value *result = emit_body_node(emitter, stated, node, &values, &scratch);
-        
-*table_slot(&values, &scratch, stated->result) = result;
+
+        *table_slot(&values, &scratch, stated->result) = result;
     }
     for (int slot = 0; slot < outputs.count; slot++) results[slot] = table_get(&values, outputs.items[slot]);
     arena_free(&scratch);
 }
-
 
 /* scripts/generate_functions.py reads the names from here. */
 #define BY_FUNCTION(title) .name = (title), DEFINED_BY(define_by_function)

@@ -105,8 +105,6 @@ static bool finish_infer(Node *node, const Shape *picked, Error *error) {
     for (int i = 0; i < COUNT_OF(reductions); i++) known |= attribute_is(node, "reduction", "none", reductions[i]);
     if (!known) return FAIL(error, "there is no reduction \"%s\"", attribute_string(node, "reduction", ""));
 
-    
-
     set_shape(node, 0, node_input(node, 2) ? *input_shape(node, 0) : *picked);
     return !node_input(node, 2) || shape_equal(input_shape(node, 2), picked) ||
            FAIL(error, "the updates have shape %s, and must have %s", shape_text(input_shape(node, 2)).text,
@@ -203,7 +201,8 @@ static void store_mean(const Tensor *out, const Tensor *totals, int64_t at) {
         tensor_set(out, at, tensor_get(&totals[LOW_HALF], at) / tensor_get(&totals[COUNT], at));
         return;
     }
-    __int128 sum = (__int128)tensor_get_int(&totals[HIGH_HALF], at) * ((int64_t)1 << 32) + tensor_get_int(&totals[LOW_HALF], at);
+    __int128 sum =
+        (__int128)tensor_get_int(&totals[HIGH_HALF], at) * ((int64_t)1 << 32) + tensor_get_int(&totals[LOW_HALF], at);
     __int128 count = tensor_get_int(&totals[COUNT], at), mean = sum / count;
     tensor_set_int(out, at, (int64_t)(sum % count < 0 ? mean - 1 : mean));
 }
@@ -214,11 +213,13 @@ static bool scatter_mean(const Node *node, Scatter *scatter, const Tensor *in, c
     bool ok = true;
     for (Part part = 0; ok && part < PARTS; part++) {
         Tensor operands[] = {{0}, in[1], {0}};
-        ok = take_part(&in[0], part, &operands[0], &scratch, error) && take_part(&in[2], part, &operands[2], &scratch, error);
+        ok = take_part(&in[0], part, &operands[0], &scratch, error) &&
+             take_part(&in[2], part, &operands[2], &scratch, error);
         totals[part] = operands[0];
         ok = ok && scatter(node, "add", operands, &totals[part], error);
     }
-    if (ok) for (int64_t i = 0; i < shape_count(&out->shape); i++) store_mean(out, totals, i);
+    if (ok)
+        for (int64_t i = 0; i < shape_count(&out->shape); i++) store_mean(out, totals, i);
     arena_free(&scratch);
     return ok;
 }
@@ -231,7 +232,9 @@ static bool indexed_eval(const Node *node, const Tensor *in, const Tensor *out, 
 }
 
 static bool indexed_lower(const Node *node, KernelSpec *spec) {
-    *spec = (KernelSpec){.kind = KERNEL_INDEXED, .by_tuples = node->op->infer == tuples_infer, .adds = attribute_is(node, "reduction", "none", "add")};
+    *spec = (KernelSpec){.kind = KERNEL_INDEXED,
+                         .by_tuples = node->op->infer == tuples_infer,
+                         .adds = attribute_is(node, "reduction", "none", "add")};
     spec->axis = spec->by_tuples ? (int)attribute_int(node, "batch_dims", 0) : node_axis(node, 0);
     return spec->adds || attribute_is(node, "reduction", "none", "none");
 }
@@ -242,7 +245,8 @@ static void become_scatter_elements(Emitter *emitter, Node *node) {
 }
 
 #define INDEXED(title, kind)                                                                                           \
-    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = indexed_eval, .lower = indexed_lower
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES, .infer = kind##_infer, .eval = indexed_eval,                 \
+    .lower = indexed_lower
 
 const OpDef op_gather_elements = {INDEXED("GatherElements", elements), .grad = gather_many_grad};
 const OpDef op_gather_nd = {INDEXED("GatherND", tuples), .grad = gather_many_grad};

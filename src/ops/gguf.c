@@ -94,9 +94,10 @@ typedef struct {
 
 static const Format *format_of(const Node *node) {
     static const Format formats[] = {
-        {"gguf:q4_0", 32, 18, q4_0}, {"gguf:q4_1", 32, 20, q4_1}, {"gguf:q5_0", 32, 22, q5_0}, {"gguf:q5_1", 32, 24, q5_1},
-        {"gguf:q8_0", 32, 34, q8_0}, {"gguf:iq4_nl", 32, 18, iq4_nl}, {"gguf:mxfp4", 32, 17, mxfp4}, {"gguf:q2_k", 256, 84, q2_k},
-        {"gguf:q4_k", 256, 144, q4_k}, {"gguf:q5_k", 256, 176, q5_k}, {"gguf:q6_k", 256, 210, q6_k},
+        {"gguf:q4_0", 32, 18, q4_0},   {"gguf:q4_1", 32, 20, q4_1},   {"gguf:q5_0", 32, 22, q5_0},
+        {"gguf:q5_1", 32, 24, q5_1},   {"gguf:q8_0", 32, 34, q8_0},   {"gguf:iq4_nl", 32, 18, iq4_nl},
+        {"gguf:mxfp4", 32, 17, mxfp4}, {"gguf:q2_k", 256, 84, q2_k},  {"gguf:q4_k", 256, 144, q4_k},
+        {"gguf:q5_k", 256, 176, q5_k}, {"gguf:q6_k", 256, 210, q6_k},
     };
     for (int i = 0; i < COUNT_OF(formats); i++)
         if (attribute_is(node, "format", "", formats[i].name)) return &formats[i];
@@ -105,12 +106,14 @@ static const Format *format_of(const Node *node) {
 
 static bool packed_infer(Node *node, Error *error) {
     const Format *format = format_of(node);
-    if (!format) return FAIL_UNSUPPORTED(error, "the format \"%s\" cannot be executed", attribute_string(node, "format", ""));
+    if (!format)
+        return FAIL_UNSUPPORTED(error, "the format \"%s\" cannot be executed", attribute_string(node, "format", ""));
     Shape *shape = &node->outputs[0]->shape;
     if (!node_attribute_shape(node, "shape", shape, error)) return false;
 
     int64_t bytes = shape_count(input_shape(node, 0));
-    if (shape->rank && shape->dims[shape->rank - 1] % format->elements == 0 && shape_count(shape) / format->elements * format->bytes == bytes)
+    if (shape->rank && shape->dims[shape->rank - 1] % format->elements == 0 &&
+        shape_count(shape) / format->elements * format->bytes == bytes)
         return true;
     return FAIL(error, "%" PRId64 " bytes are not %s in %s", bytes, shape_text(shape).text, format->name);
 }
@@ -126,4 +129,5 @@ static bool packed_eval(const Node *node, const Tensor *in, const Tensor *out, E
     return true;
 }
 
-const OpDef op_dequantize_packed = {.name = "DequantizePacked", .types = types_fp32_by_default, .infer = packed_infer, .eval = packed_eval};
+const OpDef op_dequantize_packed = {
+    .name = "DequantizePacked", .types = types_fp32_by_default, .infer = packed_infer, .eval = packed_eval};

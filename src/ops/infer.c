@@ -54,7 +54,7 @@ static bool types_from_schema(Node *node, const Schema *schema, Error *error) {
 }
 
 bool node_infer_types(Node *node, int opset, Error *error) {
-    const Schema *schema = node->callee ? NULL : schema_find(node->domain,node->type, opset);
+    const Schema *schema = node->callee ? NULL : schema_find(node->domain, node->type, opset);
     if (schema && !types_from_schema(node, schema, error)) return false;
     if (node->op && node->op->types) node->op->types(node);
     if (node->annotations.wide_result && node_output(node, 0)) node->outputs[0]->type = TYPE_F32;

@@ -31,18 +31,24 @@ static double matmul_work(const Node *node) {
 }
 
 static bool matmul_expand(Emitter *emitter, Node *node) {
-    Value *a = emit_centred(emitter, node->inputs[0], node_input(node, 2), 1), *b = emit_centred(emitter, node->inputs[1], node_input(node, 3), 0);
+    Value *a = emit_centred(emitter, node->inputs[0], node_input(node, 2), 1),
+          *b = emit_centred(emitter, node->inputs[1], node_input(node, 3), 0);
     int64_t depth = input_shape(node, 0)->dims[input_shape(node, 0)->rank - 1];
     Value *total = NULL;
     for (int64_t first = 0; first < MAX(depth, 1); first += EXACT_TERMS) {
         Value *rows = emit_part(emitter, b, input_shape(node, 1)->rank > 1 ? -2 : -1, first, first + EXACT_TERMS);
-        total = emit_add_exactly(emitter, total, emit_product(emitter, emit_part(emitter, a, -1, first, first + EXACT_TERMS), rows));
+        total = emit_add_exactly(emitter, total,
+                                 emit_product(emitter, emit_part(emitter, a, -1, first, first + EXACT_TERMS), rows));
     }
     emit_replace(emitter, node->outputs[0], total);
     return true;
 }
 
-const OpDef op_matmul_integer = {.name = "MatMulInteger", .traits = OP_MATMUL_OR_CONV, .infer = matmul_infer, .work = matmul_work, .expand = matmul_expand};
+const OpDef op_matmul_integer = {.name = "MatMulInteger",
+                                 .traits = OP_MATMUL_OR_CONV,
+                                 .infer = matmul_infer,
+                                 .work = matmul_work,
+                                 .expand = matmul_expand};
 
 /* Conv's hooks would take the zero point for a bias. */
 static Node as_conv(const Node *node) {
@@ -65,14 +71,16 @@ static double conv_work(const Node *node) {
 /* Some of the channels of each group. */
 static Value *emit_channels(Emitter *emitter, Value *x, int64_t groups, int64_t first, int64_t count) {
     Shape shape = x->shape;
-    Value *grouped = emit_reshape(emitter, x, SHAPE(shape.dims[0], groups, shape.dims[1] / groups, shape_span(&shape, 2, shape.rank)));
+    Value *grouped = emit_reshape(
+        emitter, x, SHAPE(shape.dims[0], groups, shape.dims[1] / groups, shape_span(&shape, 2, shape.rank)));
     shape.dims[1] = groups * count;
     return emit_reshape(emitter, emit_part(emitter, grouped, 2, first, first + count), shape);
 }
 
 static bool conv_expand(Emitter *emitter, Node *node) {
     const Shape *filters = input_shape(node, 1);
-    Value *x = emit_centred(emitter, node->inputs[0], node_input(node, 2), 0), *w = emit_centred(emitter, node->inputs[1], node_input(node, 3), filters->rank - 1);
+    Value *x = emit_centred(emitter, node->inputs[0], node_input(node, 2), 0),
+          *w = emit_centred(emitter, node->inputs[1], node_input(node, 3), filters->rank - 1);
     int64_t channels = filters->dims[1], step = EXACT_TERMS / shape_span(filters, 2, filters->rank);
     /* A window of more taps than that is left to f64. */
     if (!step) {
@@ -84,7 +92,8 @@ static bool conv_expand(Emitter *emitter, Node *node) {
     Value *total = NULL;
     for (int64_t first = 0; first < MAX(channels, 1); first += step) {
         int64_t count = MIN(step, channels - first);
-        Node *conv = BEGIN(emitter, conv, emit_channels(emitter, x, attribute_int(node, "group", 1), first, count), emit_part(emitter, w, 1, first, first + count));
+        Node *conv = BEGIN(emitter, conv, emit_channels(emitter, x, attribute_int(node, "group", 1), first, count),
+                           emit_part(emitter, w, 1, first, first + count));
         attributes_copy(conv, node);
         total = emit_add_exactly(emitter, total, emit_end_wide(emitter, conv));
     }
@@ -92,20 +101,23 @@ static bool conv_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_conv_integer = {.name = "ConvInteger", .traits = OP_MATMUL_OR_CONV, .infer = conv_infer, .work = conv_work, .expand = conv_expand};
+const OpDef op_conv_integer = {
+    .name = "ConvInteger", .traits = OP_MATMUL_OR_CONV, .infer = conv_infer, .work = conv_work, .expand = conv_expand};
 
 enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
 static Value *emit_requantized(Emitter *emitter, const Node *node, Value *sums, Value *scale) {
     Value *factor = EMIT(emitter, div, scale, emit_spread(emitter, node->inputs[Y_SCALE], 1));
     Value *scaled = EMIT(emitter, mul, emit_cast(emitter, sums, TYPE_F32), factor);
-    return EMIT(emitter, quantize_linear, scaled, emit_number(emitter, scaled, 1), emit_dims(emitter, node->inputs[Y_ZERO], INTS(1)));
+    return EMIT(emitter, quantize_linear, scaled, emit_number(emitter, scaled, 1),
+                emit_dims(emitter, node->inputs[Y_ZERO], INTS(1)));
 }
 
 static void linear_matmul_define(Emitter *emitter, const Node *node, Value **results) {
     Value *const *in = node->inputs;
     Value *scale = EMIT(emitter, mul, emit_spread(emitter, in[X_SCALE], 1), emit_spread(emitter, in[W_SCALE], 0));
-    results[0] = emit_requantized(emitter, node, EMIT(emitter, matmul_integer, in[X], in[W], in[X_ZERO], in[W_ZERO]), scale);
+    results[0] =
+        emit_requantized(emitter, node, EMIT(emitter, matmul_integer, in[X], in[W], in[X_ZERO], in[W_ZERO]), scale);
 }
 
 static void linear_conv_define(Emitter *emitter, const Node *node, Value **results) {
@@ -114,18 +126,23 @@ static void linear_conv_define(Emitter *emitter, const Node *node, Value **resul
     Node *conv = BEGIN(emitter, conv_integer, in[X], in[W], in[X_ZERO], in[W_ZERO]);
     attributes_copy(conv, node);
     Value *sums = emit_end(emitter, conv);
-    if (node_input(node, BIAS)) sums = EMIT(emitter, add, sums, emit_unsqueeze(emitter, in[BIAS], (1U << (spatial + 1)) - 2));
-    results[0] = emit_requantized(emitter, node, sums, EMIT(emitter, mul, emit_spread(emitter, in[X_SCALE], 0), emit_spread(emitter, in[W_SCALE], spatial)));
+    if (node_input(node, BIAS))
+        sums = EMIT(emitter, add, sums, emit_unsqueeze(emitter, in[BIAS], (1U << (spatial + 1)) - 2));
+    results[0] = emit_requantized(
+        emitter, node, sums,
+        EMIT(emitter, mul, emit_spread(emitter, in[X_SCALE], 0), emit_spread(emitter, in[W_SCALE], spatial)));
 }
 
-#define QUANTIZED_PRODUCT(definition) .traits = OP_MATMUL_OR_CONV, .precise_operands = ~0U, PRODUCT_DEFINED_BY(definition)
+#define QUANTIZED_PRODUCT(definition)                                                                                  \
+    .traits = OP_MATMUL_OR_CONV, .precise_operands = ~0U, PRODUCT_DEFINED_BY(definition)
 const OpDef op_q_linear_matmul = {.name = "QLinearMatMul", QUANTIZED_PRODUCT(linear_matmul_define)};
 const OpDef op_q_linear_conv = {.name = "QLinearConv", QUANTIZED_PRODUCT(linear_conv_define)};
 
 /* ONNX Runtime's forms. The operands are a and b, their scales, their zero points and a bias. */
 static Value *emit_scaled_product(Emitter *emitter, Value *const *in) {
     Value *sums = emit_cast(emitter, EMIT(emitter, matmul_integer, in[0], in[1], in[4], in[5]), TYPE_F32);
-    Value *scaled = EMIT(emitter, mul, sums, EMIT(emitter, mul, emit_spread(emitter, in[2], 1), emit_spread(emitter, in[3], 0)));
+    Value *scaled =
+        EMIT(emitter, mul, sums, EMIT(emitter, mul, emit_spread(emitter, in[2], 1), emit_spread(emitter, in[3], 0)));
     return in[6] ? EMIT(emitter, add, scaled, emit_widen(emitter, in[6])) : scaled;
 }
 
@@ -139,7 +156,8 @@ static void dynamic_define(Emitter *emitter, const Node *node, Value **results) 
     Node *quantize = emit_begin_with_results(emitter, &op_dynamic_quantize_linear, 1, node->inputs, 3);
     emit_end(emitter, quantize);
     Value *const *a = quantize->outputs;
-    results[0] = emit_scaled_product(emitter, (Value *[]){a[0], node->inputs[1], a[1], node->inputs[2], a[2], node_input(node, 3), node_input(node, 4)});
+    results[0] = emit_scaled_product(emitter, (Value *[]){a[0], node->inputs[1], a[1], node->inputs[2], a[2],
+                                                          node_input(node, 3), node_input(node, 4)});
 }
 
 const OpDef op_ms_matmul_integer_to_float = {MICROSOFT("MatMulIntegerToFloat"), QUANTIZED_PRODUCT(to_float_define)};

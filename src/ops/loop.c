@@ -38,7 +38,6 @@ static bool read_scalar(const Tensor *tensor, int64_t fallback, int64_t *value, 
     return true;
 }
 
-
 static bool stack(const Collected *slices, const Value *value, Tensor *out, Arena *arena, Error *error) {
     Tensor first = slices->count ? slices->items[0] : value_expected_tensor(value);
     if (!dtype_size(first.type)) return FAIL(error, "it can only collect tensors of a known type");

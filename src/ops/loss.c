@@ -18,7 +18,8 @@ static Value *emit_likelihood_loss(Emitter *emitter, const Node *node, Value *lo
     attribute_set_int(pick, "axis", 1);
     Value *losses = EMIT(emitter, neg, emit_squeeze(emitter, emit_end(emitter, pick), 1U << 1));
     Value *weights = node_input(node, 2) ? emit_gather(emitter, emit_widen(emitter, node->inputs[2]), labels, 0)
-        : EMIT(emitter, expand, emit_number(emitter, losses, 1), emit_sizes(emitter, labels, 0, MAX_RANK));
+                                         : EMIT(emitter, expand, emit_number(emitter, losses, 1),
+                                                emit_sizes(emitter, labels, 0, MAX_RANK));
     losses = EMIT(emitter, mul, losses, weights);
     if (ignored) {
         losses = EMIT(emitter, where, ignored, zero, losses);

@@ -22,8 +22,10 @@ static bool normalization_infer(Node *node, Error *error) {
 
 /* A line of zeros stays one. */
 static bool normalization_expand(Emitter *emitter, Node *node) {
-    Value *norm = emit_root(emitter, node, emit_reduce(emitter, &op_reduce_sum, emit_powers(emitter, node), 1U << node_axis(node, -1)));
-    Value *zero = emit_number(emitter, norm, 0), *scaled = EMIT(emitter, div, emit_widen(emitter, node->inputs[0]), norm);
+    Value *norm = emit_root(
+        emitter, node, emit_reduce(emitter, &op_reduce_sum, emit_powers(emitter, node), 1U << node_axis(node, -1)));
+    Value *zero = emit_number(emitter, norm, 0),
+          *scaled = EMIT(emitter, div, emit_widen(emitter, node->inputs[0]), norm);
     emit_replace(emitter, node->outputs[0], EMIT(emitter, where, EMIT(emitter, equal, norm, zero), zero, scaled));
     return true;
 }
@@ -61,9 +63,11 @@ static bool pool_expand(Emitter *emitter, Node *node) {
     window_write(mean, &window);
     attribute_set_int(mean, "count_include_pad", 1);
     Shape taps = window_shape(&window);
-    emit_replace(emitter, node->outputs[0], emit_root(emitter, node, emit_scale(emitter, emit_end(emitter, mean), (double)shape_count(&taps))));
+    emit_replace(emitter, node->outputs[0],
+                 emit_root(emitter, node, emit_scale(emitter, emit_end(emitter, mean), (double)shape_count(&taps))));
     return true;
 }
 
 const OpDef op_lp_pool = {.name = "LpPool", .traits = OP_WINDOWED, .infer = pool_infer, .expand = pool_expand};
-const OpDef op_global_lp_pool = {.name = "GlobalLpPool", .traits = OP_REDUCES, .infer = pool_infer, .expand = global_pool_expand};
+const OpDef op_global_lp_pool = {
+    .name = "GlobalLpPool", .traits = OP_REDUCES, .infer = pool_infer, .expand = global_pool_expand};

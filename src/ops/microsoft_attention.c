@@ -33,7 +33,8 @@ static Value *emit_within_bounds(Emitter *emitter, const Operands *operands) {
 static Value *emit_unmasked(Emitter *emitter, const Operands *operands) {
     Value *mask = operands->mask;
     if (mask->shape.rank == 1) return emit_within_bounds(emitter, operands);
-    if (mask->shape.rank != 2 && mask->shape.rank != 3) return emit_refuse(emitter, mask, "a mask whose rank is not 1, 2 or 3");
+    if (mask->shape.rank != 2 && mask->shape.rank != 3)
+        return emit_refuse(emitter, mask, "a mask whose rank is not 1, 2 or 3");
 
     Value *unmasked = EMIT(emitter, greater, mask, emit_number(emitter, mask, 0));
     if (mask->shape.rank == 3) return emit_unsqueeze(emitter, unmasked, 1U << 1);
@@ -54,9 +55,11 @@ static Value *emit_not_ahead(Emitter *emitter, const Operands *operands) {
 static Value *emit_score_bias(Emitter *emitter, const Node *node, const Operands *operands, const Value *scores) {
     Value *bias = NULL;
     if (operands->mask)
-        bias = EMIT(emitter, where, emit_unmasked(emitter, operands), emit_number(emitter, scores, 0), emit_number(emitter, scores, filter_of(node)));
+        bias = EMIT(emitter, where, emit_unmasked(emitter, operands), emit_number(emitter, scores, 0),
+                    emit_number(emitter, scores, filter_of(node)));
     if (attribute_int(node, "unidirectional", 0))
-        bias = EMIT(emitter, where, emit_not_ahead(emitter, operands), bias ? bias : emit_number(emitter, scores, 0), emit_number(emitter, scores, -FLT_MAX));
+        bias = EMIT(emitter, where, emit_not_ahead(emitter, operands), bias ? bias : emit_number(emitter, scores, 0),
+                    emit_number(emitter, scores, -FLT_MAX));
     if (!operands->bias) return bias;
     Value *given = emit_widen(emitter, operands->bias);
     return bias ? EMIT(emitter, add, bias, given) : given;
@@ -74,7 +77,8 @@ static Value *emit_attention(Emitter *emitter, const Node *node, const Operands 
     Value *scores = emit_scaled(emitter, node, emit_product(emitter, operands->queries, keys), operands->queries);
     Value *bias = emit_score_bias(emitter, node, operands, scores);
     Value *weights = EMIT(emitter, softmax, bias ? EMIT(emitter, add, scores, bias) : scores);
-    return emit_join_heads(emitter, EMIT(emitter, matmul, emit_cast(emitter, weights, operands->values->type), operands->values));
+    return emit_join_heads(
+        emitter, EMIT(emitter, matmul, emit_cast(emitter, weights, operands->values->type), operands->values));
 }
 
 /* A mask that is a number of the op's own type, or is added in that type, must survive rounding. */
@@ -87,7 +91,8 @@ static const char *mask_may_overflow(const Node *node) {
 /* Of a vector or a matrix. A weight is cut now, so that the file holds plain products. */
 static Value *emit_columns(Emitter *emitter, Value *value, int64_t start, int64_t end) {
     int last = value->shape.rank - 1;
-    if (!emitter->for_file || !value_is_constant(value) || last < 0 || start > end || end > value->shape.dims[last]) return emit_part(emitter, value, -1, start, end);
+    if (!emitter->for_file || !value_is_constant(value) || last < 0 || start > end || end > value->shape.dims[last])
+        return emit_part(emitter, value, -1, start, end);
 
     Arena scratch = {0};
     char *whole = arena_alloc(&scratch, constant_size(value->constant));
@@ -104,23 +109,32 @@ static Value *emit_columns(Emitter *emitter, Value *value, int64_t start, int64_
 
 static void attention_define(Emitter *emitter, const Node *node, Value **results) {
     Value *weights = node->inputs[WEIGHTS], *past = node_input(node, PAST);
-    if (attribute_int(node, "do_rotary", 0) || attribute_int(node, "past_present_share_buffer", 0)) emit_refuse(emitter, weights, "do_rotary or past_present_share_buffer");
-    if (weights->shape.rank != 2 || weights->guessed) emit_refuse(emitter, weights, "weights that are no matrix of a fixed shape");
+    if (attribute_int(node, "do_rotary", 0) || attribute_int(node, "past_present_share_buffer", 0))
+        emit_refuse(emitter, weights, "do_rotary or past_present_share_buffer");
+    if (weights->shape.rank != 2 || weights->guessed)
+        emit_refuse(emitter, weights, "weights that are no matrix of a fixed shape");
 
     Ints widths = attribute_ints(node, "qkv_hidden_sizes");
     Value *parts[3];
     int64_t start = 0;
     for (int i = 0; i < COUNT_OF(parts); i++) {
-        int64_t end = start + (widths.count == COUNT_OF(parts) ? MIN(widths.items[i], MAX_ELEMENTS) : weights->shape.dims[1] / COUNT_OF(parts));
+        int64_t end = start + (widths.count == COUNT_OF(parts) ? MIN(widths.items[i], MAX_ELEMENTS)
+                                                               : weights->shape.dims[1] / COUNT_OF(parts));
         parts[i] = EMIT(emitter, matmul, node->inputs[INPUT], emit_columns(emitter, weights, start, end));
-        if (node_input(node, BIAS)) parts[i] = EMIT(emitter, add, parts[i], emit_columns(emitter, node->inputs[BIAS], start, end));
+        if (node_input(node, BIAS))
+            parts[i] = EMIT(emitter, add, parts[i], emit_columns(emitter, node->inputs[BIAS], start, end));
         parts[i] = emit_split_heads(emitter, parts[i], attribute_int(node, "num_heads", 0));
         start = end;
     }
 
-    Operands operands = {.queries = parts[0], .keys = parts[1], .values = parts[2], .mask = node_input(node, MASK_INDEX), .bias = node_input(node, SCORE_BIAS)};
+    Operands operands = {.queries = parts[0],
+                         .keys = parts[1],
+                         .values = parts[2],
+                         .mask = node_input(node, MASK_INDEX),
+                         .bias = node_input(node, SCORE_BIAS)};
     if (past || node_output(node, 1))
-        results[1] = emit_concat(emitter, (Value *[]){emit_unsqueeze(emitter, parts[1], 1), emit_unsqueeze(emitter, parts[2], 1)}, 2, 0);
+        results[1] = emit_concat(
+            emitter, (Value *[]){emit_unsqueeze(emitter, parts[1], 1), emit_unsqueeze(emitter, parts[2], 1)}, 2, 0);
     if (past) {
         results[1] = emit_concat(emitter, (Value *[]){past, results[1]}, 2, 3);
         operands.keys = emit_squeeze(emitter, emit_part(emitter, results[1], 0, 0, 1), 1);
@@ -130,14 +144,16 @@ static void attention_define(Emitter *emitter, const Node *node, Value **results
     results[0] = emit_attention(emitter, node, &operands);
 }
 
-
 /* The queries, keys or values as [batch, tokens, width], out of [batch, tokens, heads, 2 or 3, size] if need be. */
 static Value *emit_unpacked(Emitter *emitter, const Node *node, int slot) {
     int holder = slot;
     while (holder && !node_input(node, holder)) holder--;
     Value *operand = node->inputs[holder];
-    if (operand->shape.rank == 5) return emit_dims(emitter, emit_part(emitter, operand, 3, slot - holder, slot - holder + 1), INTS(0, 0, -1));
-    return holder == slot && operand->shape.rank != UNKNOWN ? operand : emit_refuse(emitter, operand, "its form of queries, keys and values");
+    if (operand->shape.rank == 5)
+        return emit_dims(emitter, emit_part(emitter, operand, 3, slot - holder, slot - holder + 1), INTS(0, 0, -1));
+    return holder == slot && operand->shape.rank != UNKNOWN
+               ? operand
+               : emit_refuse(emitter, operand, "its form of queries, keys and values");
 }
 
 static void multi_head_define(Emitter *emitter, const Node *node, Value **results) {
@@ -153,9 +169,14 @@ static void multi_head_define(Emitter *emitter, const Node *node, Value **result
         }
         parts[slot] = emit_split_heads(emitter, parts[slot], attribute_int(node, "num_heads", 0));
     }
-    if (node_input(node, PAST_LENGTH) || node_input(node, INDIRECTION)) emit_refuse(emitter, start, "a cache in a shared buffer");
+    if (node_input(node, PAST_LENGTH) || node_input(node, INDIRECTION))
+        emit_refuse(emitter, start, "a cache in a shared buffer");
 
-    Operands operands = {.queries = parts[QUERY], .keys = parts[KEY], .values = parts[VALUE], .mask = node_input(node, PADDING_MASK), .bias = node_input(node, SCORE_BIAS)};
+    Operands operands = {.queries = parts[QUERY],
+                         .keys = parts[KEY],
+                         .values = parts[VALUE],
+                         .mask = node_input(node, PADDING_MASK),
+                         .bias = node_input(node, SCORE_BIAS)};
     if (node_input(node, PAST_KEY) && node_input(node, PAST_VALUE)) {
         operands.keys = emit_concat(emitter, (Value *[]){node->inputs[PAST_KEY], parts[KEY]}, 2, 2);
         operands.values = emit_concat(emitter, (Value *[]){node->inputs[PAST_VALUE], parts[VALUE]}, 2, 2);
@@ -166,6 +187,8 @@ static void multi_head_define(Emitter *emitter, const Node *node, Value **result
     results[VALUE] = operands.values;
 }
 
-#define ATTENTION(definition) .amp = AMP_BF16, .traits = OP_MATMUL_OR_CONV, .addend_operands = SLOT(SCORE_BIAS), .why_replaced = mask_may_overflow, PRODUCT_DEFINED_BY(definition)
+#define ATTENTION(definition)                                                                                          \
+    .amp = AMP_BF16, .traits = OP_MATMUL_OR_CONV, .addend_operands = SLOT(SCORE_BIAS),                                 \
+    .why_replaced = mask_may_overflow, PRODUCT_DEFINED_BY(definition)
 const OpDef op_ms_attention = {MICROSOFT("Attention"), ATTENTION(attention_define)};
 const OpDef op_ms_multi_head_attention = {MICROSOFT("MultiHeadAttention"), ATTENTION(multi_head_define)};

@@ -14,14 +14,17 @@ static Value *emit_rotated(Emitter *emitter, Value *heads, Value *const *tables,
 
 static void rotary_define(Emitter *emitter, const Node *node, Value **results) {
     Value *x = node->inputs[0], *positions = node->inputs[1], *tables[] = {node->inputs[2], node->inputs[3]};
-    if (attribute_int(node, "is_packed_batching", 0) || attribute_float(node, "scale", 1) != 1) emit_refuse(emitter, x, "is_packed_batching or scale");
+    if (attribute_int(node, "is_packed_batching", 0) || attribute_float(node, "scale", 1) != 1)
+        emit_refuse(emitter, x, "is_packed_batching or scale");
     int64_t rotated = attribute_int(node, "rotary_embedding_dim", 0), heads = attribute_int(node, "num_heads", 0);
     if (rotated)
         for (int i = 0; i < COUNT_OF(tables); i++) tables[i] = emit_part(emitter, tables[i], 1, 0, rotated / 2);
 
     bool is_flat = x->shape.rank == 3;
-    if (is_flat && heads) x = emit_split_heads(emitter, x, heads);
-    else if (is_flat) x = emit_move_axis(emitter, emit_dims(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2, 1);
+    if (is_flat && heads)
+        x = emit_split_heads(emitter, x, heads);
+    else if (is_flat)
+        x = emit_move_axis(emitter, emit_dims(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2, 1);
     /* A single number is the position of the first token. */
     if (positions->shape.rank < 2) positions = EMIT(emitter, add, positions, emit_indices(emitter, x, 2));
 
@@ -31,32 +34,57 @@ static void rotary_define(Emitter *emitter, const Node *node, Value **results) {
 
 const OpDef op_ms_rotary_embedding = {MICROSOFT("RotaryEmbedding"), .amp = AMP_GRAY, DEFINED_BY(rotary_define)};
 
-enum { QUERY, KEY, VALUE, PAST_KEY, PAST_VALUE, LAST_POSITIONS, TOTAL_LENGTH, COSINES, SINES, POSITION_IDS, SCORE_BIAS, HEAD_SINK, KEY_SCALE, VALUE_SCALE, QUERY_NORM, KEY_NORM, QUERY_LENGTHS };
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    PAST_KEY,
+    PAST_VALUE,
+    LAST_POSITIONS,
+    TOTAL_LENGTH,
+    COSINES,
+    SINES,
+    POSITION_IDS,
+    SCORE_BIAS,
+    HEAD_SINK,
+    KEY_SCALE,
+    VALUE_SCALE,
+    QUERY_NORM,
+    KEY_NORM,
+    QUERY_LENGTHS
+};
 
 typedef struct {
-    Value *heads[3];   /* the new queries, keys and values, as [batch, heads, tokens, size] */
-    Value *tokens;     /* how many are new; like the next two, a vector of one */
-    Value *capacity;   /* of the past */
-    Value *total;      /* the length of the longest sequence, with its new tokens */
+    Value *heads[3];  /* the new queries, keys and values, as [batch, heads, tokens, size] */
+    Value *tokens;    /* how many are new; like the next two, a vector of one */
+    Value *capacity;  /* of the past */
+    Value *total;     /* the length of the longest sequence, with its new tokens */
     Value *is_prompt; /* all tokens are new */
-Value *lengths;    /* [batch, 1]: of each sequence, with its new tokens */
-    Value *starts;     /* [batch, 1]: where its new tokens go */
+    Value *lengths;   /* [batch, 1]: of each sequence, with its new tokens */
+    Value *starts;    /* [batch, 1]: where its new tokens go */
 } Step;
 
 static void refuse_variants(Emitter *emitter, const Node *node) {
-    if (node_input(node, HEAD_SINK) || attribute_int(node, "smooth_softmax", 0) > 0) emit_refuse(emitter, NULL, "a smoothed softmax");
-    if (node_input(node, KEY_SCALE) || node_input(node, VALUE_SCALE) || attribute_int(node, "sliding_window_cache", 0)) emit_refuse(emitter, NULL, "a quantised or sliding cache");
+    if (node_input(node, HEAD_SINK) || attribute_int(node, "smooth_softmax", 0) > 0)
+        emit_refuse(emitter, NULL, "a smoothed softmax");
+    if (node_input(node, KEY_SCALE) || node_input(node, VALUE_SCALE) || attribute_int(node, "sliding_window_cache", 0))
+        emit_refuse(emitter, NULL, "a quantised or sliding cache");
     if (node_input(node, QUERY_LENGTHS)) emit_refuse(emitter, NULL, "query_seqlens");
-    if (attribute_int(node, "do_rotary", 0) && !(node_input(node, COSINES) && node_input(node, SINES))) emit_refuse(emitter, NULL, "do_rotary without its tables");
+    if (attribute_int(node, "do_rotary", 0) && !(node_input(node, COSINES) && node_input(node, SINES)))
+        emit_refuse(emitter, NULL, "do_rotary without its tables");
 }
 
 static void emit_heads(Emitter *emitter, const Node *node, Step *step) {
-    int64_t queries = MIN(attribute_int(node, "num_heads", 0), MAX_ELEMENTS), keys = MIN(attribute_int(node, "kv_num_heads", 0), MAX_ELEMENTS);
-    Value *packed = node_input(node, KEY) && node_input(node, VALUE) ? NULL : emit_split_heads(emitter, node->inputs[QUERY], queries + 2 * keys);
+    int64_t queries = MIN(attribute_int(node, "num_heads", 0), MAX_ELEMENTS),
+            keys = MIN(attribute_int(node, "kv_num_heads", 0), MAX_ELEMENTS);
+    Value *packed = node_input(node, KEY) && node_input(node, VALUE)
+                        ? NULL
+                        : emit_split_heads(emitter, node->inputs[QUERY], queries + 2 * keys);
     int64_t first = 0;
     for (int slot = QUERY; slot <= VALUE; slot++) {
         int64_t count = slot == QUERY ? queries : keys;
-        step->heads[slot] = packed ? emit_part(emitter, packed, 1, first, first + count) : emit_split_heads(emitter, node->inputs[slot], count);
+        step->heads[slot] = packed ? emit_part(emitter, packed, 1, first, first + count)
+                                   : emit_split_heads(emitter, node->inputs[slot], count);
         first += count;
     }
 }
@@ -74,7 +102,8 @@ static void emit_lengths(Emitter *emitter, const Node *node, Step *step) {
 
 /* A prompt counts on from the first of them. */
 static Value *emit_given_positions(Emitter *emitter, const Node *node, const Step *step) {
-    Value *given = node->inputs[POSITION_IDS], *first = emit_part(emitter, emit_dims(emitter, given, INTS(-1)), 0, 0, 1);
+    Value *given = node->inputs[POSITION_IDS],
+          *first = emit_part(emitter, emit_dims(emitter, given, INTS(-1)), 0, 0, 1);
     Value *counted = EMIT(emitter, add, first, emit_indices(emitter, node->inputs[QUERY], 1));
     return EMIT(emitter, where, step->is_prompt, counted, given);
 }
@@ -85,11 +114,13 @@ static void emit_norms_and_rotation(Emitter *emitter, const Node *node, Step *st
         if (node_input(node, QUERY_NORM + slot)) {
             Node *norm = BEGIN(emitter, rms_normalization, *heads, node->inputs[QUERY_NORM + slot]);
             float shared = attribute_float(node, "qk_norm_epsilon", 1e-6F);
-            attribute_set_float(norm, "epsilon", attribute_float(node, slot == KEY ? "k_norm_epsilon" : "q_norm_epsilon", shared));
+            attribute_set_float(norm, "epsilon",
+                                attribute_float(node, slot == KEY ? "k_norm_epsilon" : "q_norm_epsilon", shared));
             *heads = emit_end(emitter, norm);
         }
         if (attribute_int(node, "do_rotary", 0) && !emitter->failed)
-            *heads = emit_rotated(emitter, *heads, &node->inputs[COSINES], positions, attribute_int(node, "rotary_interleaved", 0));
+            *heads = emit_rotated(emitter, *heads, &node->inputs[COSINES], positions,
+                                  attribute_int(node, "rotary_interleaved", 0));
     }
 }
 
@@ -109,8 +140,10 @@ static bool decide_to_append(Emitter *emitter, const Node *node, const Step *ste
 }
 
 static void emit_appending(Emitter *emitter, const Node *node, const Step *step, Value **results) {
-    Value *operands[] = {step->heads[QUERY], step->heads[KEY], step->heads[VALUE], node_input(node, SCORE_BIAS), node_input(node, PAST_KEY), node_input(node, PAST_VALUE)};
-    operands[QUERY] = emit_require(emitter, operands[QUERY], EMIT(emitter, equal, step->starts, step->capacity), "seqlens_k of a single sequence must be total_sequence_length - 1");
+    Value *operands[] = {step->heads[QUERY],           step->heads[KEY],           step->heads[VALUE],
+                         node_input(node, SCORE_BIAS), node_input(node, PAST_KEY), node_input(node, PAST_VALUE)};
+    operands[QUERY] = emit_require(emitter, operands[QUERY], EMIT(emitter, equal, step->starts, step->capacity),
+                                   "seqlens_k of a single sequence must be total_sequence_length - 1");
     Node *attention = begin_attention(emitter, node, COUNT_OF(operands), operands, 3);
     attribute_set_int(attention, "is_causal", 1);
     int64_t window = attribute_int(node, "local_window_size", -1);
@@ -121,27 +154,35 @@ static void emit_appending(Emitter *emitter, const Node *node, const Step *step,
 
 /* The past of each sequence, then its new tokens, then zeros. */
 static Value *emit_present(Emitter *emitter, const Node *node, const Step *step, int slot) {
-    Value *fresh = step->heads[slot], *past = node_input(node, slot - KEY + PAST_KEY), *zero = emit_number(emitter, fresh, 0);
+    Value *fresh = step->heads[slot], *past = node_input(node, slot - KEY + PAST_KEY),
+          *zero = emit_number(emitter, fresh, 0);
     Value *missing = EMIT(emitter, sub, EMIT(emitter, max, step->total, step->capacity), step->capacity);
     Value *pads = emit_concat(emitter, (Value *[]){emit_ints(emitter, INTS(0)), missing}, 2, 0);
-    Value *buffer = EMIT(emitter, pad, past ? past : emit_part(emitter, fresh, 2, 0, 0), pads, zero, emit_ints(emitter, INTS(2)));
+    Value *buffer =
+        EMIT(emitter, pad, past ? past : emit_part(emitter, fresh, 2, 0, 0), pads, zero, emit_ints(emitter, INTS(2)));
     Value *place = emit_unsqueeze(emitter, emit_indices(emitter, buffer, 2), 1U << 1);
     Value *is_past = EMIT(emitter, less, place, emit_dims(emitter, step->starts, INTS(-1, 1, 1, 1)));
-    return EMIT(emitter, tensor_scatter, EMIT(emitter, where, is_past, buffer, zero), fresh, emit_dims(emitter, step->starts, INTS(-1)));
+    return EMIT(emitter, tensor_scatter, EMIT(emitter, where, is_past, buffer, zero), fresh,
+                emit_dims(emitter, step->starts, INTS(-1)));
 }
 
 static void emit_scattering(Emitter *emitter, const Node *node, const Step *step, Value *positions, Value **results) {
     Value *operands[4] = {step->heads[QUERY]};
     for (int slot = KEY; slot <= VALUE; slot++) {
         results[slot] = emit_present(emitter, node, step, slot);
-        operands[slot] = EMIT(emitter, slice, results[slot], emit_ints(emitter, INTS(0)), step->total, emit_ints(emitter, INTS(2)));
+        operands[slot] =
+            EMIT(emitter, slice, results[slot], emit_ints(emitter, INTS(0)), step->total, emit_ints(emitter, INTS(2)));
     }
 
-    Value *key = emit_indices(emitter, operands[KEY], 2), *query = emit_unsqueeze(emitter, positions, 1U << 1 | 1U << 3);
+    Value *key = emit_indices(emitter, operands[KEY], 2),
+          *query = emit_unsqueeze(emitter, positions, 1U << 1 | 1U << 3);
     Value *visible = EMIT(emitter, less, key, emit_dims(emitter, step->lengths, INTS(-1, 1, 1, 1)));
-    if (attribute_int(node, "causal", 1)) visible = EMIT(emitter, and, visible, EMIT(emitter, less_or_equal, key, query));
+    if (attribute_int(node, "causal", 1))
+        visible = EMIT(emitter, and, visible, EMIT(emitter, less_or_equal, key, query));
     int64_t window = attribute_int(node, "local_window_size", -1);
-    if (window > 0) visible = EMIT(emitter, and, visible, EMIT(emitter, less, EMIT(emitter, sub, query, key), emit_ints(emitter, INTS(window))));
+    if (window > 0)
+        visible = EMIT(emitter, and, visible,
+                       EMIT(emitter, less, EMIT(emitter, sub, query, key), emit_ints(emitter, INTS(window))));
 
     Value *bias = node_input(node, SCORE_BIAS);
     operands[3] = bias ? EMIT(emitter, where, visible, bias, emit_number(emitter, bias, -INFINITY)) : visible;
@@ -155,18 +196,19 @@ static void group_query_define(Emitter *emitter, const Node *node, Value **resul
     emit_lengths(emitter, node, &step);
     bool appends = decide_to_append(emitter, node, &step);
 
-    Value *positions = EMIT(emitter, add, appends ? step.capacity : step.starts, emit_indices(emitter, node->inputs[QUERY], 1));
-    emit_norms_and_rotation(emitter, node, &step, node_input(node, POSITION_IDS) ? emit_given_positions(emitter, node, &step) : positions);
-    if (appends) emit_appending(emitter, node, &step, results);
-    else emit_scattering(emitter, node, &step, positions, results);
+    Value *positions =
+        EMIT(emitter, add, appends ? step.capacity : step.starts, emit_indices(emitter, node->inputs[QUERY], 1));
+    emit_norms_and_rotation(emitter, node, &step,
+                            node_input(node, POSITION_IDS) ? emit_given_positions(emitter, node, &step) : positions);
+    if (appends)
+        emit_appending(emitter, node, &step, results);
+    else
+        emit_scattering(emitter, node, &step, positions, results);
     results[0] = emit_join_heads(emitter, results[0]);
 }
 
 const OpDef op_ms_group_query_attention = {
-    MICROSOFT("GroupQueryAttention"),
-    .amp = AMP_BF16,
-    .traits = OP_MATMUL_OR_CONV,
-    .shape_operands = SLOT(TOTAL_LENGTH),
-    .addend_operands = SLOT(SCORE_BIAS),
-    PRODUCT_DEFINED_BY(group_query_define),
+    MICROSOFT("GroupQueryAttention"),    .amp = AMP_BF16,
+    .traits = OP_MATMUL_OR_CONV,         .shape_operands = SLOT(TOTAL_LENGTH),
+    .addend_operands = SLOT(SCORE_BIAS), PRODUCT_DEFINED_BY(group_query_define),
 };

@@ -42,7 +42,6 @@ const OpDef op_moments = {
     .lower = moments_lower,
 };
 
-
 static bool tap_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
     const float *result = in[0].data, *difference = in[1].data;
@@ -57,5 +56,8 @@ static bool tap_eval(const Node *node, const Tensor *in, const Tensor *out, Erro
     return true;
 }
 
-const OpDef op_tap = {
-    .name = "Tap", .traits = OP_INTERNAL, .types = types_like_input_by_default, .infer = infer_like_input, .eval = tap_eval};
+const OpDef op_tap = {.name = "Tap",
+                      .traits = OP_INTERNAL,
+                      .types = types_like_input_by_default,
+                      .infer = infer_like_input,
+                      .eval = tap_eval};

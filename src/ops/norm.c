@@ -259,10 +259,14 @@ static void mean_variance_define(Emitter *emitter, const Node *node, Value **res
     Value *axes = emit_ints(emitter, attribute_get(node, "axes", ATTRIBUTE_INTS) ? given : INTS(0, 2, 3));
     Value *centred = EMIT(emitter, sub, x, EMIT(emitter, reduce_mean, x, axes));
     Value *deviation = EMIT(emitter, sqrt, EMIT(emitter, reduce_mean, EMIT(emitter, mul, centred, centred), axes));
-    results[0] = EMIT(emitter, div, centred, EMIT(emitter, add, deviation, emit_number(emitter, x, attribute_float(node, "epsilon", 1e-9F))));
+    results[0] = EMIT(emitter, div, centred,
+                      EMIT(emitter, add, deviation, emit_number(emitter, x, attribute_float(node, "epsilon", 1e-9F))));
 }
 
-const OpDef op_mean_variance_normalization = {.name = "MeanVarianceNormalization", .traits = OP_BOUNDED, DEFINED_BY(mean_variance_define), .upgrades = {{18, .apply = state_default_axes}}};
+const OpDef op_mean_variance_normalization = {.name = "MeanVarianceNormalization",
+                                              .traits = OP_BOUNDED,
+                                              DEFINED_BY(mean_variance_define),
+                                              .upgrades = {{18, .apply = state_default_axes}}};
 
 static bool lrn_infer(Node *node, Error *error) {
     if (attribute_int(node, "size", 0) < 1) return FAIL(error, "size must be at least 1");

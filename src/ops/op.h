@@ -83,8 +83,8 @@ typedef struct {
 /* Arrays of tensors have an entry for every slot of the schema; one left out has TYPE_UNKNOWN. */
 struct OpDef {
     const char *name;
-const char *domain; /* NULL for the standard one */
-const char *aliases; /* Paddle's and MXNet's names, between spaces */
+    const char *domain;  /* NULL for the standard one */
+    const char *aliases; /* Paddle's and MXNet's names, between spaces */
     AmpList amp, paddle; /* the default list, and the one in Paddle's preset */
     unsigned traits;
     unsigned shape_operands;      /* their values decide the results' shapes */
@@ -92,12 +92,10 @@ const char *aliases; /* Paddle's and MXNet's names, between spaces */
     unsigned addend_operands;     /* of a product: they are added to its sums */
     unsigned precise_operands;    /* stay fp32 in a bf16 node, where ONNX allows it */
     unsigned coordinate_operands; /* floats that are positions or sizes */
-    unsigned state_operands; /* a recurrence starts from them */
+    unsigned state_operands;      /* a recurrence starts from them */
     unsigned statistic_operands;  /* constants that training must leave alone */
 
-    
-
-/* Sets the result types that the schema cannot tell. */
+    /* Sets the result types that the schema cannot tell. */
     void (*types)(Node *node);
     /* Validates, then sets the results' shapes. Operand shapes, and the values of shape operands, are known. */
     bool (*infer)(Node *node, Error *error);
@@ -115,11 +113,11 @@ const char *aliases; /* Paddle's and MXNet's names, between spaces */
     /* Replaces the node's results by simpler ops. False if the node is to stay. */
     bool (*expand)(Emitter *emitter, Node *node);
     /* Says the op in standard ops, for any sizes: it may rest on types, on its operands' ranks and on the shapes of
- * weights. That gives it shapes, work and execution too; see ops/define.h. */
-void (*define)(Emitter *emitter, const Node *node, Value **results);
-/* Of a foreign op: NULL, or why the written file is to have its definition in its place. */
-const char *(*why_replaced)(const Node *node);
-/* Fills in a kernel spec. False if no kernel fits. */
+     * weights. That gives it shapes, work and execution too; see ops/define.h. */
+    void (*define)(Emitter *emitter, const Node *node, Value **results);
+    /* Of a foreign op: NULL, or why the written file is to have its definition in its place. */
+    const char *(*why_replaced)(const Node *node);
+    /* Fills in a kernel spec. False if no kernel fits. */
     bool (*lower)(const Node *node, KernelSpec *spec);
     /* Emits dx for each operand from dy for each result. NULL is zero; dy[0] of a sole result is never NULL. */
     void (*grad)(Emitter *emitter, const Node *node, Value *const *dy, Value **dx);
@@ -139,7 +137,7 @@ static inline bool op_is_dynamic(const OpDef *op) {
 }
 
 static inline const char *op_domain(const OpDef *op) {
-return op->domain ? op->domain : "";
+    return op->domain ? op->domain : "";
 }
 
 /* By its exact name, or NULL. */

@@ -2,14 +2,14 @@
 #include "ops/define.h"
 #include "ops/window.h"
 
-
 /* The positions along one axis of a shape, for broadcasting against it. */
 static Value *emit_positions_along(Emitter *emitter, const Shape *shape, int axis) {
     return emit_along(emitter, emit_count_up(emitter, TYPE_I64, shape->dims[axis]), axis, shape->rank);
 }
 
 static Value *emit_by_elements(Emitter *emitter, Value *data, Value *indices, Value *updates, int axis) {
-    Node *node = updates ? BEGIN(emitter, scatter_elements, data, indices, updates) : BEGIN(emitter, gather_elements, data, indices);
+    Node *node = updates ? BEGIN(emitter, scatter_elements, data, indices, updates)
+                         : BEGIN(emitter, gather_elements, data, indices);
     attribute_set_int(node, "axis", axis);
     return emit_end(emitter, node);
 }
@@ -17,7 +17,8 @@ static Value *emit_by_elements(Emitter *emitter, Value *data, Value *indices, Va
 static bool one_hot_infer(Node *node, Error *error) {
     Shape shape = *input_shape(node, 0);
     int axis;
-    if (!node_require_scalars(node, SLOT(1), error) || !shape_append(&shape, 0, error) || !axis_check(attribute_int(node, "axis", -1), shape.rank, &axis, error))
+    if (!node_require_scalars(node, SLOT(1), error) || !shape_append(&shape, 0, error) ||
+        !axis_check(attribute_int(node, "axis", -1), shape.rank, &axis, error))
         return false;
     for (int later = shape.rank - 1; later > axis; later--) shape.dims[later] = shape.dims[later - 1];
     shape.dims[axis] = tensor_get_int(node->inputs[1]->known, 0);
@@ -34,7 +35,8 @@ static bool one_hot_expand(Emitter *emitter, Node *node) {
 
     Value *hot = EMIT(emitter, equal, index, emit_positions_along(emitter, shape, axis));
     Value *values = emit_dims(emitter, node->inputs[2], INTS(2));
-    emit_replace(emitter, node->outputs[0], EMIT(emitter, where, hot, emit_part(emitter, values, 0, 1, 2), emit_part(emitter, values, 0, 0, 1)));
+    emit_replace(emitter, node->outputs[0],
+                 EMIT(emitter, where, hot, emit_part(emitter, values, 0, 1, 2), emit_part(emitter, values, 0, 0, 1)));
     return true;
 }
 
@@ -52,18 +54,26 @@ static bool eye_infer(Node *node, Error *error) {
 
 static bool eye_expand(Emitter *emitter, Node *node) {
     const Shape *shape = input_shape(node, 0);
-    Value *diagonal = EMIT(emitter, sub, emit_positions_along(emitter, shape, 1), emit_positions_along(emitter, shape, 0));
-    emit_replace(emitter, node->outputs[0], EMIT(emitter, equal, diagonal, emit_ints(emitter, INTS(attribute_int(node, "k", 0)))));
+    Value *diagonal =
+        EMIT(emitter, sub, emit_positions_along(emitter, shape, 1), emit_positions_along(emitter, shape, 0));
+    emit_replace(emitter, node->outputs[0],
+                 EMIT(emitter, equal, diagonal, emit_ints(emitter, INTS(attribute_int(node, "k", 0)))));
     return true;
 }
 
-const OpDef op_eye_like = {.name = "EyeLike", .precise_operands = SLOT(0), .types = types_like_input_by_default, .infer = eye_infer, .expand = eye_expand};
+const OpDef op_eye_like = {.name = "EyeLike",
+                           .precise_operands = SLOT(0),
+                           .types = types_like_input_by_default,
+                           .infer = eye_infer,
+                           .expand = eye_expand};
 
 static bool reverse_infer(Node *node, Error *error) {
     int64_t batch = attribute_int(node, "batch_axis", 1), time = attribute_int(node, "time_axis", 0);
     if (!node_require_rank(node, 0, 2, MAX_RANK, error)) return false;
-    if ((batch != 0 || time != 1) && (batch != 1 || time != 0)) return FAIL(error, "batch_axis and time_axis must be 0 and 1");
-    if (shape_count(input_shape(node, 1)) != input_shape(node, 0)->dims[batch]) return FAIL(error, "it needs a length for each sequence");
+    if ((batch != 0 || time != 1) && (batch != 1 || time != 0))
+        return FAIL(error, "batch_axis and time_axis must be 0 and 1");
+    if (shape_count(input_shape(node, 1)) != input_shape(node, 0)->dims[batch])
+        return FAIL(error, "it needs a length for each sequence");
     return infer_like_input(node, error);
 }
 
@@ -74,11 +84,13 @@ static bool reverse_expand(Emitter *emitter, Node *node) {
     Value *length = emit_along(emitter, node->inputs[1], 1 - time, shape->rank);
     Value *mirrored = EMIT(emitter, sub, EMIT(emitter, sub, length, emit_number(emitter, step, 1)), step);
     Value *source = EMIT(emitter, where, EMIT(emitter, less, step, length), mirrored, step);
-    emit_replace(emitter, node->outputs[0], emit_by_elements(emitter, node->inputs[0], emit_expand(emitter, source, *shape), NULL, time));
+    emit_replace(emitter, node->outputs[0],
+                 emit_by_elements(emitter, node->inputs[0], emit_expand(emitter, source, *shape), NULL, time));
     return true;
 }
 
-const OpDef op_reverse_sequence = {.name = "ReverseSequence", .amp = AMP_GRAY, .traits = OP_MOVES, .infer = reverse_infer, .expand = reverse_expand};
+const OpDef op_reverse_sequence = {
+    .name = "ReverseSequence", .amp = AMP_GRAY, .traits = OP_MOVES, .infer = reverse_infer, .expand = reverse_expand};
 
 static bool tensor_scatter_infer(Node *node, Error *error) {
     if (!node_check_axis(node, -2, error)) return false;
@@ -86,8 +98,10 @@ static bool tensor_scatter_infer(Node *node, Error *error) {
     int axis = node_axis(node, -2);
     bool fits = axis > 0 && update.rank == cache.rank && update.dims[axis] <= cache.dims[axis];
     update.dims[axis] = cache.dims[axis];
-    if (!fits || !shape_equal(&cache, &update) || (node_input(node, 2) && shape_count(input_shape(node, 2)) != cache.dims[0]))
-        return FAIL(error, "an update of shape %s does not fit a cache of shape %s", shape_text(input_shape(node, 1)).text, shape_text(&cache).text);
+    if (!fits || !shape_equal(&cache, &update) ||
+        (node_input(node, 2) && shape_count(input_shape(node, 2)) != cache.dims[0]))
+        return FAIL(error, "an update of shape %s does not fit a cache of shape %s",
+                    shape_text(input_shape(node, 1)).text, shape_text(&cache).text);
     return infer_like_input(node, error);
 }
 
@@ -98,23 +112,33 @@ static bool tensor_scatter_expand(Emitter *emitter, Node *node) {
     if (node_input(node, 2)) place = EMIT(emitter, add, place, emit_along(emitter, node->inputs[2], 0, update->rank));
     if (attribute_is(node, "mode", "linear", "circular"))
         place = EMIT(emitter, mod, place, emit_ints(emitter, INTS(input_shape(node, 0)->dims[axis])));
-    emit_replace(emitter, node->outputs[0], emit_by_elements(emitter, node->inputs[0], emit_expand(emitter, place, *update), node->inputs[1], axis));
+    emit_replace(
+        emitter, node->outputs[0],
+        emit_by_elements(emitter, node->inputs[0], emit_expand(emitter, place, *update), node->inputs[1], axis));
     return true;
 }
 
-const OpDef op_tensor_scatter = {.name = "TensorScatter", .amp = AMP_GRAY, .traits = OP_MOVES, .infer = tensor_scatter_infer, .expand = tensor_scatter_expand};
+const OpDef op_tensor_scatter = {.name = "TensorScatter",
+                                 .amp = AMP_GRAY,
+                                 .traits = OP_MOVES,
+                                 .infer = tensor_scatter_infer,
+                                 .expand = tensor_scatter_expand};
 
 static bool unpool_infer(Node *node, Error *error) {
     Shape *shape = &node->outputs[0]->shape;
     Window window;
-    if (!shape_equal(input_shape(node, 0), input_shape(node, 1))) return FAIL(error, "it needs an index for each element");
+    if (!shape_equal(input_shape(node, 0), input_shape(node, 1)))
+        return FAIL(error, "it needs an index for each element");
     if (node_input(node, 2)) return node_operand_shape(node, 2, shape, error);
-    if (!node_require_rank(node, 0, 3, MAX_RANK, error) || !window_read(node, input_shape(node, 0)->rank - 2, NULL, &window, error)) return false;
+    if (!node_require_rank(node, 0, 3, MAX_RANK, error) ||
+        !window_read(node, input_shape(node, 0)->rank - 2, NULL, &window, error))
+        return false;
 
     *shape = *input_shape(node, 0);
     for (int axis = 0; axis < window.rank; axis++) {
         int64_t *size = &shape->dims[2 + axis];
-        if (__builtin_mul_overflow(*size - 1, window.strides[axis], size) || *size > MAX_ELEMENTS) return FAIL(error, "the output's size is out of range");
+        if (__builtin_mul_overflow(*size - 1, window.strides[axis], size) || *size > MAX_ELEMENTS)
+            return FAIL(error, "the output's size is out of range");
         *size += window.size[axis] - window.pad_begin[axis] - window.pad_end[axis];
     }
     return true;
@@ -123,12 +147,15 @@ static bool unpool_infer(Node *node, Error *error) {
 static bool unpool_expand(Emitter *emitter, Node *node) {
     const Shape *shape = &node->outputs[0]->shape;
     Shape flat = SHAPE(shape_count(input_shape(node, 0)));
-    Value *placed = emit_by_elements(emitter, emit_zeros(emitter, node->inputs[0], SHAPE(shape_count(shape))), emit_reshape(emitter, node->inputs[1], flat), emit_reshape(emitter, node->inputs[0], flat), 0);
+    Value *placed =
+        emit_by_elements(emitter, emit_zeros(emitter, node->inputs[0], SHAPE(shape_count(shape))),
+                         emit_reshape(emitter, node->inputs[1], flat), emit_reshape(emitter, node->inputs[0], flat), 0);
     emit_replace(emitter, node->outputs[0], emit_reshape(emitter, placed, *shape));
     return true;
 }
 
-const OpDef op_max_unpool = {.name = "MaxUnpool", .amp = AMP_GRAY, .shape_operands = SLOT(2), .infer = unpool_infer, .expand = unpool_expand};
+const OpDef op_max_unpool = {
+    .name = "MaxUnpool", .amp = AMP_GRAY, .shape_operands = SLOT(2), .infer = unpool_infer, .expand = unpool_expand};
 
 /* Along each of the axes, it crops or pads by as much on both sides; an odd cell is at the end. */
 static void center_crop_define(Emitter *emitter, const Node *node, Value **results) {
@@ -141,7 +168,11 @@ static void center_crop_define(Emitter *emitter, const Node *node, Value **resul
     results[0] = EMIT(emitter, pad, x, pads, NULL, axes);
 }
 
-const OpDef op_center_crop_pad = {.name = "CenterCropPad", .amp = AMP_GRAY, .traits = OP_MOVES, .shape_operands = SLOT(1), DEFINED_BY(center_crop_define)};
+const OpDef op_center_crop_pad = {.name = "CenterCropPad",
+                                  .amp = AMP_GRAY,
+                                  .traits = OP_MOVES,
+                                  .shape_operands = SLOT(1),
+                                  DEFINED_BY(center_crop_define)};
 
 static void compress_define(Emitter *emitter, const Node *node, Value **results) {
     bool flattens = !attribute_get(node, "axis", ATTRIBUTE_INT);
@@ -162,5 +193,7 @@ static void element_types(Node *node) {
     if (node->inputs[0]->type < TYPE_SEQUENCE) set_type(node, 0, node->inputs[0]->type);
 }
 
-const OpDef op_optional_get_element = {.name = "OptionalGetElement", .precise_operands = SLOT(0), .types = element_types, DEFINED_BY(optional_define)};
-const OpDef op_optional_has_element = {.name = "OptionalHasElement", .traits = OP_READS_SHAPE, DEFINED_BY(optional_define)};
+const OpDef op_optional_get_element = {
+    .name = "OptionalGetElement", .precise_operands = SLOT(0), .types = element_types, DEFINED_BY(optional_define)};
+const OpDef op_optional_has_element = {
+    .name = "OptionalHasElement", .traits = OP_READS_SHAPE, DEFINED_BY(optional_define)};

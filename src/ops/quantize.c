@@ -1,7 +1,7 @@
 /* QuantizeLinear and DequantizeLinear. */
+#include "base/exact.h"
 #include "ops/common.h"
 #include "ops/emit.h"
-#include "base/exact.h"
 
 /* Fails unless there is one scale for the tensor, for each index of `axis`, or for each block along it. */
 static bool quantization_infer(Node *node, Error *error) {
@@ -57,7 +57,9 @@ static Value *emit_parameter(Emitter *emitter, const Node *node, int slot) {
 static bool quantization_expand(Emitter *emitter, Node *node) {
     bool quantizes = node->op == &op_quantize_linear;
     DType levels = quantizes ? node->outputs[0]->type : node->inputs[0]->type;
-    if (attribute_int(node, "block_size", 0) > 0 || dtype_size(levels) > 2 || (quantizes && !dtype_is_fast(node->inputs[0]->type))) return false;
+    if (attribute_int(node, "block_size", 0) > 0 || dtype_size(levels) > 2 ||
+        (quantizes && !dtype_is_fast(node->inputs[0]->type)))
+        return false;
 
     Value *x = emit_cast(emitter, node->inputs[0], TYPE_F32), *scale = emit_parameter(emitter, node, 1);
     Value *zero = node_input(node, 2) ? emit_parameter(emitter, node, 2) : emit_number(emitter, x, 0);
@@ -66,7 +68,9 @@ static bool quantization_expand(Emitter *emitter, Node *node) {
         return true;
     }
     Value *level = EMIT(emitter, add, EMIT(emitter, round, EMIT(emitter, div, x, scale)), zero);
-    emit_replace(emitter, node->outputs[0], EMIT(emitter, clip, level, emit_number(emitter, x, (double)exact_lowest(levels)), emit_number(emitter, x, (double)exact_highest(levels))));
+    emit_replace(emitter, node->outputs[0],
+                 EMIT(emitter, clip, level, emit_number(emitter, x, (double)exact_lowest(levels)),
+                      emit_number(emitter, x, (double)exact_highest(levels))));
     return true;
 }
 

@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-
 static Random start_stream(const Node *node) {
     Draws *draws = node->annotations.draws;
     const char *name = node_label(node);
@@ -53,7 +52,6 @@ static Value *emit_draw(Emitter *emitter, const Node *node, Value *sizes, bool n
     attribute_set_int(draw, "normal", normal);
     return emit_end(emitter, draw);
 }
-
 
 static bool random_infer(Node *node, Error *error) {
     if (node_input(node, 0)) return infer_like_input(node, error);
@@ -108,8 +106,8 @@ static bool multinomial_expand(Emitter *emitter, Node *node) {
 }
 
 #define RANDOM(title, how)                                                                                             \
-    .name = (title), .traits = OP_RANDOM | OP_EXPANDS_ALIKE, .types = types_like_input_by_default, .infer = random_infer,             \
-    .expand = (how)
+    .name = (title), .traits = OP_RANDOM | OP_EXPANDS_ALIKE, .types = types_like_input_by_default,                     \
+    .infer = random_infer, .expand = (how)
 
 const OpDef op_random_normal = {RANDOM("RandomNormal", distribution_expand), .aliases = "gaussian_random"};
 const OpDef op_random_normal_like = {RANDOM("RandomNormalLike", distribution_expand)};

@@ -2,7 +2,6 @@
 #include "ops/recurrence.h"
 #include "ops/common.h"
 
-
 static Shape item_shape(const Value *sequence) {
     Shape shape = SCALAR_SHAPE;
     for (int axis = 1; axis < sequence->shape.rank; axis++) shape.dims[shape.rank++] = sequence->shape.dims[axis];
@@ -17,9 +16,11 @@ static Shape sequence_shape(const Value *item, int64_t steps) {
 
 /* Emits a step that nothing will read, for the shapes of what it gives. */
 static void collect_nothing(Emitter *emitter, Recurrence *recurrence) {
-    Value *states[] = {recurrence->states[0], recurrence->states[1]}, *items[MOST_SEQUENCES] = {0}, *given[MOST_COLLECTED] = {0};
+    Value *states[] = {recurrence->states[0], recurrence->states[1]}, *items[MOST_SEQUENCES] = {0},
+          *given[MOST_COLLECTED] = {0};
     for (int i = 0; i < MOST_SEQUENCES; i++)
-        if (recurrence->sequences[i]) items[i] = emit_zeros(emitter, recurrence->sequences[i], item_shape(recurrence->sequences[i]));
+        if (recurrence->sequences[i])
+            items[i] = emit_zeros(emitter, recurrence->sequences[i], item_shape(recurrence->sequences[i]));
     recurrence->step(emitter, recurrence->context, states, items, given);
     for (int i = 0; i < MOST_COLLECTED; i++)
         if (given[i]) recurrence->collected[i] = emit_zeros(emitter, given[i], sequence_shape(given[i], 0));
@@ -31,9 +32,12 @@ static void unroll(Emitter *emitter, Recurrence *recurrence, int64_t steps) {
         int64_t step = recurrence->backward ? steps - 1 - done : done;
         Value *items[MOST_SEQUENCES] = {0}, *given[MOST_COLLECTED] = {0};
         for (int i = 0; i < MOST_SEQUENCES; i++)
-            if (recurrence->sequences[i]) items[i] = emit_squeeze(emitter, emit_part(emitter, recurrence->sequences[i], 0, step, step + 1), 1U << 0);
+            if (recurrence->sequences[i])
+                items[i] =
+                    emit_squeeze(emitter, emit_part(emitter, recurrence->sequences[i], 0, step, step + 1), 1U << 0);
         recurrence->step(emitter, recurrence->context, recurrence->states, items, given);
-        for (int i = 0; i < MOST_COLLECTED; i++) slices[i * steps + step] = given[i] ? emit_unsqueeze(emitter, given[i], 1U << 0) : NULL;
+        for (int i = 0; i < MOST_COLLECTED; i++)
+            slices[i * steps + step] = given[i] ? emit_unsqueeze(emitter, given[i], 1U << 0) : NULL;
     }
     for (int i = 0; i < MOST_COLLECTED; i++)
         if (slices[i * steps]) recurrence->collected[i] = emit_concat(emitter, slices + i * steps, (int)steps, 0);
@@ -88,7 +92,10 @@ void emit_recurrence(Emitter *emitter, Recurrence *recurrence) {
     enum { FEW_STEPS = 8, MOST_UNROLLED = 1 << 16 };
     int64_t steps = emitter->failed ? 0 : recurrence->sequences[0]->shape.dims[0];
     bool needs_gradients = emitter->graph->model->needs_gradients;
-    if (!steps) collect_nothing(emitter, recurrence);
-    else if (steps <= (needs_gradients ? MOST_UNROLLED : FEW_STEPS)) unroll(emitter, recurrence, steps);
-    else emit_scan(emitter, recurrence, steps);
+    if (!steps)
+        collect_nothing(emitter, recurrence);
+    else if (steps <= (needs_gradients ? MOST_UNROLLED : FEW_STEPS))
+        unroll(emitter, recurrence, steps);
+    else
+        emit_scan(emitter, recurrence, steps);
 }

@@ -1,11 +1,10 @@
 /* RNN, GRU and LSTM, as matrix products and elementwise ops. The state stays wide between steps. */
 #include "ops/common.h"
 
-#include <strings.h>
 #include "ops/recurrence.h"
+#include <strings.h>
 
 enum { DATA, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
-
 
 typedef struct {
     int64_t steps, batch, hidden, directions, gates;
@@ -76,7 +75,6 @@ static bool recurrent_infer(Node *node, Error *error) {
             return FAIL(error, "\"%s\" has shape %s, and must have %s", node->inputs[slot]->name,
                         shape_text(input_shape(node, slot)).text, shape_text(&expected[slot]).text);
 
-    
     set_shape(node, 0,
               s.batch_first ? SHAPE(s.batch, s.steps, s.directions, s.hidden)
                             : SHAPE(s.steps, s.directions, s.batch, s.hidden));
@@ -180,15 +178,21 @@ static void advance(Emitter *emitter, const void *context, Value **states, Value
     Cell cell = *(const Cell *)context;
     cell.emitter = emitter;
     cell.weights = emit_swap_last_two(emitter, own_part(&cell, STATE_WEIGHTS));
-    if (node_input(cell.node, BIASES)) cell.bias = gates(&cell, own_part(&cell, BIASES), cell.sizes.gates, cell.sizes.gates);
+    if (node_input(cell.node, BIASES))
+        cell.bias = gates(&cell, own_part(&cell, BIASES), cell.sizes.gates, cell.sizes.gates);
 
     Value *next[] = {NULL, states[1]};
-    if (cell.node->op == &op_lstm) next[0] = lstm_step(&cell, items[0], states[0], &next[1]);
-    else if (cell.node->op == &op_gru) next[0] = gru_step(&cell, items[0], states[0]);
-    else next[0] = activate(&cell, 0, EMIT(emitter, add, from_state(&cell, states[0], 0, 1), items[0]));
+    if (cell.node->op == &op_lstm)
+        next[0] = lstm_step(&cell, items[0], states[0], &next[1]);
+    else if (cell.node->op == &op_gru)
+        next[0] = gru_step(&cell, items[0], states[0]);
+    else
+        next[0] = activate(&cell, 0, EMIT(emitter, add, from_state(&cell, states[0], 0, 1), items[0]));
 
-    Value *running = items[1] ? EMIT(emitter, less, items[1], emit_along(emitter, cell.node->inputs[LENGTHS], 0, 2)) : NULL;
-    for (int i = 0; i < MOST_STATES; i++) states[i] = running && next[i] ? EMIT(emitter, where, running, next[i], states[i]) : next[i];
+    Value *running =
+        items[1] ? EMIT(emitter, less, items[1], emit_along(emitter, cell.node->inputs[LENGTHS], 0, 2)) : NULL;
+    for (int i = 0; i < MOST_STATES; i++)
+        states[i] = running && next[i] ? EMIT(emitter, where, running, next[i], states[i]) : next[i];
     given[0] = running ? EMIT(emitter, where, running, next[0], emit_number(emitter, next[0], 0)) : next[0];
 }
 
@@ -206,10 +210,13 @@ static void run_direction(const Cell *cell, Value *rows, Value **results) {
         .step = advance,
         .context = cell,
     };
-    if (node_input(node, LENGTHS)) recurrence.sequences[1] = emit_count_up(emitter, node->inputs[LENGTHS]->type, s.steps);
+    if (node_input(node, LENGTHS))
+        recurrence.sequences[1] = emit_count_up(emitter, node->inputs[LENGTHS]->type, s.steps);
     int states = node->op == &op_lstm ? 2 : 1;
     for (int i = 0; i < states; i++)
-        recurrence.states[i] = node_input(node, FIRST_HIDDEN + i) ? own_part(cell, FIRST_HIDDEN + i) : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
+        recurrence.states[i] = node_input(node, FIRST_HIDDEN + i)
+                                   ? own_part(cell, FIRST_HIDDEN + i)
+                                   : emit_zeros(emitter, inputs, SHAPE(s.batch, s.hidden));
     emit_recurrence(emitter, &recurrence);
 
     results[0] = emit_unsqueeze(emitter, recurrence.collected[0], 1U << 1);
@@ -223,7 +230,7 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
                                SHAPE(sizes.steps * sizes.batch, x->shape.dims[2]));
     for (int direction = 0; direction < sizes.directions; direction++)
         run_direction(&(Cell){.emitter = emitter, .node = node, .sizes = sizes, .direction = direction}, rows,
-               results[direction]);
+                      results[direction]);
 
     for (int slot = 0; slot < node->output_count; slot++) {
         int axis = slot == 0 ? 1 : 0;
@@ -235,10 +242,10 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-
 #define RECURRENT(title)                                                                                               \
-    .name = (title), .traits = OP_MATMUL_OR_CONV, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL), .infer = recurrent_infer, .work = recurrent_work,                    \
-    .expand = recurrent_expand, .upgrades = {{7, .dropped = {"output_sequence"}}}
+    .name = (title), .traits = OP_MATMUL_OR_CONV, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL),             \
+    .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,                                      \
+    .upgrades = {{7, .dropped = {"output_sequence"}}}
 
 /* Without gates, an error in the state compounds at every step. */
 const OpDef op_rnn = {RECURRENT("RNN")};

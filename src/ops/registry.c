@@ -13,7 +13,9 @@ const OpDef *op_at(int index) {
 
 const OpDef *op_find(const char *domain, const char *name) {
     for (const OpDef *const *op = records; *op; op++)
-        if (*(*op)->name == *name && !strcmp((*op)->name, name) && !strcmp(op_domain(*op), domain) && !((*op)->traits & OP_INTERNAL)) return *op;
+        if (*(*op)->name == *name && !strcmp((*op)->name, name) && !strcmp(op_domain(*op), domain) &&
+            !((*op)->traits & OP_INTERNAL))
+            return *op;
     return NULL;
 }
 

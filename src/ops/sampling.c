@@ -18,9 +18,9 @@ typedef struct {
     Taps taps;
     Padding padding;
     bool align_corners;
-    Shape image;               /* [batch, channels, ...] */
+    Shape image;                /* [batch, channels, ...] */
     Tap along[MAX_RANK][CUBIC]; /* for each spatial axis */
-    Value *pixels;             /* [batch * pixels + 1, channels]; the last is zeros */
+    Value *pixels;              /* [batch * pixels + 1, channels]; the last is zeros */
     Value *sum;
 } Sampler;
 
@@ -95,7 +95,8 @@ static Value *emit_samples(Sampler *sampler, Value *image, Value *const *coordin
     Emitter *emitter = sampler->emitter;
     const Shape *shape = &image->shape;
     int64_t batch = shape->dims[0], channels = shape->dims[1], pixels = shape_span(shape, 2, shape->rank);
-    Value *rows = emit_reshape(emitter, emit_move_axis(emitter, image, 1, shape->rank - 1), SHAPE(batch * pixels, channels));
+    Value *rows =
+        emit_reshape(emitter, emit_move_axis(emitter, image, 1, shape->rank - 1), SHAPE(batch * pixels, channels));
     sampler->image = *shape;
     sampler->pixels = emit_concat(emitter, (Value *[]){rows, emit_zeros(emitter, rows, SHAPE(1, channels))}, 2, 0);
 
@@ -109,10 +110,13 @@ enum { MOST_SAMPLED_AXES = 3 };
 
 static bool grid_sample_infer(Node *node, Error *error) {
     const Shape *image = input_shape(node, 0), *grid = input_shape(node, 1);
-    if (!node_require_rank(node, 0, 3, MAX_RANK, error) || !node_require_rank(node, 1, image->rank, image->rank, error)) return false;
-    if (image->rank - 2 > MOST_SAMPLED_AXES) return FAIL_UNSUPPORTED(error, "more than %d spatial axes", MOST_SAMPLED_AXES);
+    if (!node_require_rank(node, 0, 3, MAX_RANK, error) || !node_require_rank(node, 1, image->rank, image->rank, error))
+        return false;
+    if (image->rank - 2 > MOST_SAMPLED_AXES)
+        return FAIL_UNSUPPORTED(error, "more than %d spatial axes", MOST_SAMPLED_AXES);
     if (grid->dims[0] != image->dims[0] || grid->dims[grid->rank - 1] != image->rank - 2)
-        return FAIL(error, "a grid of shape %s does not fit an image of shape %s", shape_text(grid).text, shape_text(image).text);
+        return FAIL(error, "a grid of shape %s does not fit an image of shape %s", shape_text(grid).text,
+                    shape_text(image).text);
 
     Shape shape = *image;
     for (int axis = 2; axis < shape.rank; axis++) shape.dims[axis] = grid->dims[axis - 1];
@@ -136,11 +140,14 @@ static bool grid_sample_expand(Emitter *emitter, Node *node) {
     /* The grid has the last axis first, from -1 to 1. */
     for (int axis = 0; axis < axes; axis++) {
         double size = (double)image->shape.dims[2 + axis];
-        Value *shifted = F(add, emit_reshape(emitter, emit_part(emitter, like, -1, axes - 1 - axis, axes - axis), points), K(1));
-        coordinates[axis] = sampler.align_corners ? F(mul, F(mul, shifted, K(0.5)), K(size - 1)) : F(mul, F(sub, F(mul, shifted, K(size)), K(1)), K(0.5));
+        Value *shifted =
+            F(add, emit_reshape(emitter, emit_part(emitter, like, -1, axes - 1 - axis, axes - axis), points), K(1));
+        coordinates[axis] = sampler.align_corners ? F(mul, F(mul, shifted, K(0.5)), K(size - 1))
+                                                  : F(mul, F(sub, F(mul, shifted, K(size)), K(1)), K(0.5));
     }
 
-    Value *samples = emit_samples(&sampler, sampler.taps == NEAREST ? image : emit_cast(emitter, image, wide), coordinates);
+    Value *samples =
+        emit_samples(&sampler, sampler.taps == NEAREST ? image : emit_cast(emitter, image, wide), coordinates);
     emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_swap_last_two(emitter, samples), *out));
     return true;
 }
@@ -166,7 +173,8 @@ static bool affine_infer(Node *node, Error *error) {
     if (!node_operand_shape(node, 1, &size, error)) return false;
     int axes = size.rank - 2;
     if ((axes != 2 && axes != 3) || !shape_equal(input_shape(node, 0), &SHAPE(size.dims[0], axes, axes + 1)))
-        return FAIL(error, "matrices of shape %s do not fit the size %s", shape_text(input_shape(node, 0)).text, shape_text(&size).text);
+        return FAIL(error, "matrices of shape %s do not fit the size %s", shape_text(input_shape(node, 0)).text,
+                    shape_text(&size).text);
     for (int axis = 1; axis <= axes; axis++) size.dims[axis] = size.dims[axis + 1];
     size.dims[axes + 1] = axes;
     set_shape(node, 0, size);
@@ -196,23 +204,27 @@ static bool affine_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_affine_grid = {.name = "AffineGrid", .shape_operands = SLOT(1), .infer = affine_infer, .expand = affine_expand};
+const OpDef op_affine_grid = {
+    .name = "AffineGrid", .shape_operands = SLOT(1), .infer = affine_infer, .expand = affine_expand};
 
 enum { IMAGE, FILTERS, OFFSETS, BIAS, MASK };
 
 static bool deform_geometry(const Node *node, Window *window, Shape *out, Error *error) {
     const Shape *in = input_shape(node, IMAGE), *filters = input_shape(node, FILTERS);
-    if (!node_require_rank(node, IMAGE, 3, 2 + MOST_SAMPLED_AXES, error) || !node_require_rank(node, FILTERS, in->rank, in->rank, error) ||
+    if (!node_require_rank(node, IMAGE, 3, 2 + MOST_SAMPLED_AXES, error) ||
+        !node_require_rank(node, FILTERS, in->rank, in->rank, error) ||
         !window_read(node, in->rank - 2, filters, window, error) || !window_slide(node, in, window, out, error))
         return false;
 
     int64_t groups = attribute_int(node, "offset_group", 1);
-    if (groups < 1 || groups > in->dims[1] || in->dims[1] % groups || filters->dims[1] * window->groups != in->dims[1] || filters->dims[0] % window->groups)
+    if (groups < 1 || groups > in->dims[1] || in->dims[1] % groups ||
+        filters->dims[1] * window->groups != in->dims[1] || filters->dims[0] % window->groups)
         return FAIL(error, "its groups do not fit the channels");
     Shape offsets = *out;
     offsets.dims[1] = groups * shape_span(filters, 2, filters->rank) * window->rank;
     out->dims[1] = filters->dims[0];
-    return shape_equal(input_shape(node, OFFSETS), &offsets) || FAIL(error, "its offsets must have shape %s", shape_text(&offsets).text);
+    return shape_equal(input_shape(node, OFFSETS), &offsets) ||
+           FAIL(error, "its offsets must have shape %s", shape_text(&offsets).text);
 }
 
 static bool deform_infer(Node *node, Error *error) {
@@ -220,7 +232,8 @@ static bool deform_infer(Node *node, Error *error) {
 }
 
 static double deform_work(const Node *node) {
-    return (double)shape_count(&node->outputs[0]->shape) * (double)shape_span(input_shape(node, FILTERS), 1, input_shape(node, FILTERS)->rank);
+    return (double)shape_count(&node->outputs[0]->shape) *
+           (double)shape_span(input_shape(node, FILTERS), 1, input_shape(node, FILTERS)->rank);
 }
 
 /* Where each tap of each window lies along an axis before its offset, as [1, taps * positions]. */
@@ -231,7 +244,8 @@ static Value *emit_regular_taps(Emitter *emitter, const Window *window, const Sh
     if (emitter->failed) return value;
     EACH_INDEX (tap, &taps)
         EACH_INDEX (position, positions)
-            tensor_set(&table, tap.flat * position.count + position.flat, (double)window_tap(window, axis, position.at[axis], tap.at[axis]));
+            tensor_set(&table, tap.flat * position.count + position.flat,
+                       (double)window_tap(window, axis, position.at[axis], tap.at[axis]));
     return value;
 }
 
@@ -246,21 +260,28 @@ static bool deform_expand(Emitter *emitter, Node *node) {
     image.dims[0] *= attribute_int(node, "offset_group", 1);
     image.dims[1] /= attribute_int(node, "offset_group", 1);
 
-    Value *offsets = emit_reshape(emitter, emit_widen(emitter, node->inputs[OFFSETS]), SHAPE(image.dims[0], taps, window.rank, count));
+    Value *offsets = emit_reshape(emitter, emit_widen(emitter, node->inputs[OFFSETS]),
+                                  SHAPE(image.dims[0], taps, window.rank, count));
     for (int axis = 0; axis < window.rank; axis++) {
-        Value *moved = emit_reshape(emitter, emit_part(emitter, offsets, 2, axis, axis + 1), SHAPE(image.dims[0], taps * count));
+        Value *moved =
+            emit_reshape(emitter, emit_part(emitter, offsets, 2, axis, axis + 1), SHAPE(image.dims[0], taps * count));
         coordinates[axis] = F(add, moved, emit_regular_taps(emitter, &window, &positions, axis, moved->type));
     }
     Sampler sampler = {.emitter = emitter, .taps = LINEAR, .padding = ZEROS};
-    Value *patches = emit_samples(&sampler, emit_reshape(emitter, emit_widen(emitter, node->inputs[IMAGE]), image), coordinates);
+    Value *patches =
+        emit_samples(&sampler, emit_reshape(emitter, emit_widen(emitter, node->inputs[IMAGE]), image), coordinates);
     if (node_input(node, MASK))
-        patches = F(mul, patches, emit_reshape(emitter, emit_widen(emitter, node->inputs[MASK]), SHAPE(image.dims[0], taps * count, 1)));
+        patches =
+            F(mul, patches,
+              emit_reshape(emitter, emit_widen(emitter, node->inputs[MASK]), SHAPE(image.dims[0], taps * count, 1)));
 
     int64_t depth = filters->shape.dims[1] * taps;
-    patches = emit_reshape(emitter, emit_swap_last_two(emitter, emit_cast(emitter, patches, filters->type)), SHAPE(out.dims[0], window.groups, depth, count));
+    patches = emit_reshape(emitter, emit_swap_last_two(emitter, emit_cast(emitter, patches, filters->type)),
+                           SHAPE(out.dims[0], window.groups, depth, count));
     Value *rows = emit_reshape(emitter, filters, SHAPE(window.groups, out.dims[1] / window.groups, depth));
     Value *sums = emit_reshape(emitter, emit_product(emitter, rows, patches), out);
-    if (node_input(node, BIAS)) sums = F(add, sums, emit_along(emitter, emit_widen(emitter, node->inputs[BIAS]), 1, out.rank));
+    if (node_input(node, BIAS))
+        sums = F(add, sums, emit_along(emitter, emit_widen(emitter, node->inputs[BIAS]), 1, out.rank));
     emit_replace(emitter, node->outputs[0], sums);
     return true;
 }

@@ -43,7 +43,8 @@ static int scan_feedback(const Node *scan, int body_input) {
 
 static int scan_result_rank(const Node *scan, int slot) {
     const Graph *body = attribute_graph(scan, "body");
-    if (!body || body->sink->input_count != scan->output_count || graph_opset(scan->graph) < FIRST_UNBATCHED) return UNKNOWN;
+    if (!body || body->sink->input_count != scan->output_count || graph_opset(scan->graph) < FIRST_UNBATCHED)
+        return UNKNOWN;
     int rank = body->sink->inputs[slot]->shape.rank;
     if (slot < count_states(scan)) return rank;
     return rank == UNKNOWN || rank == MAX_RANK ? UNKNOWN : rank + 1;
@@ -58,7 +59,9 @@ typedef struct {
 
 static Track track_of(const Tensor *tensor, int axis, bool backward) {
     Layout whole = layout_dense(tensor->type, &tensor->shape);
-    Track track = {.slice = without_axis(whole, axis), .stride = backward ? -whole.strides[axis] : whole.strides[axis], .data = tensor->data};
+    Track track = {.slice = without_axis(whole, axis),
+                   .stride = backward ? -whole.strides[axis] : whole.strides[axis],
+                   .data = tensor->data};
     if (backward) track.slice.offset = (tensor->shape.dims[axis] - 1) * whole.strides[axis];
     return track;
 }
@@ -67,7 +70,7 @@ typedef struct {
     const Node *node;
     int states;
     int64_t steps;
-    Tensor *inputs; /* of the body; the slices keep their memory */
+    Tensor *inputs;        /* of the body; the slices keep their memory */
     Track *read, *written; /* by slot */
     Arena *arena;
     Arena turns[2]; /* for the states, of which an iteration reads only the last */
@@ -89,7 +92,9 @@ static bool open_collection(const Scanner *scan, int slot, const Tensor *slice, 
     int index = slot - scan->states, axis;
     *out = (Tensor){.type = slice->type, .shape = slice->shape};
     if (!dtype_size(slice->type)) return FAIL(scan->error, "it can only collect tensors of a known type");
-    if (!shape_append(&out->shape, 0, scan->error) || !axis_check(flag(scan->node, "scan_output_axes", index), out->shape.rank, &axis, scan->error)) return false;
+    if (!shape_append(&out->shape, 0, scan->error) ||
+        !axis_check(flag(scan->node, "scan_output_axes", index), out->shape.rank, &axis, scan->error))
+        return false;
     for (int later = axis; later < slice->shape.rank; later++) out->shape.dims[later + 1] = slice->shape.dims[later];
     out->shape.dims[axis] = scan->steps;
 
@@ -100,7 +105,8 @@ static bool open_collection(const Scanner *scan, int slot, const Tensor *slice, 
 
 static bool collect(const Scanner *scan, int slot, const Tensor *slice) {
     Track *track = &scan->written[slot];
-    if (slice->type != track->slice.type || !shape_equal(&slice->shape, &track->slice.shape)) return FAIL(scan->error, "what it collects changes its shape");
+    if (slice->type != track->slice.type || !shape_equal(&slice->shape, &track->slice.shape))
+        return FAIL(scan->error, "what it collects changes its shape");
     Layout dense = layout_dense(slice->type, &slice->shape);
     layout_copy(track->data, &track->slice, slice->data, &dense);
     track->slice.offset += track->stride;
@@ -120,7 +126,8 @@ static bool iterate(Scanner *scan, const BodyRunner *body, int64_t step, Tensor 
     arena_free(own);
     if (!body->run(body, scan->inputs, own, &outputs, scan->error)) return false;
     for (int slot = scan->states; slot < scan->node->output_count; slot++)
-        if ((!step && !open_collection(scan, slot, &outputs[slot], &out[slot])) || !collect(scan, slot, &outputs[slot])) return false;
+        if ((!step && !open_collection(scan, slot, &outputs[slot], &out[slot])) || !collect(scan, slot, &outputs[slot]))
+            return false;
     for (int slot = 0; slot < scan->states; slot++)
         if (!tensor_clone(&scan->inputs[slot], &outputs[slot], outputs[slot].type, own, scan->error)) return false;
     return true;
@@ -134,7 +141,8 @@ static bool scan_all(Scanner *scan, const BodyRunner *runner, const Tensor *in, 
         if (!iterate(scan, runner, step, out)) return false;
 
     for (int slot = 0; slot < scan->states; slot++)
-        if (!tensor_clone(&out[slot], &scan->inputs[slot], scan->inputs[slot].type, scan->arena, scan->error)) return false;
+        if (!tensor_clone(&out[slot], &scan->inputs[slot], scan->inputs[slot].type, scan->arena, scan->error))
+            return false;
     if (scan->steps) return true;
     for (int slot = scan->states; slot < node->output_count; slot++) {
         Tensor slice = value_expected_tensor(attribute_graph(node, "body")->sink->inputs[slot]);
@@ -143,7 +151,8 @@ static bool scan_all(Scanner *scan, const BodyRunner *runner, const Tensor *in, 
     return true;
 }
 
-static bool scan_run(const Node *node, const BodyRunner *runner, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
+static bool scan_run(const Node *node, const BodyRunner *runner, const Tensor *in, Tensor *out, Arena *arena,
+                     Error *error) {
     const Graph *body = attribute_graph(node, "body");
     Scanner scan = {
         .node = node,
@@ -154,7 +163,8 @@ static bool scan_run(const Node *node, const BodyRunner *runner, const Tensor *i
         .arena = arena,
         .error = error,
     };
-    if (!body || scan.states == node->input_count || node->output_count < scan.states || body->inputs.count != node->input_count || body->sink->input_count != node->output_count)
+    if (!body || scan.states == node->input_count || node->output_count < scan.states ||
+        body->inputs.count != node->input_count || body->sink->input_count != node->output_count)
         return FAIL(error, "its body does not fit its inputs and outputs");
 
     bool ok = scan_all(&scan, runner, in, out);
@@ -188,7 +198,8 @@ static void nest_in_batch(Emitter *emitter, Node *node) {
     attribute_set(inner, (Attribute){.name = "body", .kind = ATTRIBUTE_GRAPH, .graph = old_body});
     old_body->owner = inner;
     attribute_set_int(inner, "num_scan_inputs", attribute_int(node, "num_scan_inputs", 0));
-    if (attribute_ints(node, "directions").items) attribute_set_ints(inner, "scan_input_directions", attribute_ints(node, "directions"));
+    if (attribute_ints(node, "directions").items)
+        attribute_set_ints(inner, "scan_input_directions", attribute_ints(node, "directions"));
     for (int slot = 0; slot < node->output_count; slot++) {
         if (slot && emitter->for_file) inner->outputs[slot]->name = model_fresh_name(batch->model, inner->name);
         graph_add_output(batch, inner->outputs[slot]);
@@ -200,6 +211,12 @@ static void nest_in_batch(Emitter *emitter, Node *node) {
 
 const OpDef op_scan = {
     .name = "Scan",
-    .control = {.input_shape = scan_input_shape, .result_rank = scan_result_rank, .feedback = scan_feedback, .run = scan_run,},
+    .control =
+        {
+            .input_shape = scan_input_shape,
+            .result_rank = scan_result_rank,
+            .feedback = scan_feedback,
+            .run = scan_run,
+        },
     .upgrades = {{FIRST_UNBATCHED, .dropped = {"directions"}, nest_in_batch, has_no_lengths}},
 };

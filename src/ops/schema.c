@@ -21,7 +21,7 @@ static int compare_name(const void *wanted, const void *schema) {
 }
 
 const Schema *schema_find(const char *domain, const char *name, int opset) {
-const Schema *op = &(Schema){.domain = domain, .name = name};
+    const Schema *op = &(Schema){.domain = domain, .name = name};
     const Schema *schema = bsearch(op, schemas, COUNT_OF(schemas), sizeof *schemas, compare_name);
     if (!schema) return NULL;
     while (schema > schemas && schema->since > opset && !compare_name(op, schema - 1)) schema--;
@@ -31,7 +31,7 @@ const Schema *op = &(Schema){.domain = domain, .name = name};
 }
 
 const Schema *schema_of(const Node *node) {
-    const Schema *schema = node->callee ? NULL : schema_find(node->domain,node->type, graph_opset(node->graph));
+    const Schema *schema = node->callee ? NULL : schema_find(node->domain, node->type, graph_opset(node->graph));
     Error ignored;
     return schema && schema_check(schema, node, &ignored) ? schema : NULL;
 }
@@ -84,8 +84,8 @@ const char *schema_unknown_attribute(const Schema *schema, const Node *node) {
 
 bool schema_attribute_kind(const char *op, int opset, const char *name, AttributeKind *kind, Error *error) {
     const Schema *schema = schema_find("", op, opset);
-if (schema && schema->foreign) schema = NULL;
-*kind = schema ? schema_kind_of(schema, name) : ATTRIBUTE_NONE;
+    if (schema && schema->foreign) schema = NULL;
+    *kind = schema ? schema_kind_of(schema, name) : ATTRIBUTE_NONE;
     if (*kind || !schema || opset > NEWEST_OPSET) return true;
 
     Arena arena = {0};

@@ -9,8 +9,8 @@ enum { NEWEST_OPSET = 29, OLDEST_OPSET = 6, MAX_TYPE_VARIABLES = 8, NO_VARIABLE 
  * After the last, '+' repeats it, and '*' repeats it with each repeat free to have its own type. */
 typedef struct {
     const char *domain, *name;
-int since, min_inputs;
-bool foreign; /* ONNX Runtime's, which changes them without raising a version; so a misfit is no error */
+    int since, min_inputs;
+    bool foreign;  /* ONNX Runtime's, which changes them without raising a version; so a misfit is no error */
     bool obsolete; /* from before OLDEST_OPSET, and different there */
     const char *inputs, *outputs;
     uint32_t allowed[MAX_TYPE_VARIABLES]; /* bit t: the variable may be DType t */

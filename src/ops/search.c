@@ -56,12 +56,17 @@ static bool arg_eval(const Node *node, const Tensor *in, const Tensor *out, Erro
 }
 
 static bool arg_lower(const Node *node, KernelSpec *spec) {
-    *spec = (KernelSpec){.kind = KERNEL_RANKING, .reduction = node->op == &op_arg_max ? REDUCE_MAX : REDUCE_MIN, .axis = node_axis(node, 0), .prefers_last = attribute_int(node, "select_last_index", 0)};
+    *spec = (KernelSpec){.kind = KERNEL_RANKING,
+                         .reduction = node->op == &op_arg_max ? REDUCE_MAX : REDUCE_MIN,
+                         .axis = node_axis(node, 0),
+                         .prefers_last = attribute_int(node, "select_last_index", 0)};
     return true;
 }
 
-const OpDef op_arg_max = {.name = "ArgMax", .traits = OP_RANKS, .infer = arg_infer, .eval = arg_eval, .lower = arg_lower};
-const OpDef op_arg_min = {.name = "ArgMin", .traits = OP_RANKS, .infer = arg_infer, .eval = arg_eval, .lower = arg_lower};
+const OpDef op_arg_max = {
+    .name = "ArgMax", .traits = OP_RANKS, .infer = arg_infer, .eval = arg_eval, .lower = arg_lower};
+const OpDef op_arg_min = {
+    .name = "ArgMin", .traits = OP_RANKS, .infer = arg_infer, .eval = arg_eval, .lower = arg_lower};
 
 static bool top_k_infer(Node *node, Error *error) {
     if (!node_check_axis(node, -1, error) || !node_require_scalars(node, SLOT(1), error)) return false;
@@ -96,7 +101,9 @@ static bool top_k_eval(const Node *node, const Tensor *in, const Tensor *out, Er
 }
 
 static bool top_k_lower(const Node *node, KernelSpec *spec) {
-    *spec = (KernelSpec){.kind = KERNEL_RANKING, .reduction = attribute_int(node, "largest", 1) ? REDUCE_MAX : REDUCE_MIN, .axis = node_axis(node, -1)};
+    *spec = (KernelSpec){.kind = KERNEL_RANKING,
+                         .reduction = attribute_int(node, "largest", 1) ? REDUCE_MAX : REDUCE_MIN,
+                         .axis = node_axis(node, -1)};
     return true;
 }
 
@@ -114,7 +121,7 @@ const OpDef op_top_k = {
     .shape_operands = SLOT(1),
     .infer = top_k_infer,
     .eval = top_k_eval,
-.lower = top_k_lower,
+    .lower = top_k_lower,
     .grad = top_k_grad,
     .upgrades = {{10, {"k"}}},
 };

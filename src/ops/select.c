@@ -68,14 +68,14 @@ static bool clip_expand(Emitter *emitter, Node *node) {
 
 static bool clip_lower(const Node *node, KernelSpec *spec) {
     /* A float might not hold an integer bound. */
-if (!dtype_is_float(node->inputs[0]->type)) {
-int clipped = map_append(&spec->program, (MapInstruction){.op = MAP_COPY});
-if (node_input(node, 1)) clipped = map_append(&spec->program, (MapInstruction){MAP_MAX, {clipped, 1}});
-if (node_input(node, 2)) map_append(&spec->program, (MapInstruction){MAP_MIN, {clipped, 2}});
-return true;
-}
+    if (!dtype_is_float(node->inputs[0]->type)) {
+        int clipped = map_append(&spec->program, (MapInstruction){.op = MAP_COPY});
+        if (node_input(node, 1)) clipped = map_append(&spec->program, (MapInstruction){MAP_MAX, {clipped, 1}});
+        if (node_input(node, 2)) map_append(&spec->program, (MapInstruction){MAP_MIN, {clipped, 2}});
+        return true;
+    }
 
-double low, high;
+    double low, high;
     if (!fixed_bounds(node, &low, &high)) return false;
     map_append(&spec->program,
                (MapInstruction){.op = MAP_CLIP, .in = {0}, .alpha = (float)fmin(low, high), .beta = (float)high});

@@ -169,4 +169,5 @@ const OpDef op_split_to_sequence = {
 const OpDef op_concat_from_sequence = {
     .name = "ConcatFromSequence", .traits = OP_MOVES, .types = item_types, .eval_dynamic_shape = join_compute};
 
-const OpDef op_sequence_erase = {.name = "SequenceErase", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = erase_compute};
+const OpDef op_sequence_erase = {
+    .name = "SequenceErase", .traits = OP_MOVES, .types = sequence_types, .eval_dynamic_shape = erase_compute};

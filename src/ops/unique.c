@@ -15,7 +15,8 @@ typedef struct {
 static int compare_slices(const Slices *slices, int64_t a, int64_t b) {
     for (int64_t i = 0; i < slices->outer * slices->inner; i++) {
         int64_t start = i / slices->inner * slices->count * slices->inner + i % slices->inner;
-        Exact x = exact_get(slices->tensor, start + a * slices->inner), y = exact_get(slices->tensor, start + b * slices->inner);
+        Exact x = exact_get(slices->tensor, start + a * slices->inner),
+              y = exact_get(slices->tensor, start + b * slices->inner);
         if (isnan(x) != isnan(y)) return isnan(x) ? 1 : -1;
         if (x < y || x > y) return COMPARE(x, y);
     }
@@ -57,7 +58,10 @@ static bool unique_compute(const Node *node, const Tensor *in, Tensor *out, Aren
     Shape shape = attribute_get(node, "axis", ATTRIBUTE_INT) ? in->shape : SHAPE(shape_count(&in->shape));
     int axis;
     if (!axis_check(attribute_int(node, "axis", 0), shape.rank, &axis, error)) return false;
-    Slices slices = {.tensor = in, .outer = shape_span(&shape, 0, axis), .count = shape.dims[axis], .inner = shape_span(&shape, axis + 1, shape.rank)};
+    Slices slices = {.tensor = in,
+                     .outer = shape_span(&shape, 0, axis),
+                     .count = shape.dims[axis],
+                     .inner = shape_span(&shape, axis + 1, shape.rank)};
 
     int64_t *order = allocate_indices(&(Tensor){0}, slices.count, arena, error);
     for (int slot = FIRSTS; slot <= COUNTS; slot++)

@@ -70,7 +70,7 @@ typedef struct {
     Strings warnings;
     CastTotal placed, by_follow_rule;
     int opset_before, opset_after;
-bool is_standardized; /* the decisions speak of the nodes that model_standardize leaves */
+    bool is_standardized; /* the decisions speak of the nodes that model_standardize leaves */
     double work, bf16_work, work_lost_to_opset;
     double weight_bytes_before, weight_bytes_after;
     bool sizes_guessed;

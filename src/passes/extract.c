@@ -18,7 +18,8 @@ typedef struct {
 static bool find_pair(const Extraction *extraction, const char *name, Value **own, const Value **original) {
     *own = table_get(&extraction->own, name);
     *original = table_get(&extraction->original, name);
-    return (*own && *original && (*original)->type) || FAIL_USAGE(extraction->emitter.error, "the model has no tensor \"%s\" of a known type", name);
+    return (*own && *original && (*original)->type) ||
+           FAIL_USAGE(extraction->emitter.error, "the model has no tensor \"%s\" of a known type", name);
 }
 
 /* Inside a model, sizes may be guesses, so only the rank is declared. */
@@ -77,7 +78,8 @@ static bool extract(Extraction *extraction, const Strings *inputs, const Strings
     graph_prune(graph);
     for (int i = 0; i < former_inputs.count; i++) {
         const Value *input = former_inputs.items[i];
-        if (input->uses && !input->constant) return FAIL_USAGE(extraction->emitter.error, "the part also needs the input \"%s\"", input->name);
+        if (input->uses && !input->constant)
+            return FAIL_USAGE(extraction->emitter.error, "the part also needs the input \"%s\"", input->name);
     }
     return !extraction->emitter.failed;
 }

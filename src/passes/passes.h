@@ -1,8 +1,8 @@
 /* Passes over a whole model. The mixed-precision pass has amp.h, and those for execution have execution.h. */
 #pragma once
 
-#include "ops/op.h"
 #include "base/text.h"
+#include "ops/op.h"
 
 /* Raising stops here: it is the first opset at which convolutions may be bf16. */
 enum { HIGHEST_RAISED_OPSET = 22 };

@@ -19,7 +19,8 @@ static const OpDef *record_for(Resolver *resolver, const Schema *schema) {
     const OpDef *record = table_get_bytes(&resolver->records, &key, sizeof key);
     if (record) return record;
     record = op_find(schema->domain, schema->name);
-    *table_slot_bytes(&resolver->records, &resolver->arena, arena_copy(&resolver->arena, &key, sizeof key), sizeof key) = (void *)record;
+    *table_slot_bytes(&resolver->records, &resolver->arena, arena_copy(&resolver->arena, &key, sizeof key),
+                      sizeof key) = (void *)record;
     return record;
 }
 
@@ -27,8 +28,7 @@ static bool check_attributes(const Node *node, const Schema *schema, Error *erro
     for (int i = 0; i < node->attributes.count; i++) {
         const Attribute *attribute = &node->attributes.items[i];
         AttributeKind kind = schema_kind_of(schema, attribute->name);
-if (kind && kind != attribute->kind)
-            return FAIL(error, "attribute \"%s\" has the wrong type", attribute->name);
+        if (kind && kind != attribute->kind) return FAIL(error, "attribute \"%s\" has the wrong type", attribute->name);
         if (attribute->graph && !kind) return FAIL(error, "it takes no graph \"%s\"", attribute->name);
     }
     return true;
@@ -47,12 +47,13 @@ static bool resolve_node(Resolver *resolver, Node *node) {
     }
 
     int opset = graph_opset(node->graph);
-    const Schema *schema = schema_find(node->domain,node->type, opset);
+    const Schema *schema = schema_find(node->domain, node->type, opset);
     if (!schema) return true;
     if (opset < 1 && !schema->foreign) return FAIL(error, "the model imports no valid opset of the standard domain");
 
     /* Outside the opsets that we know the op from, a misfit is no error: the node passes through as unknown. */
-    if (!schema_check(schema, node, error) || !check_attributes(node, schema, error)) return schema->foreign || opset > NEWEST_OPSET || opset < schema->since;
+    if (!schema_check(schema, node, error) || !check_attributes(node, schema, error))
+        return schema->foreign || opset > NEWEST_OPSET || opset < schema->since;
     if ((schema->foreign || opset > NEWEST_OPSET) && schema_unknown_attribute(schema, node)) return true;
     if (!schema->obsolete) node->op = record_for(resolver, schema);
     return true;

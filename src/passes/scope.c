@@ -29,7 +29,8 @@ void model_borrow_scopes(Model *model, const Model *other) {
     Table makers = {0};
     Nodes lenders = model_nodes(other, &scratch), nodes = model_nodes(model, &scratch);
     for (int i = 0; i < lenders.count; i++)
-        if (node_output(lenders.items[i], 0)) *table_slot(&makers, &scratch, lenders.items[i]->outputs[0]->name) = lenders.items[i];
+        if (node_output(lenders.items[i], 0))
+            *table_slot(&makers, &scratch, lenders.items[i]->outputs[0]->name) = lenders.items[i];
 
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];

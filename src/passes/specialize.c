@@ -1,8 +1,8 @@
 /* Needs: ops in their newest form, and no calls. Guarantees: every node of known shapes is one that the runtime runs.
  */
-#include "passes/execution.h"
 #include "ops/define.h"
 #include "ops/schema.h"
+#include "passes/execution.h"
 
 /* Makes initializers of the results, if they are all constant or known. */
 static bool fold_to_initializers(Node *node) {
@@ -21,7 +21,8 @@ static bool fold_to_initializers(Node *node) {
 /* Optional results that nobody reads would keep a node off its kernel. */
 static void drop_unread_results(Node *node) {
     /* The gradient of a ranking reads its indices. */
-if ((node->op->lower && !op_has(node, OP_RANKS)) || node->op->define) for (int slot = 1; slot < node->output_count; slot++)
+    if ((node->op->lower && !op_has(node, OP_RANKS)) || node->op->define)
+        for (int slot = 1; slot < node->output_count; slot++)
             if (node->outputs[slot] && !node->outputs[slot]->uses) node_set_output(node, slot, NULL);
 }
 
@@ -46,11 +47,12 @@ static bool replace_by_definition(Node *node, Error *error) {
 
 static bool specialize_node(Node *node, Trace *trace, Error *error) {
     drop_unread_results(node);
-if (!check_operand_types(node, error)) return false;
-for (int slot = 0; slot < node->input_count; slot++) if (node->inputs[slot]) value_learn(node->inputs[slot]);
-if (node->op->define && node_can_infer(node)) return replace_by_definition(node, error);
+    if (!check_operand_types(node, error)) return false;
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (node->inputs[slot]) value_learn(node->inputs[slot]);
+    if (node->op->define && node_can_infer(node)) return replace_by_definition(node, error);
 
-if (!node_infer(node, error)) return false;
+    if (!node_infer(node, error)) return false;
     if (trace) trace_node(trace, node);
     if (fold_to_initializers(node)) return true;
 

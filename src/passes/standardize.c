@@ -1,5 +1,5 @@
-/* Needs: an inferred model. Guarantees: the same results, with standard ops in the place of each foreign op that asks for
- * it, as far as the opset can be raised to hold them. */
+/* Needs: an inferred model. Guarantees: the same results, with standard ops in the place of each foreign op that asks
+ * for it, as far as the opset can be raised to hold them. */
 #include "ops/define.h"
 #include "passes/passes.h"
 
@@ -37,8 +37,9 @@ static void replace(Node *node, const char *reason) {
     Model *model = node->graph->model;
     Replacement *replacement = NEW(&model->arena, Replacement);
     replacement->type = node->type;
-replacement->label = node_label(node);
-    replacement->reason = arena_printf(&model->arena, "stands for %s \"%s\", since %s", node->type, replacement->label, reason);
+    replacement->label = node_label(node);
+    replacement->reason =
+        arena_printf(&model->arena, "stands for %s \"%s\", since %s", node->type, replacement->label, reason);
 
     Error ignored;
     Emitter emitter = emitter_at(node, &ignored);

@@ -20,8 +20,9 @@ bool model_verify_bf16(const Model *model, Error *error) {
     for (int i = 0; ok && i < nodes.count; i++) {
         const Node *node = nodes.items[i];
         const Schema *schema = schema_of(node);
-        if (schema && !schema->foreign && !(allows_bf16(schema, schema->inputs, node->inputs, node->input_count) &&
-                        allows_bf16(schema, schema->outputs, node->outputs, node->output_count)))
+        if (schema && !schema->foreign &&
+            !(allows_bf16(schema, schema->inputs, node->inputs, node->input_count) &&
+              allows_bf16(schema, schema->outputs, node->outputs, node->output_count)))
             ok = FAIL(error, "ONNX does not allow it bf16 operands at opset %d", graph_opset(node->graph)) ||
                  node_blame(node, error);
     }

@@ -1,6 +1,6 @@
 /* Running one part. Each concurrent call takes a context of its own, and they share the packed weights. */
-#include <malloc.h>
 #include "provider/provider.h"
+#include <malloc.h>
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -44,7 +44,8 @@ static void return_worker(Computation *computation, Worker *worker) {
     pthread_mutex_unlock(&computation->lock);
 }
 
-static OrtStatus *bind_tensor(bf16r_context *context, const char *name, const OrtTensorTypeAndShapeInfo *info, const void *data) {
+static OrtStatus *bind_tensor(bf16r_context *context, const char *name, const OrtTensorTypeAndShapeInfo *info,
+                              const void *data) {
     enum { MOST_AXES = 32 };
     ONNXTensorElementDataType type;
     size_t rank;
@@ -87,12 +88,15 @@ static OrtStatus *deliver_output(const bf16r_context *context, const char *name,
 
 static OrtStatus *run(const Computation *computation, Worker *worker, OrtKernelContext *call) {
     const bf16r_model *part = computation->part;
-    for (size_t i = 0; bf16r_model_input(part, i); i++) TRY(bind_input(worker->context, bf16r_model_input(part, i), call, i));
+    for (size_t i = 0; bf16r_model_input(part, i); i++)
+        TRY(bind_input(worker->context, bf16r_model_input(part, i), call, i));
     TRY(status_from(bf16r_run(worker->context)));
-    for (size_t i = 0; bf16r_model_output(part, i); i++) TRY(deliver_output(worker->context, bf16r_model_output(part, i), call, i));
+    for (size_t i = 0; bf16r_model_output(part, i); i++)
+        TRY(deliver_output(worker->context, bf16r_model_output(part, i), call, i));
 
     while (bf16r_context_warning(worker->context, worker->warnings))
-        log_printf(computation->logger, ORT_LOGGING_LEVEL_WARNING, "%s", bf16r_context_warning(worker->context, worker->warnings++));
+        log_printf(computation->logger, ORT_LOGGING_LEVEL_WARNING, "%s",
+                   bf16r_context_warning(worker->context, worker->warnings++));
     return NULL;
 }
 
@@ -109,8 +113,8 @@ static OrtStatus *compute(OrtNodeComputeInfo *info, void *state, OrtKernelContex
 
 static OrtStatus *create_state(OrtNodeComputeInfo *info, OrtNodeComputeContext *context, void **state) {
     (void)context;
-/* ONNX Runtime has freed its weights by now, and glibc would keep their pages. */
-malloc_trim(0);
+    /* ONNX Runtime has freed its weights by now, and glibc would keep their pages. */
+    malloc_trim(0);
     *state = info;
     return NULL;
 }
@@ -123,7 +127,10 @@ OrtStatus *computation_create(bf16r_model *part, int threads, const OrtLogger *l
     Computation *computation = malloc(sizeof *computation);
     if (!computation) abort();
     *computation = (Computation){
-        .base = {.ort_version_supported = ORT_API_VERSION, .CreateState = create_state, .Compute = compute, .ReleaseState = release_state},
+        .base = {.ort_version_supported = ORT_API_VERSION,
+                 .CreateState = create_state,
+                 .Compute = compute,
+                 .ReleaseState = release_state},
         .part = part,
         .threads = threads,
         .logger = logger,
@@ -133,8 +140,10 @@ OrtStatus *computation_create(bf16r_model *part, int threads, const OrtLogger *l
     /* What cannot run is to fail the session, and not its first run. */
     Worker *first;
     OrtStatus *status = take_worker(computation, &first);
-    if (first) return_worker(computation, first);
-    else computation_free(&computation->base);
+    if (first)
+        return_worker(computation, first);
+    else
+        computation_free(&computation->base);
     *made = first ? &computation->base : NULL;
     return status;
 }

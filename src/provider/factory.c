@@ -23,7 +23,8 @@ static const char *get_version(const OrtEpFactory *factory) {
     return bf16r_version();
 }
 
-static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware, size_t count, OrtEpDevice **devices, size_t room, size_t *offered) {
+static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware, size_t count,
+                              OrtEpDevice **devices, size_t room, size_t *offered) {
     *offered = 0;
     for (size_t i = 0; i < count && room; i++) {
         if (ort->HardwareDevice_Type(hardware[i]) != OrtHardwareDeviceType_CPU) continue;
@@ -33,7 +34,9 @@ static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *co
     return NULL;
 }
 
-static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware, const OrtKeyValuePairs *const *metadata, size_t count, const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **provider) {
+static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware,
+                                  const OrtKeyValuePairs *const *metadata, size_t count,
+                                  const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **provider) {
     (void)factory, (void)hardware, (void)metadata, (void)count;
     *provider = provider_create(options, logger);
     return NULL;
@@ -52,11 +55,13 @@ static OrtStatus *create_data_transfer(OrtEpFactory *factory, OrtDataTransferImp
 }
 
 #pragma GCC visibility push(default)
-OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger, OrtEpFactory **factories, size_t room, size_t *count);
+OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
+                             OrtEpFactory **factories, size_t room, size_t *count);
 OrtStatus *ReleaseEpFactory(OrtEpFactory *factory);
 #pragma GCC visibility pop
 
-OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger, OrtEpFactory **factories, size_t room, size_t *count) {
+OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
+                             OrtEpFactory **factories, size_t room, size_t *count) {
     (void)name, (void)logger;
     static OrtEpFactory factory = {
         .ort_version_supported = ORT_API_VERSION,

@@ -57,7 +57,8 @@ static OrtStatus *write_tensor_type(Writer *writer, const OrtTensorTypeAndShapeI
         Pb__Dimension *dim = shape->dims[axis] = new_message(writer, &pb__dimension__descriptor);
         dim->has_value = dims[axis] >= 0;
         dim->value = dims[axis];
-        if (!dim->has_value && symbols[axis] && *symbols[axis]) dim->symbol = pool_printf(&writer->pool, "%s", symbols[axis]);
+        if (!dim->has_value && symbols[axis] && *symbols[axis])
+            dim->symbol = pool_printf(&writer->pool, "%s", symbols[axis]);
     }
     return NULL;
 }
@@ -146,7 +147,8 @@ static OrtStatus *write_tensor(Writer *writer, const OrtValue *value, Pb__Tensor
 static OrtStatus *write_graph(Writer *writer, const OrtGraph *graph, Pb__Graph **written);
 
 /* The first call only asks for the size, and fails for want of room. */
-static OrtStatus *read_attribute(Writer *writer, const OrtOpAttr *attribute, OrtOpAttrType type, ProtobufCBinaryData *bytes) {
+static OrtStatus *read_attribute(Writer *writer, const OrtOpAttr *attribute, OrtOpAttrType type,
+                                 ProtobufCBinaryData *bytes) {
     bytes->len = 0;
     ort->ReleaseStatus(ort->ReadOpAttr(attribute, type, &(char){0}, 0, &bytes->len));
     bytes->data = ARRAY(writer, uint8_t, bytes->len + sizeof(int64_t));
@@ -201,10 +203,12 @@ static OrtStatus *write_body(Writer *writer, const OrtNode *node, Pb__Attribute 
     return status_printf("the subgraph \"%s\" is missing", attribute->name);
 }
 
-static OrtStatus *write_attribute(Writer *writer, const OrtNode *node, const OrtOpAttr *given, Pb__Attribute *attribute) {
+static OrtStatus *write_attribute(Writer *writer, const OrtNode *node, const OrtOpAttr *given,
+                                  Pb__Attribute *attribute) {
     static const int kinds[] = {
-        [ORT_OP_ATTR_UNDEFINED] = OTHER, [ORT_OP_ATTR_INT] = INT, [ORT_OP_ATTR_INTS] = INTS, [ORT_OP_ATTR_FLOAT] = FLOAT, [ORT_OP_ATTR_FLOATS] = FLOATS,
-        [ORT_OP_ATTR_STRING] = STRING, [ORT_OP_ATTR_STRINGS] = STRINGS, [ORT_OP_ATTR_GRAPH] = GRAPH, [ORT_OP_ATTR_TENSOR] = TENSOR,
+        [ORT_OP_ATTR_UNDEFINED] = OTHER, [ORT_OP_ATTR_INT] = INT,       [ORT_OP_ATTR_INTS] = INTS,
+        [ORT_OP_ATTR_FLOAT] = FLOAT,     [ORT_OP_ATTR_FLOATS] = FLOATS, [ORT_OP_ATTR_STRING] = STRING,
+        [ORT_OP_ATTR_STRINGS] = STRINGS, [ORT_OP_ATTR_GRAPH] = GRAPH,   [ORT_OP_ATTR_TENSOR] = TENSOR,
     };
     OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
     TRY(ort->OpAttr_GetName(given, (const char **)&attribute->name));
@@ -266,7 +270,8 @@ static OrtStatus *declare_results(Writer *writer, const OrtNode **nodes, Pb__Gra
         ValueList results;
         TRY(list_node_values(nodes[i], NODE_OUTPUTS, &writer->pool, &results));
         for (size_t j = 0; j < results.count; j++)
-            if (results.items[j]) TRY(write_value_info(writer, results.items[j], &graph->value_info[graph->n_value_info++]));
+            if (results.items[j])
+                TRY(write_value_info(writer, results.items[j], &graph->value_info[graph->n_value_info++]));
     }
     return NULL;
 }
@@ -363,14 +368,17 @@ static bool close_file(FILE *file) {
 }
 
 static OrtStatus *import_through(const char *folder, Writer *writer, const OrtGraph *graph, bf16r_model **model) {
-    const char *path = pool_printf(&writer->pool, "%s/graph.onnx", folder), *weights = pool_printf(&writer->pool, "%s/" WEIGHTS_FILE, folder);
+    const char *path = pool_printf(&writer->pool, "%s/graph.onnx", folder),
+               *weights = pool_printf(&writer->pool, "%s/" WEIGHTS_FILE, folder);
     FILE *file = fopen(path, "wbe");
     writer->weights = fopen(weights, "wbe");
     OrtStatus *status = file && writer->weights ? write_model(writer, graph, file) : NULL;
     bool is_written = close_file(file);
     is_written &= close_file(writer->weights);
 
-    if (!status && !is_written) status = status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", folder, strerror(errno));
+    if (!status && !is_written)
+        status =
+            status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", folder, strerror(errno));
     if (!status) status = status_from(bf16r_model_load(path, model));
     unlink(path);
     unlink(weights);
@@ -383,7 +391,10 @@ OrtStatus *import_graph(const OrtGraph *graph, bf16r_model **model) {
     /* Unlike /tmp, this is on a disk. */
     const char *parent = getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
     char *folder = pool_printf(&writer.pool, "%s/bf16rewrite-XXXXXX", parent);
-    OrtStatus *status = mkdtemp(folder) ? import_through(folder, &writer, graph, model) : status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", parent, strerror(errno));
+    OrtStatus *status =
+        mkdtemp(folder)
+            ? import_through(folder, &writer, graph, model)
+            : status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", parent, strerror(errno));
     pool_free(&writer.pool);
     return status;
 }

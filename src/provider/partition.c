@@ -23,7 +23,8 @@ typedef struct {
 
 static void note_type(ONNXTensorElementDataType type, Types *types) {
     types->has_bf16 |= type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16;
-    types->has_sequence |= !type || type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING || type > ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16;
+    types->has_sequence |=
+        !type || type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING || type > ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16;
 }
 
 static OrtStatus *bodies_have_bf16(const OrtNode *node, Pool *pool, bool *found);
@@ -93,7 +94,9 @@ static OrtStatus *rewrite_whole(Provider *provider) {
     bf16r_model *rewritten;
     bf16r_error *error = bf16r_rewrite(provider->whole, provider->settings.policy, &rewritten);
     if (error && bf16r_error_cause(error) == BF16R_USAGE && strstr(bf16r_error_message(error), "matches no")) {
-        OrtStatus *status = status_printf("bf16rewrite: %s. ONNX Runtime's optimiser may have renamed or removed it: set graph_optimization_level to ORT_DISABLE_ALL, or rewrite the file first", bf16r_error_message(error));
+        OrtStatus *status = status_printf("bf16rewrite: %s. ONNX Runtime's optimiser may have renamed or removed it: "
+                                          "set graph_optimization_level to ORT_DISABLE_ALL, or rewrite the file first",
+                                          bf16r_error_message(error));
         bf16r_error_free(error);
         return status;
     }
@@ -101,13 +104,16 @@ static OrtStatus *rewrite_whole(Provider *provider) {
 
     bf16r_model_free(provider->whole);
     provider->whole = rewritten;
-    for (size_t i = 0; bf16r_model_warning(rewritten, i); i++) log_printf(provider->logger, ORT_LOGGING_LEVEL_WARNING, "%s", bf16r_model_warning(rewritten, i));
+    for (size_t i = 0; bf16r_model_warning(rewritten, i); i++)
+        log_printf(provider->logger, ORT_LOGGING_LEVEL_WARNING, "%s", bf16r_model_warning(rewritten, i));
     return NULL;
 }
 
 static OrtStatus *decide_precision(Provider *provider, const OrtGraph *graph, bool has_bf16) {
     bool rewrites = provider->settings.rewrites && !has_bf16;
-    if (!rewrites && provider->settings.has_policy) return status_printf("bf16rewrite: a policy was given, but %s", has_bf16 ? "the model has bf16 already, and runs as written" : "rewrite is off");
+    if (!rewrites && provider->settings.has_policy)
+        return status_printf("bf16rewrite: a policy was given, but %s",
+                             has_bf16 ? "the model has bf16 already, and runs as written" : "rewrite is off");
     if (!rewrites) return NULL;
     TRY(restore_scopes(graph, &provider->whole));
     return rewrite_whole(provider);
@@ -123,7 +129,9 @@ static void choose_nodes(const Provider *provider, const Types *types, size_t co
     for (size_t i = 0; i < count; i++) {
         const char *name = bf16r_model_node(provider->whole, i, &op, &obstacle);
         claimed[i] = !obstacle && !types[i].has_sequence;
-        if (!claimed[i] && !left++) log_printf(provider->logger, ORT_LOGGING_LEVEL_WARNING, "some nodes are left to ONNX Runtime, the first being %s \"%s\"", op, name);
+        if (!claimed[i] && !left++)
+            log_printf(provider->logger, ORT_LOGGING_LEVEL_WARNING,
+                       "some nodes are left to ONNX Runtime, the first being %s \"%s\"", op, name);
     }
 }
 
@@ -133,8 +141,8 @@ static OrtStatus *claim(Provider *provider, const OrtGraph *graph, OrtEpGraphSup
     TRY(list_nodes(graph, pool, &nodes, &count));
     Types *types = POOL_ARRAY(pool, Types, count);
     bool has_bf16 = false, *claimed = POOL_ARRAY(pool, bool, count);
-for (size_t i = 0; i < count; i++) {
-claimed[i] = true;
+    for (size_t i = 0; i < count; i++) {
+        claimed[i] = true;
         TRY(read_types(nodes[i], pool, &types[i]));
         has_bf16 |= types[i].has_bf16;
     }
@@ -180,7 +188,8 @@ static OrtStatus *compile_part(const Provider *provider, const OrtNode *fused, P
     return computation_create(part, provider->settings.threads, provider->logger, info);
 }
 
-static OrtStatus *compile(OrtEp *base, const OrtGraph **graphs, const OrtNode **fused, size_t count, OrtNodeComputeInfo **infos, OrtNode **context_nodes) {
+static OrtStatus *compile(OrtEp *base, const OrtGraph **graphs, const OrtNode **fused, size_t count,
+                          OrtNodeComputeInfo **infos, OrtNode **context_nodes) {
     (void)graphs, (void)context_nodes;
     Provider *provider = (Provider *)base;
     provider->has_compiled = true;

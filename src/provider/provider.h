@@ -12,10 +12,10 @@
 extern const OrtApi *ort;
 
 /* Passes a failure on to the caller. */
-#define TRY(call) \
-    do { \
-        OrtStatus *failure = (call); \
-        if (failure) return failure; \
+#define TRY(call)                                                                                                      \
+    do {                                                                                                               \
+        OrtStatus *failure = (call);                                                                                   \
+        if (failure) return failure;                                                                                   \
     } while (0)
 
 /* ---- support.c ---- */
@@ -23,7 +23,8 @@ extern const OrtApi *ort;
 OrtStatus *status_printf(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Frees the error. NULL gives NULL. */
 OrtStatus *status_from(bf16r_error *error);
-void log_printf(const OrtLogger *logger, OrtLoggingLevel level, const char *format, ...) __attribute__((format(printf, 3, 4)));
+void log_printf(const OrtLogger *logger, OrtLoggingLevel level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 /* Memory that is freed all at once. A zeroed Pool is empty. */
 typedef struct {
@@ -71,7 +72,8 @@ OrtStatus *import_graph(const OrtGraph *graph, bf16r_model **model);
 /* ---- stages.c ---- */
 
 /* The nodes are all those of a graph, in its order. */
-OrtStatus *claim_in_stages(OrtEpGraphSupportInfo *support, const OrtNode **nodes, const bool *claimed, size_t count, Pool *pool);
+OrtStatus *claim_in_stages(OrtEpGraphSupportInfo *support, const OrtNode **nodes, const bool *claimed, size_t count,
+                           Pool *pool);
 
 /* ---- partition.c ---- */
 

@@ -1,5 +1,5 @@
-/* ONNX Runtime fuses a set of nodes only if no path leaves the set and comes back. So each node gets a stage, which goes
- * up wherever a path leaves the claimed nodes, and the claimed nodes of each stage are one set. */
+/* ONNX Runtime fuses a set of nodes only if no path leaves the set and comes back. So each node gets a stage, which
+ * goes up wherever a path leaves the claimed nodes, and the claimed nodes of each stage are one set. */
 #include "provider/provider.h"
 
 typedef struct {
@@ -40,7 +40,8 @@ static OrtStatus *find_stages(const OrtNode **nodes, const bool *claimed, size_t
     return NULL;
 }
 
-OrtStatus *claim_in_stages(OrtEpGraphSupportInfo *support, const OrtNode **nodes, const bool *claimed, size_t count, Pool *pool) {
+OrtStatus *claim_in_stages(OrtEpGraphSupportInfo *support, const OrtNode **nodes, const bool *claimed, size_t count,
+                           Pool *pool) {
     size_t *stages = POOL_ARRAY(pool, size_t, count), last = 0;
     TRY(find_stages(nodes, claimed, count, stages, pool));
     for (size_t i = 0; i < count; i++)

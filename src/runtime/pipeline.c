@@ -190,8 +190,8 @@ bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool trace
         .error = error,
     };
     plan->model->needs_gradients = cache->outermost && options->transform;
-/* A transform bakes sizes into what it adds. */
-if (traced && !plan->model->needs_gradients) plan->trace = trace_create(plan->model);
+    /* A transform bakes sizes into what it adds. */
+    if (traced && !plan->model->needs_gradients) plan->trace = trace_create(plan->model);
 
     for (int i = 0; i < COUNT_OF(stages); i++) {
         if (!stages[i].run(&planning)) {

@@ -55,6 +55,7 @@ def relative_error(actual, expected):
     assert actual.shape == expected.shape
     return np.linalg.norm(actual.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-30)
 
+
 def mlp(middle="Relu", width=64):
     """Two products of "x", with one op between them."""
     nodes = [

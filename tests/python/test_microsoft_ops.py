@@ -2,10 +2,12 @@
 
 import json
 
+import bf16rewrite
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
+
 from support import command, floats, make_model, random, relative_error, run_command, run_onnxruntime
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -183,3 +185,54 @@ def test_a_variant_without_a_definition_is_refused(tmp_path):
     np.savez(tmp_path / "in.npz", **inputs)
     done = command("run", tmp_path / "model.onnx", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "o.npz", status=3)
     assert "a smoothed softmax" in done.stderr
+
+def decoder_step(op):
+    """One layer of attention with its cache, and the lengths as ONNX Runtime's model builder computes them."""
+    cache = ["past.k", "past.v"]
+    if op == "MultiHeadAttention":
+        operands, attributes = ["q", "k", "v", "", "", "", *cache], {"num_heads": 2, "unidirectional": 1}
+    else:
+        operands = ["q", "k", "v", *cache, "last", "total", "cos", "sin"]
+        attributes = {"num_heads": 2, "kv_num_heads": 2, "do_rotary": 1}
+    nodes = [
+        *(helper.make_node("MatMul", ["x", f"w{name}"], [name]) for name in "qkv"),
+        helper.make_node("ReduceSum", ["mask", "one"], ["lengths"], keepdims=0),
+        helper.make_node("Sub", ["lengths", "one"], ["wide_last"]),
+        helper.make_node("Cast", ["wide_last"], ["last"], to=onnx.TensorProto.INT32),
+        helper.make_node("Shape", ["mask"], ["wide_total"], start=1),
+        helper.make_node("Cast", ["wide_total"], ["total"], to=onnx.TensorProto.INT32),
+        helper.make_node(op, operands, ["y", "present.k", "present.v"], domain="com.microsoft", **attributes),
+    ]
+    weights = {f"w{name}": floats(32, 32, scale=0.2) for name in "qkv"} | {"one": ints([1], np.int64)}
+    if op == "GroupQueryAttention":
+        weights |= {name: table.array for name, table in zip(("cos", "sin"), tables(8), strict=True)}
+    model = make_model(nodes, {}, weights, ["y", "present.k", "present.v"])
+    model.graph.input.extend(
+        [
+            helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, "tokens", 32]),
+            helper.make_tensor_value_info("mask", onnx.TensorProto.INT64, [1, "past + tokens"]),
+            *(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 2, "past", 16]) for name in cache),
+        ]
+    )
+    return model
+
+
+@pytest.mark.parametrize("op", ["MultiHeadAttention", "GroupQueryAttention"])
+def test_a_cache_grows_in_place(op, tmp_path):
+    model = decoder_step(op)
+    sessions = {1e-5: bf16rewrite.Session(model), 2e-2: bf16rewrite.Session(bf16rewrite.load(model).rewrite())}
+    for session in sessions.values():
+        session.carry({"present.*": "past.*"})
+    cache = dict.fromkeys(["past.k", "past.v"], floats(1, 2, 0, 16))
+    for tokens in [3] + [1] * 24:
+        feed = {"x": floats(1, tokens, 32), "mask": np.ones((1, cache["past.k"].shape[2] + tokens), np.int64)}
+        expected = run_onnxruntime(model, feed | cache)
+        cache = {"past.k": expected["present.k"], "past.v": expected["present.v"]}
+        for limit, session in sessions.items():
+            assert relative_error(session.run(["y"], feed)[0], expected["y"]) < limit
+
+    onnx.save(model, tmp_path / "model.onnx")
+    stepping = "--carry", "present.*=past.*", "--shape", "x=1x1x32", "--steps", 30, "--runs", 1
+    done = command("bench", tmp_path / "model.onnx", "--amp", *stepping, "--dump-plan=grow")
+    plans = (done.stdout + done.stderr).split("after grow:")[1:]
+    assert len(plans) < 8 and plans[-1].count("Append") == 2

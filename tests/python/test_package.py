@@ -7,12 +7,13 @@ import sys
 import threading
 import time
 
-import bf16rewrite
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
+
+import bf16rewrite
 from support import ROOT, command, floats, make_model, mlp, relative_error, run_onnxruntime
 
 DIGITS = ROOT / "models/digits.xml"
@@ -73,7 +74,10 @@ def test_the_interface_is_onnxruntimes():
     import onnxruntime
 
     proto = mlp()[0]
-    ours, theirs = bf16rewrite.Session(proto).get_inputs(), onnxruntime.InferenceSession(proto.SerializeToString()).get_inputs()
+    ours, theirs = (
+        bf16rewrite.Session(proto).get_inputs(),
+        onnxruntime.InferenceSession(proto.SerializeToString()).get_inputs(),
+    )
     assert [(x.name, x.type, x.shape) for x in ours] == [(x.name, x.type, x.shape) for x in theirs]
 
 
@@ -204,5 +208,6 @@ def test_the_command_is_installed():
 
 @pytest.mark.parametrize("modules", ["bf16rewrite, onnxruntime", "onnxruntime, bf16rewrite"])
 def test_it_loads_in_either_order(modules):
-    script = f"import {modules}; bf16rewrite.register(); assert bf16rewrite.compare({str(DIGITS)!r}, {{'image': [[[[0.5] * 8] * 8]]}})"
+    sample = {"image": [[[[0.5] * 8] * 8]]}
+    script = f"import {modules}; bf16rewrite.register(); assert bf16rewrite.compare({str(DIGITS)!r}, {sample})"
     subprocess.run([sys.executable, "-c", script], check=True)

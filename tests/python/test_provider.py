@@ -3,12 +3,13 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import bf16rewrite
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
+
+import bf16rewrite
 from support import floats, make_model, mlp, relative_error, run_onnxruntime
 
 

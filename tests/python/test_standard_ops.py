@@ -2,10 +2,11 @@
 
 import warnings
 
-import bf16rewrite
 import numpy as np
 import onnx
 from onnx.backend.test.case import node as node_cases
+
+import bf16rewrite
 
 # docs/ops.md says why.
 CONTRADICTS_THE_STANDARD = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
@@ -25,7 +26,9 @@ def is_on_tensors(graph):
 def check_case(case):
     inputs, outputs = case.data_sets[0]
     session = bf16rewrite.Session(case.model)
-    results = session.run(None, {given.name: as_array(x) for given, x in zip(session.get_inputs(), inputs, strict=True)})
+    results = session.run(
+        None, {given.name: as_array(x) for given, x in zip(session.get_inputs(), inputs, strict=True)}
+    )
     for result, expected in zip(results, map(as_array, outputs), strict=True):
         assert result.dtype == expected.dtype
         if expected.dtype.kind in "iub":

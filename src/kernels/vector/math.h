@@ -235,7 +235,7 @@ INLINE Floats shifted_sine(Floats x, float shift) {
     Floats r = x - n * 3.140625F - n * 9.67502593994140625e-4F - n * 1.509957990978376432e-7F, z = r * r;
     Floats tail = 1 / 362880.0F + z * (-1 / 39916800.0F + z * (1 / 6227020800.0F));
     Floats series = r + r * z * (-1 / 6.0F + z * (1 / 120.0F + z * (-1 / 5040.0F + z * tail)));
-    return (Floats)((Words)series ^ (Words)__builtin_convertvector(half_turns, Masks) << 31);
+    return (Floats)((Words)series ^ (Words) __builtin_convertvector(half_turns, Masks) << 31);
 }
 
 INLINE Floats logistic(Floats x) {

@@ -160,7 +160,8 @@ static void explain_replacements(const Pass *pass) {
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         Decision *decision = &pass->rewrite->decisions.items[i];
         const Replacement *replacement = decision->node->replacement;
-        if (replacement) decision->reason = arena_printf(pass->arena, "%s; it %s", decision->reason, replacement->reason);
+        if (replacement)
+            decision->reason = arena_printf(pass->arena, "%s; it %s", decision->reason, replacement->reason);
     }
 }
 
@@ -184,6 +185,6 @@ bool amp_decide(Pass *pass) {
     warn(pass, decider.refused, "cannot lower");
     warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
-explain_replacements(pass);
-return true;
+    explain_replacements(pass);
+    return true;
 }

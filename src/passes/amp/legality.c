@@ -59,8 +59,8 @@ static bool has_result(const Node *node, DType type) {
 
 /* Whether a result's type may follow an operand's in a way that the schema does not state, as EyeLike's does. */
 static bool has_implicit_result(const Node *node, const Schema *schema) {
-/* A state that is not given takes the type of the data. */
-bool follows_operand = !node->op || node->op->define || node->op->state_operands;
+    /* A state that is not given takes the type of the data. */
+    bool follows_operand = !node->op || node->op->define || node->op->state_operands;
     for (int slot = 0; slot < node->output_count; slot++) {
         int variable = schema_variable(schema->outputs, slot);
         if (!node->outputs[slot] || variable == NO_VARIABLE) continue;
@@ -95,7 +95,8 @@ static void check_opset(const Pass *pass, Decision *decision) {
     int newest = MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph));
     refuse(decision, PRECISION_FP32,
            arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type, newest));
-if (schema_of(node)->foreign) decision->reason = arena_printf(pass->arena, "ONNX Runtime has no bf16 %s", node->type);
+    if (schema_of(node)->foreign)
+        decision->reason = arena_printf(pass->arena, "ONNX Runtime has no bf16 %s", node->type);
 }
 
 static bool is_bf16_already(const Node *node, bool has_fp32) {
@@ -105,7 +106,8 @@ static bool is_bf16_already(const Node *node, bool has_fp32) {
 void amp_check_legality(const Pass *pass, Decision *decision) {
     const Node *node = decision->node;
     /* What is known of a foreign op without a record is enough to type it, and not to demote it. */
-bool standard = schema_of(node) && (node->op || !schema_of(node)->foreign), has_fp32 = has_operand(node, TYPE_F32) || has_result(node, TYPE_F32);
+    bool standard = schema_of(node) && (node->op || !schema_of(node)->foreign),
+         has_fp32 = has_operand(node, TYPE_F32) || has_result(node, TYPE_F32);
     Precision as_it_is = has_fp32 ? PRECISION_FP32 : PRECISION_OTHER;
     if (node->callee || (standard && node_next_body(node, NULL))) {
         refuse(decision, as_it_is, "its signature is kept; the nodes inside it have decisions of their own");

@@ -92,8 +92,10 @@ static bool match_nodes(const Matcher *matcher, const PolicyRule *rule, const St
     for (int i = 0; i < matcher->count; i++) {
         const Node *node = matcher->decisions[i].node;
         if (!matched[i] && !matched[matcher->count + i]) continue;
-        if (rule->option == POLICY_FP32_NODES) pin(matcher, node, rule, NULL);
-        else matcher->requests[node->id].listed = rule;
+        if (rule->option == POLICY_FP32_NODES)
+            pin(matcher, node, rule, NULL);
+        else
+            matcher->requests[node->id].listed = rule;
     }
     return true;
 }
@@ -230,11 +232,11 @@ bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
     rewrite->bf16_io = NEW_ARRAY(pass->arena, bool, pass->model->value_count);
     bool own_guards = !policy_last(pass->policy, POLICY_IGNORE_GUARDS);
     Strings labels = list_labels(&matcher);
-Table lists = {0};
+    Table lists = {0};
 
     for (int i = 0; i < matcher.count; i++) {
         const Node *node = matcher.decisions[i].node;
-        
+
         if (!own_guards || !node->guard_levels) continue;
         matcher.requests[node->id].guarded = true;
         *has_guards = true;
@@ -249,7 +251,7 @@ Table lists = {0};
         Requests *own = &matcher.requests[node->id];
         own->guarded = !unguarded[node->id];
         if (!own->listed && node->replacement) own->listed = table_get(&lists, node->replacement->type);
-if (!own->listed) own->listed = table_get(&lists, node->type);
+        if (!own->listed) own->listed = table_get(&lists, node->type);
     }
     return true;
 }

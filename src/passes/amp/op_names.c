@@ -23,7 +23,7 @@ static Strings list_op_types(Pass *pass) {
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         const Node *node = pass->rewrite->decisions.items[i].node;
         if (!schema_of(node) || schema_of(node)->foreign) PUSH(&pass->scratch, known, node->type);
-if (node->replacement) PUSH(&pass->scratch, known, node->replacement->type);
+        if (node->replacement) PUSH(&pass->scratch, known, node->replacement->type);
     }
     return known;
 }

@@ -27,7 +27,8 @@ static void add_feedback(const Node *node, Flood *read, Flood *written) {
 
 static bool starts_from(const Node *node, const Flood *states) {
     for (int slot = 0; slot < node->input_count; slot++)
-        if (node->op && slots_have(node->op->state_operands, slot) && flood_has(states, node->inputs[slot])) return true;
+        if (node->op && slots_have(node->op->state_operands, slot) && flood_has(states, node->inputs[slot]))
+            return true;
     return false;
 }
 
@@ -46,8 +47,8 @@ static void seed_carried(Hazards *hazards, Flood *seeds) {
         const Node *node = hazards->nodes.items[i];
         Value *result = node_output(node, 0);
         if (updates(node) && flood_has(&read, result) && flood_has(&written, result)) flood_add(seeds, result, node);
-/* The state of a bf16 recurrence is fp32 within a run, but would be rounded from each to the next. */
-if (starts_from(node, &read)) hazards_protect(hazards, node, node);
+        /* The state of a bf16 recurrence is fp32 within a run, but would be rounded from each to the next. */
+        if (starts_from(node, &read)) hazards_protect(hazards, node, node);
     }
 }
 

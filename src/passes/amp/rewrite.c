@@ -57,17 +57,14 @@ static void tally(const Pass *pass) {
              arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_demoted(pass)));
 }
 
-
 static bool run(Pass *pass, RewriteOptions options) {
     Model *model = pass->model;
     Rewrite *rewrite = pass->rewrite;
     rewrite->opset_before = graph_opset(model->graph);
     rewrite->weight_bytes_before = model_weight_bytes(model);
     rewrite->is_standardized = !policy_last(pass->policy, POLICY_KEEP_OPSET);
-if (rewrite->is_standardized && !model_standardize(model, pass->error)) return false;
-find_ceiling(pass);
-
-
+    if (rewrite->is_standardized && !model_standardize(model, pass->error)) return false;
+    find_ceiling(pass);
 
     /* Raising the opset may add nodes, which need decisions too. */
     for (int raised_to = 0;;) {

@@ -34,7 +34,7 @@ static bool trace_past_mask(Value *candidate, const Value *result, Mask mask, Sc
 
 static bool trace_scores(Value *value, Scores *scores, int depth) {
     /* Each mask may come with a cast, and the product and a scale with two. */
-enum { DEEPEST = 2 * MOST_MASKS + 4 };
+    enum { DEEPEST = 2 * MOST_MASKS + 4 };
     const Node *node = value->producer;
     if (!node || depth > DEEPEST || !value_sole_reader(value)) return false;
     if (node->op == &op_matmul) {
@@ -44,7 +44,7 @@ enum { DEEPEST = 2 * MOST_MASKS + 4 };
     Value *inner = match_before_widening(value) != value ? match_before_widening(value)
                                                          : match_before_scaling(value, &scores->scale);
     if (inner == value && node->op == &op_cast && node->annotations.implied) inner = node->inputs[0];
-if (inner != value) return trace_scores(inner, scores, depth + 1);
+    if (inner != value) return trace_scores(inner, scores, depth + 1);
 
     Value *const *in = node->inputs;
     if (node->op == &op_add)
