@@ -67,6 +67,7 @@ static void print_row(FILE *out, const Verdict *verdict, const Family *row, int 
         document_line(out, "%-*s  %s", width, row->title, metrics->mismatch);
         return;
     }
+
     double top1 = metrics_top1(metrics);
     document_line(out, "%-*s  %10s  %11s  %13.2e  %9.7f  %6s  %5" PRId64 "  %5" PRId64, width, row->title,
                   error_text(error_in(verdict, AS_WRITTEN, row->worst), arena),

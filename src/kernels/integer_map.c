@@ -8,8 +8,9 @@ typedef int64_t Register[BLOCK];
 
 #define INTEGER_TYPES(X)                                                                                               \
     X(TYPE_I64, int64_t)                                                                                               \
-    X(TYPE_I32, int32_t) X(TYPE_U32, uint32_t) X(TYPE_I16, int16_t) X(TYPE_U16, uint16_t) X(TYPE_I8, int8_t)           \
-        X(TYPE_U8, uint8_t) X(TYPE_BOOL, uint8_t)
+    X(TYPE_I32, int32_t)                                                                                               \
+    X(TYPE_U32, uint32_t)                                                                                              \
+    X(TYPE_I16, int16_t) X(TYPE_U16, uint16_t) X(TYPE_I8, int8_t) X(TYPE_U8, uint8_t) X(TYPE_BOOL, uint8_t)
 
 static bool fits_register(DType type) {
 #define IS(name, element) || type == (name)

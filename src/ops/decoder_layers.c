@@ -241,6 +241,7 @@ static bool grouped_expand(Emitter *emitter, Node *node) {
     } else {
         sums = emit_all_experts(emitter, node);
     }
+
     if (node_input(node, 3))
         sums = EMIT(emitter, add, sums, emit_gather(emitter, emit_widen(emitter, node->inputs[3]), chosen, 0));
     emit_replace(emitter, node->outputs[0], sums);

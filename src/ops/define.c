@@ -43,6 +43,7 @@ bool infer_by_definition(Node *node, Error *error) {
     Value **results;
     Model *model = try_definition(node, &results, error);
     if (!model) return false;
+
     for (int slot = 0; slot < node->output_count; slot++) {
         Value *result = node->outputs[slot];
         if (!result) continue;

@@ -46,6 +46,7 @@ Value *emit_end(Emitter *emitter, Node *node) {
         node_infer(node, &(Error){0});
         return node->outputs[0];
     }
+
     emitter->failed = emitter->failed || !node_infer(node, emitter->error);
     /* The formula goes on to its end, so give it something to go on with. */
     if (emitter->failed)

@@ -218,6 +218,7 @@ static bool scatter_mean(const Node *node, Scatter *scatter, const Tensor *in, c
         totals[part] = operands[0];
         ok = ok && scatter(node, "add", operands, &totals[part], error);
     }
+
     if (ok)
         for (int64_t i = 0; i < shape_count(&out->shape); i++) store_mean(out, totals, i);
     arena_free(&scratch);

@@ -81,6 +81,7 @@ static void emit_heads(Emitter *emitter, const Node *node, Step *step) {
                         ? NULL
                         : emit_split_heads(emitter, node->inputs[QUERY], queries + 2 * keys);
     int64_t first = 0;
+
     for (int slot = QUERY; slot <= VALUE; slot++) {
         int64_t count = slot == QUERY ? queries : keys;
         step->heads[slot] = packed ? emit_part(emitter, packed, 1, first, first + count)

@@ -26,6 +26,7 @@ static bool read_extent(const Node *node, const Tensor *in, const Tensor *out, i
     enum { MOST_SAMPLES = 1 << 12 }; /* along one bin */
     bool centred = attribute_is(node, "coordinate_transformation_mode", "half_pixel", "half_pixel");
     double scale = attribute_float(node, "spatial_scale", 1);
+
     /* The corners are x1, y1, x2, y2. */
     int64_t corner = 4 * region + 3 - axis;
     double start = tensor_get(&in[1], corner) * scale, length = tensor_get(&in[1], corner + 2) * scale - start;
@@ -34,6 +35,7 @@ static bool read_extent(const Node *node, const Tensor *in, const Tensor *out, i
                                                                   : ceilf((float)bin);
     if (!(samples <= MOST_SAMPLES) || !isfinite(start + bin))
         return FAIL(error, "region %" PRId64 " is too large", region);
+
     *extent = (Extent){.start = centred ? start - 0.5 : start,
                        .bin = bin,
                        .size = in->shape.dims[axis],

@@ -291,6 +291,7 @@ static OrtStatus *write_initializers(Writer *writer, const OrtGraph *graph, Pb__
     const OrtValueInfo **values = ARRAY(writer, const OrtValueInfo *, count);
     TRY(ort->Graph_GetInitializers(graph, values, count));
     written->initializers = ARRAY(writer, Pb__Tensor *, count);
+
     for (size_t i = 0; i < count; i++) {
         bool is_constant;
         const OrtValue *contents;
@@ -310,6 +311,7 @@ static OrtStatus *write_inputs(Writer *writer, const OrtGraph *graph, Pb__Graph 
     const OrtValueInfo **values = ARRAY(writer, const OrtValueInfo *, count);
     TRY(ort->Graph_GetInputs(graph, values, count));
     written->inputs = ARRAY(writer, Pb__ValueInfo *, count);
+
     for (size_t i = 0; i < count; i++) {
         bool is_constant;
         TRY(ort->ValueInfo_IsConstantInitializer(values[i], &is_constant));

@@ -66,6 +66,7 @@ static bool interface_is_plain(const bf16r_model *model) {
         bf16r_model_input_type(model, i, &type, NULL, NULL, NULL, NULL);
         note_type((ONNXTensorElementDataType)type, &types);
     }
+
     for (size_t i = 0; bf16r_model_output(model, i); i++) {
         bf16r_model_output_type(model, i, &type, NULL, NULL, NULL);
         note_type((ONNXTensorElementDataType)type, &types);

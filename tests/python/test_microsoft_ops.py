@@ -186,6 +186,7 @@ def test_a_variant_without_a_definition_is_refused(tmp_path):
     done = command("run", tmp_path / "model.onnx", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "o.npz", status=3)
     assert "a smoothed softmax" in done.stderr
 
+
 def decoder_step(op):
     """One layer of attention with its cache, and the lengths as ONNX Runtime's model builder computes them."""
     cache = ["past.k", "past.v"]
