@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parent.parent
 OWNERS = {"oneapi": "kernels", "immintrin.h": "kernels", "libxml": "formats", "zip.h": "formats"}
 # These see the library as any user does.
 THIN_USERS = {"cli", "provider"}
+# The second is generated from ONNX's messages, and the provider links its own copy of their code.
+SHARED_HEADERS = ("bf16rewrite.h", "onnx.pb-c.h")
 # Recursion by design: an op's formula names other ops, and a plan holds the plan caches of its later stages.
 RECURSIVE = ("ops/", "runtime/plan_cache.c")
 
@@ -32,7 +34,7 @@ def forbidden_includes(allowed: dict[str, set[str]]) -> Iterator[str]:
         for bracket, header in re.findall(r'^#include (["<])(.+)[">]', path.read_text(), re.MULTILINE):
             first = folder_of(header)
             foreign = bracket == '"' and "/" in header and not {first, header} & allowed.get(folder, set())
-            internal = folder in THIN_USERS and bracket == '"' and first not in (folder, "bf16rewrite.h")
+            internal = folder in THIN_USERS and bracket == '"' and first not in (folder, *SHARED_HEADERS)
             if foreign or internal or OWNERS.get(first, folder) != folder:
                 yield f"src/{source}: src/{folder} may not include {header}"
 
