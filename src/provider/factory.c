@@ -1,8 +1,6 @@
 /* What ONNX Runtime calls when the library is registered, and when a session asks for it. */
 #include "provider/provider.h"
 
-const OrtApi *ort;
-
 static const char *get_name(const OrtEpFactory *factory) {
     (void)factory;
     return PROVIDER_NAME;

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+const OrtApi *ort;
+
 struct Block {
     struct Block *previous;
     max_align_t data[];
