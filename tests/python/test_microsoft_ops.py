@@ -2,12 +2,12 @@
 
 import json
 
-import bf16rewrite
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
+import bf16rewrite
 from support import command, floats, make_model, random, relative_error, run_command, run_onnxruntime
 
 LOWEST = float(np.finfo(np.float32).min)
