@@ -78,3 +78,5 @@ UNARY("Sinh"), UNARY("Cosh"), UNARY("Asinh"), UNARY("Expm1"), UNARY("Celu"), UNA
 "!u:3,300; t=Sign(u); a=Cast(t) to='7'; b:i64:3,1=-7 0 4611686018427387904; c=Mul(a b); d=Sub(b c); e=Div(d a); f=Abs(e); "
     "p=Less(c d); g=Where(p f c); l:i64:=-5; h=Clip(g l); y=Cast(h) to='3'; z=Cast(c) to='1'; >g; >y; >z",
 "u:1,4,9; w:16,4,1; x=Conv(u w); s:16; b:16; y=InstanceNormalization(x s b)",
+
+"x:1,4,1,4,20; w:8,1,3,3,3; y=Conv(x w) group='4' pads='1,1,1,1,1,1'",

@@ -89,6 +89,7 @@ static const struct {
     {"x:2; y=ReduceMean(x)", "$B $T/m.xml --preset paddle --bf16-ops mean --why y", 0, "--bf16-ops mean"},
     {"x:1,1,4; y s=LinearAttention(x x x) q_num_heads='1' kv_num_heads='1' update_rule='linear'",
      "sed -i s/22/27/ $T/m.xml; $B $T/m.xml --preset pure --dump", 0, "LinearAttention fp32"},
+    {"x:2; y=Bernoulli(x)", "$B $T/m.xml --preset pure --no-protect all --dump", 0, "Bernoulli fp32"},
     {"x:2; y=Mul(x x)", "$B $T/m.xml --preset paddle --bf16-ops Mul --why y", 0, "--bf16-ops Mul"},
     {NULL, "$B convert tests/golden/old_opset.xml --opset 13 -o $T/o.xml; cat $T/o.xml", 0, "opset=\"13\""},
     {NULL, "$B tune models/digits.xml --seed 1 --max-error 1e-9 --time-limit 1e-6", 1, "until the time limit"},

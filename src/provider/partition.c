@@ -185,7 +185,14 @@ static OrtStatus *compile_part(const Provider *provider, const OrtNode *fused, P
     TRY(list_names(values, pool, &outputs));
 
     bf16r_model *part;
-    TRY(status_from(bf16r_model_part(provider->whole, inputs, outputs, &part)));
+    bf16r_error *error = bf16r_model_part(provider->whole, inputs, outputs, &part);
+    if (error) {
+        OrtStatus *status =
+            status_printf("bf16rewrite: %s. Before 1.27, ONNX Runtime does not pass on what an If or a Loop captures",
+                          bf16r_error_message(error));
+        bf16r_error_free(error);
+        return status;
+    }
     return computation_create(part, provider->settings.threads, provider->logger, info);
 }
 

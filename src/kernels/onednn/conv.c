@@ -48,7 +48,15 @@ static void describe_bias(Problem *problem, const Layout *y) {
     problem->bias = primitive_describe(problem->primitive, &bias);
 }
 
+/* On AVX512-BF16, oneDNN 3.13 gives wrong sums or crashes for some volumes that are thinner than the window. */
+static bool is_thinner_than_window(const Kernel *kernel) {
+    const Window *window = &kernel->spec->window;
+    return window->rank == MOST_DIMENSIONS &&
+           kernel->operands[X].shape.dims[2] <= (window->size[0] - 1) * window->dilations[0];
+}
+
 static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
+    if (attempt.type == TYPE_BF16 && is_thinner_than_window(kernel)) return NULL;
     Layout *y = &kernel->results[0];
     Problem problem = pose(kernel, &kernel->operands[X], attempt.type, y, primitive_result_type(y, attempt),
                            &kernel->operands[WEIGHTS], attempt.type);

@@ -1,4 +1,5 @@
 /* The first rule: what ONNX allows to be bf16, and from which opset. */
+#include "ops/common.h"
 #include "passes/amp/internal.h"
 
 /* The variables that hold the node's data of this type, and that this version allows to be bf16. */
@@ -60,7 +61,8 @@ static bool has_result(const Node *node, DType type) {
 /* Whether a result's type may follow an operand's in a way that the schema does not state, as EyeLike's does. */
 static bool has_implicit_result(const Node *node, const Schema *schema) {
     /* A state that is not given takes the type of the data. */
-    bool follows_operand = !node->op || node->op->define || node->op->state_operands;
+    bool follows_operand =
+        !node->op || node->op->define || node->op->state_operands || node->op->types == types_like_input_by_default;
     for (int slot = 0; slot < node->output_count; slot++) {
         int variable = schema_variable(schema->outputs, slot);
         if (!node->outputs[slot] || variable == NO_VARIABLE) continue;
