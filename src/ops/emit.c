@@ -82,15 +82,15 @@ Value *emit_ints(Emitter *emitter, Ints values) {
     return value;
 }
 
-Value *emit_number(Emitter *emitter, const Value *like, double number) {
+Value *emit_typed_number(Emitter *emitter, DType type, double number) {
     Tensor contents;
-    Value *value = emit_constant(emitter, like->type, SCALAR_SHAPE, &contents);
+    Value *value = emit_constant(emitter, type, SCALAR_SHAPE, &contents);
     tensor_set(&contents, 0, number);
     return value;
 }
 
-Value *emit_typed_number(Emitter *emitter, DType type, double number) {
-    return emit_number(emitter, &(Value){.type = type}, number);
+Value *emit_number(Emitter *emitter, const Value *like, double number) {
+    return emit_typed_number(emitter, like->type, number);
 }
 
 Value *emit_refuse(Emitter *emitter, Value *any, const char *what) {

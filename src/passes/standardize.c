@@ -72,8 +72,10 @@ bool model_standardize(Model *model, Error *error) {
     bool ok = true;
     if (foreign.count && model_upgrade_limit(model, OPSET_OF_DEFINITIONS, &obstacle) >= OPSET_OF_DEFINITIONS) {
         ok = graph_opset(model->graph) >= OPSET_OF_DEFINITIONS || model_upgrade(model, OPSET_OF_DEFINITIONS, error);
-        for (int i = 0; ok && i < foreign.count; i++)
-            if (why_replaced(foreign.items[i])) replace(foreign.items[i], why_replaced(foreign.items[i]));
+        for (int i = 0; ok && i < foreign.count; i++) {
+            const char *reason = why_replaced(foreign.items[i]);
+            if (reason) replace(foreign.items[i], reason);
+        }
         ok = ok && model_infer(model, error);
     }
     arena_free(&scratch);

@@ -369,6 +369,10 @@ static bool close_file(FILE *file) {
     return fclose(file) == 0 && intact;
 }
 
+static OrtStatus *cannot_write_to(const char *folder) {
+    return status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", folder, strerror(errno));
+}
+
 static OrtStatus *import_through(const char *folder, Writer *writer, const OrtGraph *graph, bf16r_model **model) {
     const char *path = pool_printf(&writer->pool, "%s/graph.onnx", folder),
                *weights = pool_printf(&writer->pool, "%s/" WEIGHTS_FILE, folder);
@@ -378,9 +382,7 @@ static OrtStatus *import_through(const char *folder, Writer *writer, const OrtGr
     bool is_written = close_file(file);
     is_written &= close_file(writer->weights);
 
-    if (!status && !is_written)
-        status =
-            status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", folder, strerror(errno));
+    if (!status && !is_written) status = cannot_write_to(folder);
     if (!status) status = status_from(bf16r_model_load(path, model));
     unlink(path);
     unlink(weights);
@@ -393,10 +395,7 @@ OrtStatus *import_graph(const OrtGraph *graph, bf16r_model **model) {
     /* Unlike /tmp, this is on a disk. */
     const char *parent = getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
     char *folder = pool_printf(&writer.pool, "%s/bf16rewrite-XXXXXX", parent);
-    OrtStatus *status =
-        mkdtemp(folder)
-            ? import_through(folder, &writer, graph, model)
-            : status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", parent, strerror(errno));
+    OrtStatus *status = mkdtemp(folder) ? import_through(folder, &writer, graph, model) : cannot_write_to(parent);
     pool_free(&writer.pool);
     return status;
 }

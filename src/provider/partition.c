@@ -91,16 +91,19 @@ static OrtStatus *restore_scopes(const OrtGraph *graph, bf16r_model **model) {
     return NULL;
 }
 
+/* Frees the error. */
+static OrtStatus *status_with_hint(bf16r_error *error, const char *hint) {
+    OrtStatus *status = status_printf("bf16rewrite: %s. %s", bf16r_error_message(error), hint);
+    bf16r_error_free(error);
+    return status;
+}
+
 static OrtStatus *rewrite_whole(Provider *provider) {
     bf16r_model *rewritten;
     bf16r_error *error = bf16r_rewrite(provider->whole, provider->settings.policy, &rewritten);
-    if (error && bf16r_error_cause(error) == BF16R_USAGE && strstr(bf16r_error_message(error), "matches no")) {
-        OrtStatus *status = status_printf("bf16rewrite: %s. ONNX Runtime's optimiser may have renamed or removed it: "
-                                          "set graph_optimization_level to ORT_DISABLE_ALL, or rewrite the file first",
-                                          bf16r_error_message(error));
-        bf16r_error_free(error);
-        return status;
-    }
+    if (error && bf16r_error_cause(error) == BF16R_USAGE && strstr(bf16r_error_message(error), "matches no"))
+        return status_with_hint(error, "ONNX Runtime's optimiser may have renamed or removed it: "
+                                       "set graph_optimization_level to ORT_DISABLE_ALL, or rewrite the file first");
     TRY(status_from(error));
 
     bf16r_model_free(provider->whole);
@@ -186,13 +189,8 @@ static OrtStatus *compile_part(const Provider *provider, const OrtNode *fused, P
 
     bf16r_model *part;
     bf16r_error *error = bf16r_model_part(provider->whole, inputs, outputs, &part);
-    if (error) {
-        OrtStatus *status =
-            status_printf("bf16rewrite: %s. Before 1.27, ONNX Runtime does not pass on what an If or a Loop captures",
-                          bf16r_error_message(error));
-        bf16r_error_free(error);
-        return status;
-    }
+    if (error)
+        return status_with_hint(error, "Before 1.27, ONNX Runtime does not pass on what an If or a Loop captures");
     return computation_create(part, provider->settings.threads, provider->logger, info);
 }
 
