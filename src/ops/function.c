@@ -90,6 +90,14 @@ static void define_by_function(Emitter *emitter, const Node *node, Value **resul
     arena_free(&scratch);
 }
 
+/* Celu's function body differs from its formula where alpha is negative. */
+static void celu_define(Emitter *emitter, const Node *node, Value **results) {
+    Value *x = emit_widen(emitter, node->inputs[0]), *zero = emit_number(emitter, x, 0);
+    Value *alpha = emit_number(emitter, x, attribute_float(node, "alpha", 1));
+    Value *curve = EMIT(emitter, mul, alpha, EMIT(emitter, expm1, EMIT(emitter, div, x, alpha)));
+    results[0] = EMIT(emitter, where, EMIT(emitter, greater, x, zero), x, curve);
+}
+
 /* scripts/generate_functions.py reads the names from here. */
 #define BY_FUNCTION(title) .name = (title), DEFINED_BY(define_by_function)
 #define ACTIVATION .amp = AMP_GRAY, .traits = OP_ELEMENTWISE | OP_ACTIVATES
@@ -97,7 +105,7 @@ static void define_by_function(Emitter *emitter, const Node *node, Value **resul
 const OpDef op_blackman_window = {BY_FUNCTION("BlackmanWindow"), .shape_operands = SLOT(0)};
 const OpDef op_hamming_window = {BY_FUNCTION("HammingWindow"), .shape_operands = SLOT(0)};
 const OpDef op_hann_window = {BY_FUNCTION("HannWindow"), .shape_operands = SLOT(0)};
-const OpDef op_celu = {BY_FUNCTION("Celu"), ACTIVATION};
+const OpDef op_celu = {.name = "Celu", DEFINED_BY(celu_define), ACTIVATION};
 const OpDef op_shrink = {BY_FUNCTION("Shrink"), ACTIVATION};
 const OpDef op_softsign = {BY_FUNCTION("Softsign"), .amp = AMP_GRAY, .traits = OP_ELEMENTWISE | OP_BOUNDED};
 const OpDef op_swi_glu = {BY_FUNCTION("SwiGLU"), ACTIVATION};

@@ -27,17 +27,6 @@
     {"Temp1", "Add", "Temp0 A2_Component"},
     {"output", "Cast", "Temp1", {"to", "output_datatype", 2, 0, 0, 1, {1}}},
     {NULL}}},
-{"Celu", 28, "X", "Y", (const BodyNode[]){
-    {"Alpha", "Constant", "", {"value_float", "alpha", 1, 0, 0, 1, {1.0}}},
-    {"AlphaCast", "CastLike", "Alpha X"},
-    {"Zero", "Constant", "", {"value", NULL, 4, 1, 0, 1, {0.0}}},
-    {"ZeroCast", "CastLike", "Zero X"},
-    {"XScaled", "Div", "X AlphaCast"},
-    {"XLessThanZero", "Less", "XScaled ZeroCast"},
-    {"ExpXSubOne", "Expm1", "XScaled"},
-    {"EluResult", "Where", "XLessThanZero ExpXSubOne XScaled"},
-    {"Y", "Mul", "AlphaCast EluResult"},
-    {NULL}}},
 {"DynamicQuantizeLinear", 11, "x", "y y_scale y_zero_point", (const BodyNode[]){
     {"Q_Min", "Constant", "", {"value", NULL, 4, 1, 0, 1, {0.0}}},
     {"Q_Max", "Constant", "", {"value", NULL, 4, 1, 0, 1, {255.0}}},
