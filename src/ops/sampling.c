@@ -49,11 +49,14 @@ static void find_taps(Sampler *sampler, int axis, Value *coordinate) {
     Emitter *emitter = sampler->emitter;
     Value *like = coordinate;
     double size = (double)sampler->image.dims[2 + axis];
+    /* Further out all taps are outside, and an infinity would have no fraction. */
+    if (sampler->padding != REFLECTION) coordinate = F(clip, coordinate, K(-CUBIC), K(size + CUBIC));
     Value *base = sampler->taps == NEAREST ? F(round, coordinate) : F(floor, coordinate);
+    Value *fraction = F(sub, coordinate, base);
     for (int i = 0; i < (int)sampler->taps; i++) {
         Tap *tap = &sampler->along[axis][i];
-        Value *cell = F(add, base, K(sampler->taps == CUBIC ? i - 1 : i));
-        Value *distance = F(abs, F(sub, coordinate, cell));
+        Value *offset = K(sampler->taps == CUBIC ? i - 1 : i);
+        Value *cell = F(add, base, offset), *distance = F(abs, F(sub, fraction, offset));
         if (sampler->taps == LINEAR) tap->weight = F(sub, K(1), distance);
         if (sampler->taps == CUBIC) tap->weight = emit_cubic_weight(emitter, distance, i == 1 || i == 2);
 
