@@ -196,6 +196,15 @@ static void advance(Emitter *emitter, const void *context, Value **states, Value
     given[0] = running ? EMIT(emitter, where, running, next[0], emit_number(emitter, next[0], 0)) : next[0];
 }
 
+/* A sequence of length 0 ends in zeros, not in its first state. ONNX does not say so, but ONNX Runtime does it. */
+static Value *zero_if_empty(const Cell *cell, Value *state) {
+    Emitter *emitter = cell->emitter;
+    if (!node_input(cell->node, LENGTHS)) return state;
+    Value *lengths = emit_along(emitter, cell->node->inputs[LENGTHS], 0, 2);
+    Value *has_steps = EMIT(emitter, greater, lengths, emit_number(emitter, lengths, 0));
+    return EMIT(emitter, where, has_steps, state, emit_number(emitter, state, 0));
+}
+
 /* Gives this direction's outputs, last hidden state and last memory, each with an axis for the direction. */
 static void run_direction(const Cell *cell, Value *rows, Value **results) {
     Emitter *emitter = cell->emitter;
@@ -220,7 +229,8 @@ static void run_direction(const Cell *cell, Value *rows, Value **results) {
     emit_recurrence(emitter, &recurrence);
 
     results[0] = emit_unsqueeze(emitter, recurrence.collected[0], 1U << 1);
-    for (int i = 0; i < states; i++) results[1 + i] = emit_unsqueeze(emitter, recurrence.states[i], 1U << 0);
+    for (int i = 0; i < states; i++)
+        results[1 + i] = emit_unsqueeze(emitter, zero_if_empty(cell, recurrence.states[i]), 1U << 0);
 }
 
 static bool recurrent_expand(Emitter *emitter, Node *node) {
