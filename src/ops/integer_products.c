@@ -138,11 +138,12 @@ static void linear_conv_define(Emitter *emitter, const Node *node, Value **resul
 const OpDef op_q_linear_matmul = {.name = "QLinearMatMul", QUANTIZED_PRODUCT(linear_matmul_define)};
 const OpDef op_q_linear_conv = {.name = "QLinearConv", QUANTIZED_PRODUCT(linear_conv_define)};
 
-/* ONNX Runtime's forms. The operands are a and b, their scales, their zero points and a bias. */
+/* ONNX Runtime's forms. The operands are a and b, their scales, their zero points and a bias. A vector
+ * of scales lies along the columns, even a's. */
 static Value *emit_scaled_product(Emitter *emitter, Value *const *in) {
     Value *sums = emit_cast(emitter, EMIT(emitter, matmul_integer, in[0], in[1], in[4], in[5]), TYPE_F32);
     Value *scaled =
-        EMIT(emitter, mul, sums, EMIT(emitter, mul, emit_spread(emitter, in[2], 1), emit_spread(emitter, in[3], 0)));
+        EMIT(emitter, mul, sums, EMIT(emitter, mul, emit_spread(emitter, in[2], 0), emit_spread(emitter, in[3], 0)));
     return in[6] ? EMIT(emitter, add, scaled, emit_widen(emitter, in[6])) : scaled;
 }
 

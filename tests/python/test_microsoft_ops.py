@@ -107,6 +107,7 @@ CASES = [
     n_bits(2, 32),
     case("DynamicQuantizeMatMul", floats(3, 300), CODES, weight(8), None, weight(8)),
     case("MatMulIntegerToFloat", random.integers(0, 99, (3, 300), np.uint8), CODES, weight(1), weight(8)),
+    case("MatMulIntegerToFloat", random.integers(0, 99, (8, 300), np.uint8), CODES, weight(8), weight(1)),
     attention(),
     attention(ints([3, 5]), mask_filter_value=LOWEST),
     attention(ints([4, 5, 1, 0]), scale=0.2),
