@@ -52,6 +52,12 @@ static Value *emit_rotations(Emitter *emitter, DType type, int64_t rows, int64_t
     return value;
 }
 
+/* Pads or crops [count, given, parts] to [count, length, 2]. */
+static Value *emit_fitted(Emitter *emitter, Value *signals, int64_t length) {
+    const int64_t *dims = signals->shape.dims;
+    return EMIT(emitter, pad, signals, emit_ints(emitter, INTS(0, 0, 0, 0, length - dims[1], 2 - dims[2])));
+}
+
 static Value *emit_whole_transform(Emitter *emitter, Value *signals, bool inverse);
 
 /* Cooley and Tukey's split of [count, outer * inner, 2] into transforms of each factor's length. */
@@ -72,24 +78,54 @@ static Value *emit_split_transform(Emitter *emitter, Value *signals, int64_t out
     return emit_reshape(emitter, emit_transpose(emitter, rows, INTS(0, 2, 1, 3)), SHAPE(count, length, 2));
 }
 
+static Value *emit_complex_product(Emitter *emitter, Value *a, Value *b) {
+    Value *real = emit_part(emitter, b, -1, 0, 1), *imaginary = emit_part(emitter, b, -1, 1, 2);
+    Value *quarter_turned[] = {EMIT(emitter, neg, emit_part(emitter, a, -1, 1, 2)), emit_part(emitter, a, -1, 0, 1)};
+    return EMIT(emitter, add, EMIT(emitter, mul, a, real),
+                EMIT(emitter, mul, emit_concat(emitter, quarter_turned, 2, -1), imaginary));
+}
+
+/* [1, size, 2]: half a turn times the square of the place over `length`, where places from `length` on count back from
+ * the end. */
+static Value *emit_chirp(Emitter *emitter, DType type, int64_t size, int64_t length, bool clockwise) {
+    Tensor table;
+    Value *value = emit_constant(emitter, type, SHAPE(1, size, 2), &table);
+    for (int64_t at = 0; 2 * at < shape_count(&table.shape); at++) {
+        int64_t place = at < length ? at : size - at;
+        double angle = M_PI * (double)(place * place % (2 * length)) / (double)length;
+        tensor_set(&table, 2 * at, cos(angle));
+        tensor_set(&table, 2 * at + 1, clockwise ? -sin(angle) : sin(angle));
+    }
+    return value;
+}
+
+/* Bluestein's form for a prime length: a convolution with a chirp, by transforms whose length is a power of two. */
+static Value *emit_chirp_transform(Emitter *emitter, Value *signals, bool inverse) {
+    int64_t length = signals->shape.dims[1], size = 1;
+    while (size < 2 * length) size *= 2;
+    Value *chirp = emit_chirp(emitter, signals->type, length, length, !inverse);
+    Value *filter = emit_whole_transform(emitter, emit_chirp(emitter, signals->type, size, length, inverse), false);
+
+    Value *padded = emit_fitted(emitter, emit_complex_product(emitter, signals, chirp), size);
+    Value *spectra = emit_complex_product(emitter, emit_whole_transform(emitter, padded, false), filter);
+    Value *convolved = emit_part(emitter, emit_whole_transform(emitter, spectra, true), 1, 0, length);
+    return emit_scale(emitter, emit_complex_product(emitter, convolved, chirp), 1 / (double)size);
+}
+
 /* Of [count, length, 2], unscaled. */
 static Value *emit_whole_transform(Emitter *emitter, Value *signals, bool inverse) {
-    enum { LONGEST_DIRECT = 128 }; /* its table stays in the cache */
+    /* The table of the first stays in the cache. That of the second takes 4 MB, and about as long as a chirp. */
+    enum { LONGEST_DIRECT = 128, LONGEST_PRIME = 512 };
     int64_t count = signals->shape.dims[0], length = signals->shape.dims[1], factor = (int64_t)sqrt((double)length);
     if (emitter->failed) return signals;
     while (length % factor) factor--;
     if (length > LONGEST_DIRECT && factor > 1) return emit_split_transform(emitter, signals, factor, inverse);
+    if (length > LONGEST_PRIME) return emit_chirp_transform(emitter, signals, inverse);
 
     Value *table = emit_reshape(emitter, emit_rotations(emitter, signals->type, length, length, length, inverse),
                                 SHAPE(2 * length, 2 * length));
     return emit_reshape(emitter, EMIT(emitter, matmul, emit_reshape(emitter, signals, SHAPE(count, 2 * length)), table),
                         signals->shape);
-}
-
-/* Pads or crops [count, given, parts] to [count, length, 2]. */
-static Value *emit_fitted(Emitter *emitter, Value *signals, int64_t length) {
-    const int64_t *dims = signals->shape.dims;
-    return EMIT(emitter, pad, signals, emit_ints(emitter, INTS(0, 0, 0, 0, length - dims[1], 2 - dims[2])));
 }
 
 /* Each bin of a half spectrum stands for its mirror too, but for the first and the middle one. */
