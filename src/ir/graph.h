@@ -170,6 +170,7 @@ struct Model {
     Bytes extra;
     LIST(SourceFile) files;      /* mapped for as long as the model lives */
     bool needs_gradients;        /* a copy for execution, whose recurrences must therefore be unrolled */
+    bool carries_state;          /* a copy for execution, whose caches may grow in place */
     bool external_weights;       /* the source was ONNX with a side file */
     int node_count, value_count; /* ids given out so far */
     Table names;                 /* of values and nodes, filled when the first fresh name is asked for */

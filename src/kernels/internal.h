@@ -15,7 +15,8 @@ enum { SMALLEST_PARALLEL = 1 << 14, CACHE_LINE = 64 };
 /* Completes `kernel`, a draft of the reply. If it declines, the draft is thrown away. */
 typedef bool Backend(const KernelRequest *request, Kernel *kernel);
 Backend map_create, integer_map_create, indexed_create, ranking_create, column_norm_create, concat_create,
-    gather_create, pool_create, pool_grad_create, softmax_create, norm_create, reduce_create, moments_create;
+    gather_create, pool_create, pool_grad_create, softmax_create, norm_create, reduce_create, moments_create,
+    cache_write_create;
 Backend tiled_matmul_create, tiled_conv_create, depthwise_create, tiled_attention_create, decoding_attention_create;
 Backend onednn_matmul_create, onednn_conv_create, onednn_conv_data_grad_create, onednn_conv_weight_grad_create,
     onednn_attention_create;

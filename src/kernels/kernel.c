@@ -27,6 +27,7 @@ static const struct {
     {KERNEL_MAP, map_create},
     {KERNEL_MAP, integer_map_create},
     {KERNEL_CONCAT, concat_create},
+    {KERNEL_CACHE_WRITE, cache_write_create, 2},
     {KERNEL_GATHER, gather_create},
     {KERNEL_INDEXED, indexed_create},
     {KERNEL_RANKING, ranking_create},

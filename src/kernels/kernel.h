@@ -38,7 +38,7 @@ typedef struct {
     const KernelSpec *spec; /* must outlive the kernel */
     Epilogue epilogue;
     int operand_count;
-    const Operand *operands; /* none of them empty */
+    const Operand *operands; /* none of them empty, unless they are only copied */
     /* Types and shapes. A norm takes a second result as a request for a copy of the first in that type. */
     Layout results[MAX_KERNEL_RESULTS];
     bool strides_given; /* of the first result; only for a map */

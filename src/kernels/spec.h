@@ -143,7 +143,14 @@ typedef enum {
     KERNEL_INDEXED,          /* data, indices, [updates]; `axis` counts the batch axes if it is by tuples */
     KERNEL_RANKING,          /* x; gives the best along `axis`, and their indices; or the indices alone */
     KERNEL_ATTENTION,        /* see AttentionOperand */
+    KERNEL_CACHE_WRITE,      /* cache, new tokens, starts; see ops/cache_write.c */
 } KernelKind;
+
+static inline bool cache_check_start(int64_t start, int64_t tokens, int64_t length, Error *error) {
+    return (start >= 0 && start <= length - tokens) ||
+           FAIL(error, "%lld new tokens after %lld do not fit a cache of %lld", (long long)tokens, (long long)start,
+                (long long)length);
+}
 
 /* The result is softmax(scores) * values, where scores = visible ? scale * queries * keys + bias : bias.
  *

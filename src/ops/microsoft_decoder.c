@@ -56,6 +56,7 @@ enum {
 
 typedef struct {
     Value *heads[3];  /* the new queries, keys and values, as [batch, heads, tokens, size] */
+    bool borrows;     /* there are no new keys and values: the past is another layer's whole cache */
     Value *tokens;    /* how many are new; like the next two, a vector of one */
     Value *capacity;  /* of the past */
     Value *total;     /* the length of the longest sequence, with its new tokens */
@@ -74,18 +75,34 @@ static void refuse_variants(Emitter *emitter, const Node *node) {
         emit_refuse(emitter, NULL, "do_rotary without its tables");
 }
 
+/* Of the keys or the values; NULL if it is left out. */
+static Value *past_of(const Node *node, int slot) {
+    return node_input(node, slot - KEY + PAST_KEY);
+}
+
+static bool decide_to_borrow(Emitter *emitter, const Node *node) {
+    if (!past_of(node, KEY) || !past_of(node, VALUE)) return false;
+    Value *new_keys = emit_sizes(emitter, node->inputs[KEY], 1, 2);
+    return emit_decide(emitter, EMIT(emitter, equal, new_keys, emit_ints(emitter, INTS(0))));
+}
+
 static void emit_heads(Emitter *emitter, const Node *node, Step *step) {
     int64_t queries = MIN(attribute_int(node, "num_heads", 0), MAX_ELEMENTS),
             keys = MIN(attribute_int(node, "kv_num_heads", 0), MAX_ELEMENTS);
     Value *packed = node_input(node, KEY) && node_input(node, VALUE)
                         ? NULL
                         : emit_split_heads(emitter, node->inputs[QUERY], queries + 2 * keys);
-    int64_t first = 0;
+    step->borrows = !packed && decide_to_borrow(emitter, node);
 
+    int64_t first = 0;
     for (int slot = QUERY; slot <= VALUE; slot++) {
         int64_t count = slot == QUERY ? queries : keys;
-        step->heads[slot] = packed ? emit_part(emitter, packed, 1, first, first + count)
-                                   : emit_split_heads(emitter, node->inputs[slot], count);
+        if (packed)
+            step->heads[slot] = emit_part(emitter, packed, 1, first, first + count);
+        else if (step->borrows && slot != QUERY)
+            step->heads[slot] = emit_part(emitter, past_of(node, slot), 2, 0, 0);
+        else
+            step->heads[slot] = emit_split_heads(emitter, node->inputs[slot], count);
         first += count;
     }
 }
@@ -110,7 +127,7 @@ static Value *emit_given_positions(Emitter *emitter, const Node *node, const Ste
 }
 
 static void emit_norms_and_rotation(Emitter *emitter, const Node *node, Step *step, Value *positions) {
-    for (int slot = QUERY; slot <= KEY; slot++) {
+    for (int slot = QUERY; slot <= (step->borrows ? QUERY : KEY); slot++) {
         Value **heads = &step->heads[slot];
         if (node_input(node, QUERY_NORM + slot)) {
             Node *norm = BEGIN(emitter, rms_normalization, *heads, node->inputs[QUERY_NORM + slot]);
@@ -132,10 +149,18 @@ static Node *begin_attention(Emitter *emitter, const Node *node, int count, Valu
     return attention;
 }
 
-/* Whether the new tokens of every sequence go right after the past, which can then grow in place. */
+/* Whether the longest sequence ends with the new tokens, right after the past. */
+static Value *emit_fills(Emitter *emitter, const Step *step) {
+    return EMIT(emitter, equal, EMIT(emitter, add, step->capacity, step->tokens), step->total);
+}
+
+/* Whether to join the new tokens to the past by a Concat, which can grow in place and has a gradient. It cannot serve
+ * a sequence that is shorter than it is said to be, so it is chosen only for those gains. */
 static bool decide_to_append(Emitter *emitter, const Node *node, const Step *step) {
-    if (!attribute_int(node, "causal", 1)) return false;
-    Value *fills = EMIT(emitter, equal, EMIT(emitter, add, step->capacity, step->tokens), step->total);
+    const Model *model = emitter->graph->model;
+    if (!(model->carries_state || model->needs_gradients) || step->borrows || !attribute_int(node, "causal", 1))
+        return false;
+    Value *fills = emit_fills(emitter, step);
     Value *is_alone = EMIT(emitter, equal, emit_sizes(emitter, node->inputs[QUERY], 0, 1), emit_ints(emitter, INTS(1)));
     return emit_decide(emitter, EMIT(emitter, and, fills, EMIT(emitter, or, is_alone, step->is_prompt)));
 }
@@ -153,26 +178,33 @@ static void emit_appending(Emitter *emitter, const Node *node, const Step *step,
     for (int slot = QUERY; slot <= VALUE; slot++) results[slot] = attention->outputs[slot];
 }
 
-/* The past of each sequence, then its new tokens, then zeros. */
-static Value *emit_present(Emitter *emitter, const Node *node, const Step *step, int slot) {
-    Value *fresh = step->heads[slot], *past = node_input(node, slot - KEY + PAST_KEY),
-          *zero = emit_number(emitter, fresh, 0);
+/* With room for the longest sequence. */
+static Value *emit_roomy(Emitter *emitter, const Step *step, Value *past) {
+    if (emit_decide(emitter, EMIT(emitter, less_or_equal, step->total, step->capacity))) return past;
     Value *missing = EMIT(emitter, sub, EMIT(emitter, max, step->total, step->capacity), step->capacity);
     Value *pads = emit_concat(emitter, (Value *[]){emit_ints(emitter, INTS(0)), missing}, 2, 0);
-    Value *buffer =
-        EMIT(emitter, pad, past ? past : emit_part(emitter, fresh, 2, 0, 0), pads, zero, emit_ints(emitter, INTS(2)));
-    Value *place = emit_unsqueeze(emitter, emit_indices(emitter, buffer, 2), 1U << 1);
-    Value *is_past = EMIT(emitter, less, place, emit_dims(emitter, step->starts, INTS(-1, 1, 1, 1)));
-    return EMIT(emitter, tensor_scatter, EMIT(emitter, where, is_past, buffer, zero), fresh,
-                emit_dims(emitter, step->starts, INTS(-1)));
+    return EMIT(emitter, pad, past, pads, emit_number(emitter, past, 0), emit_ints(emitter, INTS(2)));
+}
+
+/* The past of each sequence, then its new tokens, then zeros. */
+static Value *emit_present(Emitter *emitter, const Node *node, const Step *step, int slot) {
+    Value *fresh = step->heads[slot], *past = past_of(node, slot);
+    if (!past) past = emit_part(emitter, fresh, 2, 0, 0);
+    bool grows = !step->borrows && emit_decide(emitter, emit_fills(emitter, step));
+
+    Node *write = BEGIN(emitter, cache_write, grows ? past : emit_roomy(emitter, step, past), fresh,
+                        step->borrows ? step->lengths : step->starts);
+    attribute_set_int(write, "grows", grows);
+    return emit_end(emitter, write);
 }
 
 static void emit_scattering(Emitter *emitter, const Node *node, const Step *step, Value *positions, Value **results) {
     Value *operands[4] = {step->heads[QUERY]};
     for (int slot = KEY; slot <= VALUE; slot++) {
         results[slot] = emit_present(emitter, node, step, slot);
+        Value *cache = step->borrows ? past_of(node, slot) : results[slot];
         operands[slot] =
-            EMIT(emitter, slice, results[slot], emit_ints(emitter, INTS(0)), step->total, emit_ints(emitter, INTS(2)));
+            EMIT(emitter, slice, cache, emit_ints(emitter, INTS(0)), step->total, emit_ints(emitter, INTS(2)));
     }
 
     Value *key = emit_indices(emitter, operands[KEY], 2),

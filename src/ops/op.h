@@ -39,6 +39,7 @@ enum {
     OP_DEQUANTIZES = 1 << 25,
     OP_SWIFT_LOOPS = 1 << 26, /* its `eval` is as fast as a kernel would be */
     OP_RANDOM = 1 << 27,      /* gives other results in each run */
+    OP_UPDATES = 1 << 28,     /* if its result is given its first operand's memory, it writes only what changes */
 };
 
 #define SLOT(slot) (1U << (slot))

@@ -59,6 +59,8 @@ static bool infer_again(const Rebinder *rebinder, Node *node, bool may_mark) {
 
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *result = node->outputs[slot];
+        /* Else it would be copied out of its gap whole, however little of it changes. */
+        if (result && may_mark && op_has(node, OP_UPDATES)) rebinder->varies[result->id] = true;
         if (!result || shape_equal(&result->shape, &before[slot])) continue;
         if (may_mark) rebinder->varies[result->id] = true;
         if (rebinder->varies[result->id] && shape_check(&result->shape, &error)) continue;

@@ -18,8 +18,8 @@ static const KernelSpec *spec_of(const Lowering *lowering, const Node *node) {
     KernelSpec spec = {0};
     if (lowering->lowered->reference || !node->op->lower || !node->op->lower(node, &spec)) return NULL;
 
-    /* Kernels are spared empty tensors; a concatenation only skips them. */
-    if (spec.kind != KERNEL_CONCAT)
+    /* Kernels are spared empty tensors; those that only copy skip them. */
+    if (spec.kind != KERNEL_CONCAT && spec.kind != KERNEL_CACHE_WRITE)
         for (int slot = 0; slot < node->input_count; slot++)
             if (node->inputs[slot] && !shape_count(&node->inputs[slot]->shape)) return NULL;
     if (node->annotations.spec) return node->annotations.spec;

@@ -190,6 +190,7 @@ bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool trace
         .error = error,
     };
     plan->model->needs_gradients = cache->outermost && options->transform;
+    plan->model->carries_state = cache->outermost && cache->context->states.count;
     /* A transform bakes sizes into what it adds. */
     if (traced && !plan->model->needs_gradients) plan->trace = trace_create(plan->model);
 

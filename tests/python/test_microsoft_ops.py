@@ -51,13 +51,13 @@ def multi_head(*rest, keys=5, **attributes):
     return case("MultiHeadAttention", *operands, num_heads=2, **attributes)
 
 
-def grouped(lengths, tokens, capacity, *rest, packed=False, **attributes):
-    batch = len(lengths)
-    fresh = floats(batch, tokens, 64), floats(batch, tokens, 32), floats(batch, tokens, 32)
+def grouped(lengths, tokens, capacity, *rest, packed=False, total=None, new_keys=None, **attributes):
+    batch, new_keys = len(lengths), tokens if new_keys is None else new_keys
+    fresh = floats(batch, tokens, 64), floats(batch, new_keys, 32), floats(batch, new_keys, 32)
     if packed:
         fresh = np.concatenate(fresh, -1), None, None
     pasts = floats(batch, 2, capacity, 16), floats(batch, 2, capacity, 16)
-    operands = *fresh, *pasts, ints(lengths) - 1, ints([max(lengths)]), *rest
+    operands = *fresh, *pasts, ints(lengths) - 1, ints([total or max(lengths)]), *rest
     return case("GroupQueryAttention", *operands, outputs="ykv", num_heads=4, kv_num_heads=2, **attributes)
 
 
@@ -132,6 +132,10 @@ CASES = [
     grouped([7, 4], 1, 6, *tables(8), do_rotary=1, local_window_size=3),
     grouped([4, 6], 1, 12),
     grouped([5], 5, 12),
+    grouped([4], 1, 5, total=6),
+    grouped([6], 1, 6, new_keys=0),
+    grouped([6], 6, 6, *tables(8), new_keys=0, do_rotary=1),
+    grouped([6, 4], 1, 12, new_keys=0),
     grouped([7], 1, 6, *tables(8), ints([[3]], np.int64), floats(1, 4, 1, 7), do_rotary=1),
     grouped([3, 3], 3, 0, *tables(8), ints([[3, 9, 1], [0, 1, 2]], np.int64), do_rotary=1),
     grouped([7, 4], 1, 6, None, None, None, floats(2, 1, 1, 7)),

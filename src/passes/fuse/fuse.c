@@ -23,7 +23,7 @@ static bool apply_everywhere(const Fuser *fuser, Fusion *fusion, Error *error) {
 }
 
 static bool run_fusions(Fuser *fuser, Error *error) {
-    static Fusion *const fusions[] = {fuse_norm, fuse_attention, fuse_projections, fuse_hoist_strides,
+    static Fusion *const fusions[] = {fuse_wide_cache, fuse_norm, fuse_attention, fuse_projections, fuse_hoist_strides,
                                       fuse_sink_reshape};
     for (int i = 0; i < COUNT_OF(fusions); i++) {
         if (!apply_everywhere(fuser, fusions[i], error)) return false;
