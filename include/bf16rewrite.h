@@ -150,6 +150,10 @@ bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_typ
 void bf16r_clear_inputs(bf16r_context *context);
 /* Each run then fills this buffer, and fails if its `size` bytes are too few. */
 bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *data, size_t size);
+/* Gives dense memory for the output with this index, or leaves `data` NULL. A result other than 0 cancels the run. */
+typedef int bf16r_allocator(void *argument, size_t output, bf16r_type type, int rank, const int64_t *dims, void **data);
+/* Each run then asks for the outputs that have no buffer, and computes them there. That may be an input's memory. */
+void bf16r_set_allocator(bf16r_context *context, bf16r_allocator *allocator, void *argument);
 bf16r_error *bf16r_run(bf16r_context *context);
 /* A result of the last run. It is valid until the next, which may take it as an input. Outputs may be NULL. */
 bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank,

@@ -66,6 +66,57 @@ START_TEST(an_input_buffer_may_take_an_output) {
     ck_assert(shared[1] == 2 && view[1] == -2);
 }
 
+/* Gives the memory that lies at the output's place in an array of pointers. */
+static int give_listed(void *memories, size_t output, bf16r_type type, int rank, const int64_t *dims, void **data) {
+    (void)type, (void)rank, (void)dims;
+    *data = ((void **)memories)[output];
+    return 0;
+}
+
+static const void *output_data(const bf16r_context *context, const char *name) {
+    const void *data;
+    expect_success(bf16r_get_output(context, name, NULL, NULL, NULL, &data));
+    return data;
+}
+
+START_TEST(outputs_are_computed_in_the_callers_memory) {
+    bf16r_context *context;
+    float x[] = {1, 2, 3}, y[] = {9, 9, 9, 9}, same[3];
+    void *memories[] = {y, same, NULL};
+    expect_success(bf16r_context_new(load("x:3; y=Neg(x); same=Identity(x); z=Abs(y); >y; >same; >z"), 1, &context));
+    expect_success(bf16r_set_input(context, "x", BF16R_F32, 1, (int64_t[]){3}, x));
+    bf16r_set_allocator(context, give_listed, (void *)memories);
+    expect_success(bf16r_run(context));
+    ck_assert(output_data(context, "y") == y && y[2] == -3 && y[3] == 9 && same[2] == 3);
+    ck_assert(((const float *)output_data(context, "z"))[2] == 3);
+
+    /* Where the input lies, it must wait until that has been read. */
+    memories[0] = x;
+    y[2] = 9;
+    expect_success(bf16r_run(context));
+    ck_assert(output_data(context, "y") != x && x[2] == -3 && same[2] == 3 && y[2] == 9);
+}
+
+/* One head of size 2, and room for four tokens. The last holds what only a write in place would leave. */
+START_TEST(a_cache_is_written_in_place) {
+    bf16r_model *model = load("q:1,1,2; last:i32:1=1; total:i32:1=2; "
+                              "pk:1,1,4,2; pv:1,1,4,2; y nk nv=GroupQueryAttention(q q q pk pv last total) "
+                              "domain='com.microsoft' num_heads='1' kv_num_heads='1'");
+    if (_i) expect_success(bf16r_rewrite(model, NULL, &model));
+    bf16r_context *context;
+    float q[] = {2, 4}, keys[] = {2, 4, 0, 0, 0, 0, 7, 7}, values[] = {4, 8, 0, 0, 0, 0, 7, 7}, y[2], apart[8];
+    expect_success(bf16r_context_new(model, 1, &context));
+    expect_success(bf16r_set_input(context, "q", BF16R_F32, 3, (int64_t[]){1, 1, 2}, q));
+    expect_success(bf16r_set_input(context, "pk", BF16R_F32, 4, (int64_t[]){1, 1, 4, 2}, keys));
+    expect_success(bf16r_set_input(context, "pv", BF16R_F32, 4, (int64_t[]){1, 1, 4, 2}, values));
+    bf16r_set_allocator(context, give_listed, (void *[]){y, keys, apart});
+    expect_success(bf16r_run(context));
+
+    ck_assert(y[0] == 3 && y[1] == 6);
+    ck_assert_mem_eq(keys, ((float[]){2, 4, 2, 4, 0, 0, 7, 7}), sizeof keys);
+    ck_assert_mem_eq(apart, ((float[]){4, 8, 2, 4, 0, 0, 0, 0}), sizeof apart);
+}
+
 START_TEST(a_model_tells_the_types_of_its_ends) {
     const bf16r_model *model = load("ids:i64:N,3; y=Cast(ids) to='1'");
     bf16r_type type;
@@ -141,4 +192,6 @@ void add_api_tests(TCase *tests) {
     tcase_add_test(tests, a_policy_comes_from_a_file);
     tcase_add_test(tests, a_slow_path_is_reported);
     tcase_add_test(tests, an_input_buffer_may_take_an_output);
+    tcase_add_test(tests, outputs_are_computed_in_the_callers_memory);
+    tcase_add_loop_test(tests, a_cache_is_written_in_place, 0, 2);
 }

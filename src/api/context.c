@@ -16,11 +16,33 @@ struct bf16r_context {
     Context *context;
     Tensor *inputs;
     Bytes *buffers;                    /* the caller's, by output */
+    Bytes *targets;                    /* of the last run: those buffers, or what the allocator gave */
+    bf16r_allocator *allocator;
+    void *allocator_argument;
     Results results;                   /* of the last run, if it succeeded */
     Table input_places, output_places; /* from a name to its entry of `inputs` or `buffers` */
     Rescued rescued;
     Arena arena;
 };
+
+/* A buffer is only filled after the run, so that the result stays valid whatever the caller then does with it. */
+static bool place_output(void *argument, int output, Tensor *tensor, Error *error) {
+    bf16r_context *context = argument;
+    const char *name = context->graph->sink->inputs[output]->name;
+    Bytes buffer = context->targets[output] = context->buffers[output];
+    if (!buffer.data && !context->allocator) return true;
+    if (tensor->type == TYPE_SEQUENCE) return FAIL(error, "output \"%s\" is a sequence, and fits no buffer", name);
+    if (buffer.data)
+        return tensor_bytes(tensor) <= buffer.size ||
+               FAIL(error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes", name,
+                    dtype_name(tensor->type), shape_text(&tensor->shape).text, buffer.size);
+
+    if (context->allocator(context->allocator_argument, (size_t)output, (bf16r_type)tensor->type, tensor->shape.rank,
+                           tensor->shape.dims, &tensor->data))
+        return FAIL_CANCELLED(error);
+    context->targets[output] = (Bytes){tensor->data, tensor->data ? tensor_bytes(tensor) : 0};
+    return true;
+}
 
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context) {
     Error error;
@@ -39,6 +61,8 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
                             context_create(shared->executable, &(RunOptions){.threads = threads})};
     made->inputs = NEW_ARRAY(&made->arena, Tensor, made->graph->inputs.count);
     made->buffers = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
+    made->targets = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
+    context_place_outputs(made->context, place_output, made);
     for (int i = 0; i < made->graph->inputs.count; i++)
         *table_slot(&made->input_places, &made->arena, made->graph->inputs.items[i]->name) = &made->inputs[i];
     for (int i = made->graph->sink->input_count - 1; i >= 0; i--)
@@ -102,6 +126,11 @@ bf16r_error *bf16r_set_output(bf16r_context *context, const char *name, void *da
     return api_outcome(ok, &error);
 }
 
+void bf16r_set_allocator(bf16r_context *context, bf16r_allocator *allocator, void *argument) {
+    context->allocator = allocator;
+    context->allocator_argument = argument;
+}
+
 bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on) {
     Error error;
     bool ok = true;
@@ -131,24 +160,26 @@ void bf16r_reset(bf16r_context *context) {
     context->results = (Results){0};
 }
 
-static bool fill_buffer(const bf16r_context *context, int output, Error *error) {
+/* Whether the result is still to be copied to the caller's memory. */
+static bool is_pending(const bf16r_context *context, int output) {
+    const void *target = context->targets[output].data;
+    return target && target != context->results.items[output].data;
+}
+
+static bool deliver(const bf16r_context *context, int output, Error *error) {
     const Tensor *result = &context->results.items[output];
-    Bytes buffer = context->buffers[output];
-    if (result->type == TYPE_SEQUENCE || tensor_bytes(result) > buffer.size)
-        return FAIL(error, "output \"%s\" is %s%s, which does not fit a buffer of %zu bytes",
-                    context->graph->sink->inputs[output]->name, dtype_name(result->type),
-                    shape_text(&result->shape).text, buffer.size);
     if (!context_fetch(context->context, output, error)) return false;
-    tensor_copy(&(Tensor){result->type, .data = (void *)buffer.data}, 0, result, 0, shape_count(&result->shape));
+    Tensor target = {.type = result->type, .data = (void *)context->targets[output].data};
+    tensor_copy(&target, 0, result, 0, shape_count(&result->shape));
     return true;
 }
 
-static bool overlaps_any(const Tensor *result, const Bytes *areas, int count) {
-    uintptr_t start = (uintptr_t)result->data, end = start + tensor_bytes(result);
-    for (int i = 0; i < count; i++) {
-        uintptr_t area = (uintptr_t)areas[i].data;
-        if (area && area < end && start < area + areas[i].size) return true;
-    }
+static bool would_be_lost(const bf16r_context *context, const Tensor *result) {
+    Bytes own = {result->data, result->data ? tensor_bytes(result) : 0};
+    for (int i = 0; i < context->results.count; i++)
+        if (is_pending(context, i) && bytes_overlap(own, context->targets[i])) return true;
+    for (int i = 0; i < context->rescued.copies.count; i++)
+        if (bytes_overlap(own, context->rescued.copies.items[i])) return true;
     return false;
 }
 
@@ -157,16 +188,14 @@ static bool overlaps_any(const Tensor *result, const Bytes *areas, int count) {
 static bool rescue_views(bf16r_context *context, Error *error) {
     const Results *results = &context->results;
     bool at_risk = context->rescued.copies.count;
-    for (int i = 0; i < results->count; i++) at_risk |= context->buffers[i].data != NULL;
+    for (int i = 0; i < results->count; i++) at_risk |= is_pending(context, i);
     if (!at_risk) return true;
 
     Rescued rescued = {0};
     bool ok = true;
     for (int i = 0; ok && i < results->count; i++) {
         Tensor *result = (Tensor *)&results->items[i];
-        if (!result->data || !(overlaps_any(result, context->buffers, results->count) ||
-                               overlaps_any(result, context->rescued.copies.items, context->rescued.copies.count)))
-            continue;
+        if (!would_be_lost(context, result)) continue;
         ok = tensor_clone(result, result, result->type, &rescued.arena, error);
         PUSH(&rescued.arena, rescued.copies, (Bytes){result->data, tensor_bytes(result)});
     }
@@ -180,8 +209,7 @@ bf16r_error *bf16r_run(bf16r_context *context) {
     bool ok = context_run(context->context, context->inputs, &context->results, &error);
     if (ok) forget_carried_inputs(context);
     ok = ok && rescue_views(context, &error);
-    for (int i = 0; ok && i < context->results.count; i++)
-        ok = !context->buffers[i].data || fill_buffer(context, i, &error);
+    for (int i = 0; ok && i < context->results.count; i++) ok = !is_pending(context, i) || deliver(context, i, &error);
     return api_outcome(ok, &error);
 }
 

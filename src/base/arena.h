@@ -1,6 +1,7 @@
 /* Memory that is freed all at once, and growable lists in it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,6 +16,11 @@ typedef struct {
     const uint8_t *data;
     size_t size;
 } Bytes;
+
+static inline bool bytes_overlap(Bytes a, Bytes b) {
+    uintptr_t first = (uintptr_t)a.data, second = (uintptr_t)b.data;
+    return a.size && b.size && first < second + b.size && second < first + a.size;
+}
 
 /* Zeroed memory for bookkeeping; aborts if there is none. Sizes that a file dictates go to arena_try_alloc. */
 void *arena_alloc(Arena *arena, size_t size) __attribute__((returns_nonnull));

@@ -28,6 +28,7 @@ Context *context_create(Executable *executable, const RunOptions *options) {
     Context *context = NEW(&arena, Context);
     *context = (Context){.executable = executable, .options = *options, .arena = arena};
     context->inputs = NEW_ARRAY(&context->arena, Tensor, executable->model->graph->inputs.count);
+    context->places = NEW_ARRAY(&context->arena, Bytes, executable->model->graph->sink->input_count);
     return context;
 }
 
@@ -44,6 +45,11 @@ void context_free(Context *context) {
 RunOptions *context_change_options(Context *context) {
     context->generation++;
     return &context->options;
+}
+
+void context_place_outputs(Context *context, OutputPlacer *placer, void *argument) {
+    context->placer = placer;
+    context->placer_argument = argument;
 }
 
 bool context_carry(Context *context, const char *output, const char *input, Error *error) {
@@ -83,6 +89,7 @@ static bool is_last_result(const Context *context, const Tensor *input) {
     if (!input->type) return false;
     for (int i = 0; i < context->results.count; i++) {
         const Tensor *result = &context->results.items[i];
+        if (context->placer && result->data == context->places[i].data) continue;
         if (result->data && (uintptr_t)input->data - (uintptr_t)result->data < tensor_bytes(result)) return true;
     }
     return false;

@@ -45,8 +45,9 @@ bool fixed_materialize(const Value *value, KernelTarget target, Pages *buffer, c
     Lowered lowered = {.graph = model->graph, .target = target};
     bool ok = lower_graph(&lowered, error) &&
               schedule_get_weights(&lowered.steady, store, constant_materialize, target, error) &&
-              pages_reserve(buffer, lowered_buffer_size(&lowered), error) &&
-              lowered_run(&lowered, buffer->data, false, error);
+              pages_reserve(buffer, lowered_buffer_size(&lowered), error);
+    if (ok) lowered_bind_buffer(&lowered, buffer->data);
+    ok = ok && lowered_run(&lowered, buffer->data, false, error);
     if (ok) *data = view_data(&lowered.outputs[0]);
 
     const Values *sources = &model->graph->initializers;

@@ -27,6 +27,9 @@ struct Context {
 
     Tensor *inputs; /* of the last run */
     LIST(Tensor) results;
+    OutputPlacer *placer;
+    void *placer_argument;
+    Bytes *places; /* by output: the memory that the placer gave in the last run */
     Arena arena;
     Arena run_arena; /* what one run with data-dependent shapes allocates */
 
@@ -118,8 +121,10 @@ void plan_set_signature(Plan *plan, const PlanCache *cache, const Tensor *inputs
 bool plan_is_compatible(const Plan *plan, const Tensor *inputs);
 bool plan_fits(const Plan *plan, const Tensor *inputs);
 void plan_dump(const Plan *plan, const char *stage);
-/* Runs the steps, leaving their results in plan->outputs. */
-bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error);
+/* Runs the steps, leaving their results in plan->outputs. `is_last` if those are the model's. */
+bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, bool is_last, Error *error);
+/* Asks the context's placer for the outputs' memory, and moves the storages there that can be. */
+bool plan_place_outputs(Plan *plan, const Tensor *inputs, Error *error);
 
 /* Moves the nodes without known shapes out of the plan's graph, into its dynamic graph and its next stage. */
 bool plan_split(Plan *plan, Error *error);

@@ -195,10 +195,19 @@ size_t lowered_buffer_size(const Lowered *lowered) {
     return sized_offset(lowered) + lowered->sized.buffer_size;
 }
 
-bool lowered_run(Lowered *lowered, char *buffer, bool profiling, Error *error) {
+void lowered_bind_buffer(Lowered *lowered, char *buffer) {
     char *steady_buffer = buffer + steady_offset(lowered);
     if (steady_buffer != lowered->steady_buffer) schedule_bind_buffer(&lowered->steady, steady_buffer);
     lowered->steady_buffer = steady_buffer;
     schedule_bind_buffer(&lowered->sized, buffer + sized_offset(lowered));
+
+    /* The last run may have had them elsewhere. */
+    for (int slot = 0; slot < lowered->graph->sink->input_count; slot++) {
+        Storage *storage = lowered->outputs[slot].storage;
+        if (storage->owner == &lowered->steady) storage->data = steady_buffer + storage->offset;
+    }
+}
+
+bool lowered_run(const Lowered *lowered, char *buffer, bool profiling, Error *error) {
     return schedule_run(&lowered->steady, (ThreadScratch){buffer, scratch_stride(lowered)}, profiling, error);
 }

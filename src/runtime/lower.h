@@ -32,8 +32,9 @@ bool lower_graph(Lowered *lowered, Error *error);
 bool lower_gaps(Lowered *lowered, Error *error);
 
 size_t lowered_buffer_size(const Lowered *lowered);
-/* The inputs' storages have their data, and the schedules their weights. */
-bool lowered_run(Lowered *lowered, char *buffer, bool profiling, Error *error);
+void lowered_bind_buffer(Lowered *lowered, char *buffer);
+/* The buffer is bound, the inputs' storages have their data, and the schedules their weights. */
+bool lowered_run(const Lowered *lowered, char *buffer, bool profiling, Error *error);
 
 /* The shape of the memory in which an Append grows, and how a part of that shape lies in it. */
 Shape append_capacity(const Node *append);

@@ -78,13 +78,15 @@ static Tensor output_of(const Plan *plan, int slot, const Tensor *inputs) {
     return (Tensor){value->type, value->shape, view_data(view)};
 }
 
-bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, Error *error) {
+bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, bool is_last, Error *error) {
     const Lowered *lowered = &plan->lowered;
     const Graph *graph = lowered->graph;
     for (int i = 0; i < graph->inputs.count; i++)
         lowered->inputs[i].data = i < plan->input_count ? inputs[i].data : graph->inputs.items[i]->known->data;
 
-    if (!lowered_run(&plan->lowered, buffer, plan->context->profiling, error)) return false;
+    lowered_bind_buffer(&plan->lowered, buffer);
+    if (is_last && plan->context->placer && !plan_place_outputs(plan, inputs, error)) return false;
+    if (!lowered_run(lowered, buffer, plan->context->profiling, error)) return false;
     for (int slot = 0; slot < graph->sink->input_count; slot++) plan->outputs[slot] = output_of(plan, slot, inputs);
     return true;
 }

@@ -133,10 +133,13 @@ static bool reserve_buffer(PlanCache *cache, const Tensor *inputs, Error *error)
 
 bool plan_cache_run(PlanCache *cache, const Tensor *inputs, Arena *arena, Results *results, Error *error) {
     const RunOptions *options = &cache->context->options;
+    const bool is_model = cache->outermost;
     for (;;) {
         Plan *plan = cache->plans[0];
         if (options->observe && !options->observe(options->observer, plan, !cache->outermost, error)) return false;
-        if (!reserve_buffer(cache, inputs, error) || !plan_run(plan, cache->buffer.data, inputs, error)) return false;
+        if (!reserve_buffer(cache, inputs, error) ||
+            !plan_run(plan, cache->buffer.data, inputs, is_model && !plan->next_stage, error))
+            return false;
         *results = (Results){plan->outputs, plan->model->graph->sink->input_count};
         if (!plan->next_stage) return true;
         cache = plan->next_stage;

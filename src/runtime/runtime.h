@@ -9,6 +9,9 @@ typedef struct SkippedRoundings SkippedRoundings;
 
 typedef struct Plan Plan;
 
+/* Is shown an output's type and shape before the steps that make it. It may set the data, for them to write there. */
+typedef bool OutputPlacer(void *argument, int output, Tensor *tensor, Error *error);
+
 typedef struct {
     uint64_t seed;             /* of the random ops */
     int threads;               /* 0: as many as there are free cores */
@@ -57,6 +60,10 @@ typedef struct {
 /* Takes one tensor for each of the graph's inputs, in its type; TYPE_UNKNOWN leaves an input at its default, or at its
  * carried state. The results last until the next run, and may be its inputs. */
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error);
+
+/* From now on, runs ask `placer` for memory. A result that is a view of something else, or whose memory overlaps an
+ * input, is not put there; its data shows that. */
+void context_place_outputs(Context *context, OutputPlacer *placer, void *argument);
 
 /* From now on, each run's result for an output is the next run's input. Where both names have a `*`, that pairs all the
  * names in which it stands for the same text. */
