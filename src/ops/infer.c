@@ -16,6 +16,16 @@ void value_learn(Value *value) {
     value->known = known;
 }
 
+Value *value_source_weight(Value *value) {
+    /* Exporters chain one or two; the bound keeps a long chain from costing its square. */
+    enum { LONGEST_CHAIN = 16 };
+    for (int i = 0; i < LONGEST_CHAIN; i++) {
+        if (!value->producer || !op_has(value->producer, OP_IDENTITY)) break;
+        value = value->producer->inputs[0];
+    }
+    return value_is_constant(value) ? value : NULL;
+}
+
 bool value_decides_shapes(const Value *value) {
     EACH_USE (use, value)
         if (use->node->op && use->node->graph == value->graph && slots_have(use->node->op->shape_operands, use->slot))

@@ -8,6 +8,8 @@ enum { FOLD_LIMIT = 1024 };
 
 /* Makes the contents of a small constant known. */
 void value_learn(Value *value);
+/* The constant that a value is, directly or through Identity nodes; else NULL. */
+Value *value_source_weight(Value *value);
 /* Whether a node of its own graph needs its contents to know its shapes. */
 bool value_decides_shapes(const Value *value);
 /* Reads the node as of `opset`. */

@@ -1,5 +1,6 @@
 /* Reading decisions: what they are called, and which precision they give to each value and each use. */
 #include "passes/amp/internal.h"
+#include "passes/estimate.h"
 
 const char *precision_name(Precision precision) {
     static const char *const names[] = {
@@ -26,16 +27,6 @@ const char *rule_name(Rule rule) {
 
 const char *decision_title(const Decision *decision, Arena *arena) {
     return arena_printf(arena, "%s \"%s\"", decision->node->type, decision->label);
-}
-
-Value *value_source_weight(Value *value) {
-    /* Exporters chain one or two; the bound keeps a long chain from costing its square. */
-    enum { LONGEST_CHAIN = 16 };
-    for (int i = 0; i < LONGEST_CHAIN; i++) {
-        if (!value->producer || !op_has(value->producer, OP_IDENTITY)) break;
-        value = value->producer->inputs[0];
-    }
-    return value_is_constant(value) ? value : NULL;
 }
 
 bool use_ignores_precision(const Use *use) {
@@ -73,16 +64,7 @@ Precision amp_wanted_in(const Rewrite *rewrite, const Value *value, const Use *u
 }
 
 double *amp_sizes(Pass *pass) {
-    double *sizes = NEW_ARRAY(&pass->scratch, double, pass->model->value_count);
-    for (int i = 0; i < pass->values.count; i++) {
-        const Value *value = pass->values.items[i];
-        double *size = &sizes[value->id];
-        *size = sizeof(float) * (shape_is_known(&value->shape) ? (double)shape_count(&value->shape) : 1);
-        if (shape_is_known(&value->shape) || !value->producer) continue;
-        for (int slot = 0; slot < value->producer->input_count; slot++) {
-            Value *operand = value->producer->inputs[slot];
-            if (operand && !value_source_weight(operand)) *size = MAX(*size, sizes[operand->id]);
-        }
-    }
+    double *sizes = estimate_elements(pass->model, &pass->scratch);
+    for (int id = 0; id < pass->model->value_count; id++) sizes[id] *= sizeof(float);
     return sizes;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "ops/infer.h"
 #include "passes/amp.h"
 
 typedef struct {
@@ -43,7 +44,7 @@ typedef struct {
 Protection *amp_protect(Pass *pass);
 
 /* Gives each decision its multiply-adds. */
-void amp_estimate_work(const Pass *pass);
+void amp_estimate_work(Pass *pass);
 bool amp_decide(Pass *pass);
 /* Places the gray nodes, and totals the casts of both placements. */
 void amp_place_gray(Pass *pass);
@@ -51,8 +52,6 @@ void amp_place_gray(Pass *pass);
 void amp_explain_cut(Pass *pass);
 void amp_apply(Pass *pass, bool master_weights);
 
-/* The constant that a value is, directly or through Identity nodes; else NULL. */
-Value *value_source_weight(Value *value);
 /* Whether the reader takes the value in either precision, as Shape does. */
 bool use_ignores_precision(const Use *use);
 /* The precision, which may still be gray, in which a value is made or a use wants it. */

@@ -1,69 +1,21 @@
-/* The multiply-adds of each node, as far as they can be told without a run. */
-#include "ops/infer.h"
+/* The multiply-adds of each decision, and their totals. */
 #include "passes/amp/internal.h"
+#include "passes/estimate.h"
 
-typedef struct {
-    Rewrite *rewrite;
-    bool sizes_from_data; /* some node so far has shapes that depend on data */
-    bool is_guess;
-    double rows; /* how often the last product of known shapes used each element of its weight */
-} Estimator;
-
-/* Shapes taken from declarations need not fit each other, so only what `infer` accepts is counted. */
-static bool work_from_shapes(const Node *node, double *work, double *terms) {
-    enum { MOST_RESULTS = 4 }; /* of any product */
-    if (!node_can_infer(node) || node->output_count > MOST_RESULTS) return false;
-    Node trial = *node;
-    Value results[MOST_RESULTS] = {0}, *outputs[MOST_RESULTS];
-    for (int slot = 0; slot < MOST_RESULTS; slot++) outputs[slot] = &results[slot];
-    trial.outputs = outputs;
-
-    if (!node->op->infer(&trial, &(Error){0}) || !shape_check(&results[0].shape, &(Error){0})) return false;
-    *work = node->op->work(&trial);
-    *terms = *work / (double)MAX(shape_count(&results[0].shape), 1);
-    return true;
-}
-
-/* Without shapes, a product is taken to have as many rows as the one before it. */
-static void estimate_node(Estimator *estimator, const Node *node) {
-    Decision *decision = decision_of(estimator->rewrite, node);
-    const Value *weight = node_input(node, 1);
-    bool has_weight = weight && shape_is_known(&weight->shape) && shape_count(&weight->shape);
-    double size = has_weight ? (double)shape_count(&weight->shape) : 1;
-
-    double work = size * estimator->rows;
-    bool known = work_from_shapes(node, &work, &decision->terms);
-    if (known && has_weight && value_is_constant(weight)) estimator->rows = MAX(work / size, 1);
-    decision->work += work;
-    /* How often a subgraph runs depends on the data too. */
-    estimator->is_guess |= !known || estimator->sizes_from_data || node->graph->owner;
-}
-
-static bool takes_sizes_from_data(const Node *node) {
-    if (!node->op) return false;
-    for (int slot = 0; slot < node->input_count; slot++)
-        if (node->inputs[slot] && slots_have(node->op->shape_operands, slot) && !node->inputs[slot]->known) return true;
-    return op_is_dynamic(node->op) && node_output(node, 0) && !node->outputs[0]->known;
-}
-
-static void estimate_graph(Estimator *estimator, const Graph *graph) {
-    EACH_NODE (node, graph) {
-        estimator->sizes_from_data |= takes_sizes_from_data(node);
-        if (node->op && node->op->work) estimate_node(estimator, node);
-        EACH_BODY (body, node) estimate_graph(estimator, body);
-        if (node->callee) estimate_graph(estimator, node->callee->body);
-    }
-}
-
-void amp_estimate_work(const Pass *pass) {
+void amp_estimate_work(Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     const Graph *graph = pass->model->graph;
-    Estimator estimator = {.rewrite = rewrite, .rows = 1};
-    estimate_graph(&estimator, graph);
+    bool is_guess;
+    const NodeWork *by_node = estimate_work(pass->model, &pass->scratch, &is_guess);
+    for (int i = 0; i < rewrite->decisions.count; i++) {
+        Decision *decision = &rewrite->decisions.items[i];
+        decision->work = by_node[decision->node->id].work;
+        decision->terms = by_node[decision->node->id].terms;
+    }
 
     for (int i = 0; i < graph->inputs.count; i++) rewrite->sizes_guessed |= graph->inputs.items[i]->guessed;
     rewrite->work_source = rewrite->sizes_guessed ? WORK_AT_TYPICAL_SIZES : WORK_FROM_SHAPES;
-    if (estimator.is_guess) rewrite->work_source = WORK_GUESSED;
+    if (is_guess) rewrite->work_source = WORK_GUESSED;
 }
 
 void rewrite_total_work(Rewrite *rewrite) {
