@@ -52,4 +52,4 @@ static bool col2im_expand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_col2im = {
-    .name = "Col2Im", .shape_operands = SLOT(1) | SLOT(2), .infer = col2im_infer, .expand = col2im_expand};
+    .name = "Col2Im", .traits = OP_INDEXES, .shape_operands = SLOT(1) | SLOT(2), .infer = col2im_infer, .expand = col2im_expand};

@@ -15,7 +15,7 @@ Value **emit_definition(Emitter *emitter, const Node *node) {
 }
 
 /* Gives NULL, after freeing the model, if the definition fails. */
-static Model *try_definition(const Node *node, Value ***results, Error *error) {
+static Model *try_definition(const Node *node, bool ignores_misfits, Value ***results, Error *error) {
     Model *model = model_create_like(node->graph->model);
     Cloner cloner = {.scratch = &model->arena};
     for (int slot = 0; slot < node->input_count; slot++) {
@@ -32,16 +32,24 @@ static Model *try_definition(const Node *node, Value ***results, Error *error) {
     /* Definitions read the types of the results, and whether they are wanted. */
     copy->outputs = node->outputs;
 
-    Emitter emitter = {.graph = model->graph, .error = error};
+    Emitter emitter = {.graph = model->graph, .ignores_misfits = ignores_misfits, .error = error};
     *results = emit_definition(&emitter, copy);
     if (!emitter.failed) return model;
     model_free(model);
     return NULL;
 }
 
+bool supports_by_definition(const Node *node, Error *error) {
+    Value **results;
+    Model *model = try_definition(node, true, &results, error);
+    bool holds = model;
+    model_free(model);
+    return holds;
+}
+
 bool infer_by_definition(Node *node, Error *error) {
     Value **results;
-    Model *model = try_definition(node, &results, error);
+    Model *model = try_definition(node, false, &results, error);
     if (!model) return false;
 
     for (int slot = 0; slot < node->output_count; slot++) {
@@ -56,7 +64,7 @@ bool infer_by_definition(Node *node, Error *error) {
 
 double work_by_definition(const Node *node) {
     Value **results;
-    Model *model = try_definition(node, &results, &(Error){0});
+    Model *model = try_definition(node, false, &results, &(Error){0});
     if (!model) return 0;
     double work = 0;
     for (const Node *part = model->graph->first->next; part; part = part->next)

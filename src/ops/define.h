@@ -4,6 +4,7 @@
 #include "ops/common.h"
 #include "ops/emit.h"
 
+bool supports_by_definition(const Node *node, Error *error);
 bool infer_by_definition(Node *node, Error *error);
 double work_by_definition(const Node *node);
 /* The node's results, with an entry for each slot of its schema. */
@@ -16,6 +17,6 @@ Value *emit_indices(Emitter *emitter, Value *value, int axis);
 Value *emit_split_heads(Emitter *emitter, Value *value, int64_t heads);
 Value *emit_join_heads(Emitter *emitter, Value *value);
 
-#define DEFINED_BY(definition) .define = (definition), .infer = infer_by_definition
+#define DEFINED_BY(definition) .define = (definition), .supports = supports_by_definition, .infer = infer_by_definition
 #define PRODUCT_DEFINED_BY(definition) DEFINED_BY(definition), .work = work_by_definition
 #define MICROSOFT(title) .domain = "com.microsoft", .name = (title)

@@ -51,6 +51,18 @@ static bool parse_operand(const char *text, size_t length, const Shape *shape, T
     return true;
 }
 
+static bool einsum_supports(const Node *node, Error *error) {
+    if (node->input_count > MAX_TERMS) return FAIL_UNSUPPORTED(error, "more than %d operands", MAX_TERMS);
+
+    /* A product on the way has at most an axis for each letter, and those of an ellipsis. */
+    const char *text = attribute_string(node, "equation", "");
+    int letters = 0, highest_rank = 0;
+    for (int letter = 'A'; letter <= 'z'; letter++) letters += strchr(text, letter) != NULL;
+    for (int slot = 0; slot < node->input_count; slot++) highest_rank = MAX(highest_rank, input_shape(node, slot)->rank);
+    return letters + (strchr(text, '.') ? highest_rank : 0) <= MAX_RANK ||
+           FAIL_UNSUPPORTED(error, "the rank may be above the limit of %d", MAX_RANK);
+}
+
 static bool parse_equation(const Node *node, Equation *equation, Error *error) {
     const char *text = attribute_string(node, "equation", ""), *arrow = strstr(text, "->");
     int seen[LABEL_COUNT] = {0}, ellipsis_rank = 0;
@@ -224,6 +236,7 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
 const OpDef op_einsum = {.name = "Einsum",
                          .amp = AMP_BF16,
                          .traits = OP_MATMUL_OR_CONV,
-                         .infer = einsum_infer,
+                         .supports = einsum_supports,
+.infer = einsum_infer,
                          .work = einsum_work,
                          .expand = einsum_expand};

@@ -41,8 +41,7 @@ Node *emit_begin(Emitter *emitter, const OpDef *op, int input_count, Value *cons
 }
 
 Value *emit_end(Emitter *emitter, Node *node) {
-    /* What is written must not rest on guessed sizes, so a misfit only leaves shapes unknown. */
-    if (emitter->replacement) {
+    if (emitter->ignores_misfits) {
         node_infer(node, &(Error){0});
         return node->outputs[0];
     }

@@ -10,6 +10,7 @@ struct Emitter {
     const Node *origin;             /* lends them its name, line and scope */
     bool for_file;                  /* the nodes may be written, so their results need unique names */
     const Replacement *replacement; /* NULL, or why the nodes take the place of `origin` in the file */
+    bool ignores_misfits;           /* sizes may be guesses, so a node that does not fit them only lacks shapes */
     bool failed;
     Error *error;
 };

@@ -104,10 +104,14 @@ static const Format *format_of(const Node *node) {
     return NULL;
 }
 
+static bool packed_supports(const Node *node, Error *error) {
+    return format_of(node) ||
+           FAIL_UNSUPPORTED(error, "the format \"%s\" cannot be executed", attribute_string(node, "format", ""));
+}
+
 static bool packed_infer(Node *node, Error *error) {
+    if (!packed_supports(node, error)) return false;
     const Format *format = format_of(node);
-    if (!format)
-        return FAIL_UNSUPPORTED(error, "the format \"%s\" cannot be executed", attribute_string(node, "format", ""));
     Shape *shape = &node->outputs[0]->shape;
     if (!node_attribute_shape(node, "shape", shape, error)) return false;
 
@@ -130,4 +134,4 @@ static bool packed_eval(const Node *node, const Tensor *in, const Tensor *out, E
 }
 
 const OpDef op_dequantize_packed = {
-    .name = "DequantizePacked", .types = types_fp32_by_default, .infer = packed_infer, .eval = packed_eval};
+    .name = "DequantizePacked", .types = types_fp32_by_default, .supports = packed_supports, .infer = packed_infer, .eval = packed_eval,};

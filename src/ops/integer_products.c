@@ -45,7 +45,7 @@ static bool matmul_expand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_matmul_integer = {.name = "MatMulInteger",
-                                 .traits = OP_MATMUL_OR_CONV,
+                                 .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED,
                                  .infer = matmul_infer,
                                  .work = matmul_work,
                                  .expand = matmul_expand};
@@ -102,7 +102,7 @@ static bool conv_expand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_conv_integer = {
-    .name = "ConvInteger", .traits = OP_MATMUL_OR_CONV, .infer = conv_infer, .work = conv_work, .expand = conv_expand};
+    .name = "ConvInteger", .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED, .infer = conv_infer, .work = conv_work, .expand = conv_expand};
 
 enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
@@ -134,7 +134,7 @@ static void linear_conv_define(Emitter *emitter, const Node *node, Value **resul
 }
 
 #define QUANTIZED_PRODUCT(definition)                                                                                  \
-    .traits = OP_MATMUL_OR_CONV, .precise_operands = ~0U, PRODUCT_DEFINED_BY(definition)
+    .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED, .precise_operands = ~0U, PRODUCT_DEFINED_BY(definition)
 const OpDef op_q_linear_matmul = {.name = "QLinearMatMul", QUANTIZED_PRODUCT(linear_matmul_define)};
 const OpDef op_q_linear_conv = {.name = "QLinearConv", QUANTIZED_PRODUCT(linear_conv_define)};
 

@@ -198,10 +198,13 @@ const OpDef op_instance_normalization = {OVER_GROUPS("InstanceNormalization"), .
 const OpDef op_group_normalization = {OVER_GROUPS("GroupNormalization"), .aliases = "group_norm",
                                       .upgrades = {{21, .apply = repeat_per_channel, channels_are_known}}};
 
+static bool batch_supports(const Node *node, Error *error) {
+    bool trains = attribute_int(node, "training_mode", 0) || node_output(node, 1) || node_output(node, 2);
+    return !trains || FAIL_UNSUPPORTED(error, "training mode cannot be executed; export the model in eval mode");
+}
+
 static bool batch_infer(Node *node, Error *error) {
-    if (attribute_int(node, "training_mode", 0) || node_output(node, 1) || node_output(node, 2))
-        return FAIL_UNSUPPORTED(error, "training mode cannot be executed; export the model in eval mode");
-    return per_channel_infer(node, error);
+    return batch_supports(node, error) && per_channel_infer(node, error);
 }
 
 static bool batch_expand(Emitter *emitter, Node *node) {
@@ -240,6 +243,7 @@ const OpDef op_batch_normalization = {
     .traits = OP_ADDS | OP_EXPANDS_ALIKE,
     .precise_operands = ~SLOT(0),
     .statistic_operands = SLOT(3) | SLOT(4),
+    .supports = batch_supports,
     .infer = batch_infer,
     .expand = batch_expand,
     .upgrades = {{7, .dropped = {"is_test"}},

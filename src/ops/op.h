@@ -40,6 +40,8 @@ enum {
     OP_SWIFT_LOOPS = 1 << 26, /* its `eval` is as fast as a kernel would be */
     OP_RANDOM = 1 << 27,      /* gives other results in each run */
     OP_UPDATES = 1 << 28,     /* if its result is given its first operand's memory, it writes only what changes */
+    OP_QUANTIZED = 1 << 29,   /* a product of quantised operands */
+    OP_INDEXES = 1 << 30,     /* it finds an index for each element, and so is several times as slow as a copy */
 };
 
 #define SLOT(slot) (1U << (slot))
@@ -98,6 +100,9 @@ struct OpDef {
 
     /* Sets the result types that the schema cannot tell. */
     void (*types)(Node *node);
+    /* Fails unless every run of the node can be executed. It goes by attributes, types, ranks and which operands are
+     * there or known, in any form of the op; never by sizes. What is unknown fails. `infer` refuses no more. */
+    bool (*supports)(const Node *node, Error *error);
     /* Validates, then sets the results' shapes. Operand shapes, and the values of shape operands, are known. */
     bool (*infer)(Node *node, Error *error);
     /* Multiply-adds, once shapes are known. */

@@ -46,15 +46,19 @@ static const OpDef *activation_named(const char *name) {
     return NULL;
 }
 
+static bool recurrent_supports(const Node *node, Error *error) {
+    const Attribute *names = attribute_get(node, "activations", ATTRIBUTE_STRINGS);
+    for (int i = 0; names && i < names->count; i++)
+        if (!activation_named((const char *)names->strings[i].data))
+            return FAIL_UNSUPPORTED(error, "the activation \"%s\" cannot be executed", names->strings[i].data);
+    return true;
+}
+
 static bool check_activations(const Node *node, Sizes sizes, Error *error) {
     const Attribute *names = attribute_get(node, "activations", ATTRIBUTE_STRINGS);
     if (names && names->count < sizes.directions * MAX(sizes.gates - 1, 1))
         return FAIL(error, "there are too few activations");
-    if (names)
-        for (int i = 0; i < names->count; i++)
-            if (!activation_named((const char *)names->strings[i].data))
-                return FAIL_UNSUPPORTED(error, "the activation \"%s\" cannot be executed", names->strings[i].data);
-    return true;
+    return recurrent_supports(node, error);
 }
 
 static bool recurrent_infer(Node *node, Error *error) {
@@ -254,7 +258,7 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
 
 #define RECURRENT(title)                                                                                               \
     .name = (title), .traits = OP_MATMUL_OR_CONV, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL),             \
-    .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,                                      \
+    .supports = recurrent_supports, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,                                      \
     .upgrades = {{7, .dropped = {"output_sequence"}}}
 
 /* Without gates, an error in the state compounds at every step. */

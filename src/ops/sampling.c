@@ -111,12 +111,17 @@ static Value *emit_samples(Sampler *sampler, Value *image, Value *const *coordin
 /* Taps multiply with each axis. */
 enum { MOST_SAMPLED_AXES = 3 };
 
+static bool sampling_supports(const Node *node, Error *error) {
+    int rank = input_shape(node, 0)->rank;
+    return (rank != UNKNOWN && rank - 2 <= MOST_SAMPLED_AXES) ||
+           FAIL_UNSUPPORTED(error, "more than %d spatial axes", MOST_SAMPLED_AXES);
+}
+
 static bool grid_sample_infer(Node *node, Error *error) {
     const Shape *image = input_shape(node, 0), *grid = input_shape(node, 1);
     if (!node_require_rank(node, 0, 3, MAX_RANK, error) || !node_require_rank(node, 1, image->rank, image->rank, error))
         return false;
-    if (image->rank - 2 > MOST_SAMPLED_AXES)
-        return FAIL_UNSUPPORTED(error, "more than %d spatial axes", MOST_SAMPLED_AXES);
+    if (!sampling_supports(node, error)) return false;
     if (grid->dims[0] != image->dims[0] || grid->dims[grid->rank - 1] != image->rank - 2)
         return FAIL(error, "a grid of shape %s does not fit an image of shape %s", shape_text(grid).text,
                     shape_text(image).text);
@@ -166,6 +171,8 @@ const OpDef op_grid_sample = {
     .aliases = "grid_sampler",
     .precise_operands = SLOT(1),
     .coordinate_operands = SLOT(1),
+    .traits = OP_INDEXES,
+    .supports = sampling_supports,
     .infer = grid_sample_infer,
     .expand = grid_sample_expand,
     .upgrades = {{20, .apply = rename_modes}},
@@ -292,7 +299,8 @@ static bool deform_expand(Emitter *emitter, Node *node) {
 /* ONNX gives the offsets the type of the data, so it stays fp32 unless it is asked for. */
 const OpDef op_deform_conv = {
     .name = "DeformConv",
-    .traits = OP_MATMUL_OR_CONV,
+    .traits = OP_MATMUL_OR_CONV | OP_INDEXES,
+    .supports = sampling_supports,
     .addend_operands = SLOT(BIAS),
     .coordinate_operands = SLOT(OFFSETS),
     .infer = deform_infer,

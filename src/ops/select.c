@@ -137,18 +137,25 @@ const OpDef op_trilu = {
     .name = "Trilu",
     .aliases = "tril_triu",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES,
+    .traits = OP_MOVES | OP_SWIFT_LOOPS,
     .infer = trilu_infer,
     .eval = trilu_eval,
     .grad = trilu_grad,
 };
 
+static bool is_known_zero(const Value *value) {
+    double number;
+    return value_scalar(value, &number) && number == 0;
+}
+
+static bool dropout_supports(const Node *node, Error *error) {
+    const Value *ratio = node_input(node, 1), *training = node_input(node, 2);
+    return !training || is_known_zero(training) || is_known_zero(ratio) ||
+           FAIL_UNSUPPORTED(error, "training mode cannot be executed; export the model in eval mode");
+}
+
 static bool dropout_infer(Node *node, Error *error) {
-    double training = 0, ratio = 0.5;
-    value_scalar(node_input(node, 2), &training);
-    value_scalar(node_input(node, 1), &ratio);
-    if (training && ratio)
-        return FAIL_UNSUPPORTED(error, "training mode cannot be executed; export the model in eval mode");
+    if (!dropout_supports(node, error)) return false;
     set_shape(node, 1, *input_shape(node, 0));
     return infer_like_input(node, error);
 }
@@ -177,6 +184,7 @@ const OpDef op_dropout = {
     .traits = OP_MOVES | OP_EXPANDS_ALIKE,
     .shape_operands = SLOT(1) | SLOT(2),
     .precise_operands = SLOT(1),
+    .supports = dropout_supports,
     .infer = dropout_infer,
     .expand = dropout_expand,
     .upgrades = {{7, .dropped = {"is_test"}},

@@ -61,6 +61,7 @@ const OpDef op_constant_of_shape = {
     .aliases = "fill_constant",
     .amp = AMP_GRAY,
     .paddle = AMP_GRAY,
+    .traits = OP_SWIFT_LOOPS,
     .shape_operands = SLOT(0),
     .types = fill_types,
     .infer = fill_infer,

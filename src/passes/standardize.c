@@ -44,6 +44,7 @@ static void replace(Node *node, const char *reason) {
     Error ignored;
     Emitter emitter = emitter_at(node, &ignored);
     emitter.for_file = true;
+    emitter.ignores_misfits = true;
     emitter.replacement = replacement;
     const Node *before = node->previous;
     int first_new_id = model->value_count, initializers = node->graph->initializers.count;
