@@ -2,7 +2,8 @@
  *
  * The cache and the tokens are [batch, heads, tokens, size], and a vector says where each sequence's new tokens start.
  * The result has the cache up to there, then the new tokens, then zeros. With "grows" it is longer than the cache by
- * the new tokens. Without, a caller may give the cache's own memory for it, and then only the new tokens are written. */
+ * the new tokens. Without, a caller may give the cache's own memory for it, and then only the new tokens are written.
+ */
 #include "ops/common.h"
 
 enum { CACHE, TOKENS, STARTS };

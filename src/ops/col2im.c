@@ -51,5 +51,8 @@ static bool col2im_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_col2im = {
-    .name = "Col2Im", .traits = OP_INDEXES, .shape_operands = SLOT(1) | SLOT(2), .infer = col2im_infer, .expand = col2im_expand};
+const OpDef op_col2im = {.name = "Col2Im",
+                         .traits = OP_INDEXES,
+                         .shape_operands = SLOT(1) | SLOT(2),
+                         .infer = col2im_infer,
+                         .expand = col2im_expand};

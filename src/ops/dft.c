@@ -164,7 +164,8 @@ static void pass_axis_as_operand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_dft = {
-    .name = "DFT", .traits = OP_INDEXES,
+    .name = "DFT",
+    .traits = OP_INDEXES,
     .shape_operands = SLOT(1) | SLOT(2),
     .infer = dft_infer,
     .expand = dft_expand,

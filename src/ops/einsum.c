@@ -58,7 +58,8 @@ static bool einsum_supports(const Node *node, Error *error) {
     const char *text = attribute_string(node, "equation", "");
     int letters = 0, highest_rank = 0;
     for (int letter = 'A'; letter <= 'z'; letter++) letters += strchr(text, letter) != NULL;
-    for (int slot = 0; slot < node->input_count; slot++) highest_rank = MAX(highest_rank, input_shape(node, slot)->rank);
+    for (int slot = 0; slot < node->input_count; slot++)
+        highest_rank = MAX(highest_rank, input_shape(node, slot)->rank);
     return letters + (strchr(text, '.') ? highest_rank : 0) <= MAX_RANK ||
            FAIL_UNSUPPORTED(error, "the rank may be above the limit of %d", MAX_RANK);
 }
@@ -237,6 +238,6 @@ const OpDef op_einsum = {.name = "Einsum",
                          .amp = AMP_BF16,
                          .traits = OP_MATMUL_OR_CONV,
                          .supports = einsum_supports,
-.infer = einsum_infer,
+                         .infer = einsum_infer,
                          .work = einsum_work,
                          .expand = einsum_expand};

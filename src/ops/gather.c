@@ -246,7 +246,7 @@ static void become_scatter_elements(Emitter *emitter, Node *node) {
 }
 
 #define INDEXED(title, kind)                                                                                           \
-    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES | OP_INDEXES, .infer = kind##_infer, .eval = indexed_eval,                 \
+    .name = (title), .amp = AMP_GRAY, .traits = OP_MOVES | OP_INDEXES, .infer = kind##_infer, .eval = indexed_eval,    \
     .lower = indexed_lower
 
 const OpDef op_gather_elements = {INDEXED("GatherElements", elements), .grad = gather_many_grad};

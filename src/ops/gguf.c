@@ -134,4 +134,9 @@ static bool packed_eval(const Node *node, const Tensor *in, const Tensor *out, E
 }
 
 const OpDef op_dequantize_packed = {
-    .name = "DequantizePacked", .types = types_fp32_by_default, .supports = packed_supports, .infer = packed_infer, .eval = packed_eval,};
+    .name = "DequantizePacked",
+    .types = types_fp32_by_default,
+    .supports = packed_supports,
+    .infer = packed_infer,
+    .eval = packed_eval,
+};

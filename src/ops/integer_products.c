@@ -101,8 +101,11 @@ static bool conv_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_conv_integer = {
-    .name = "ConvInteger", .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED, .infer = conv_infer, .work = conv_work, .expand = conv_expand};
+const OpDef op_conv_integer = {.name = "ConvInteger",
+                               .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED,
+                               .infer = conv_infer,
+                               .work = conv_work,
+                               .expand = conv_expand};
 
 enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
 

@@ -222,5 +222,6 @@ static void matmul_n_bits_define(Emitter *emitter, const Node *node, Value **res
                                         : EMIT(emitter, matmul, rows, weights);
 }
 
-const OpDef op_ms_matmul_n_bits = {MICROSOFT("MatMulNBits"), .amp = AMP_BF16, .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED,
-                                   .addend_operands = SLOT(BIAS), PRODUCT_DEFINED_BY(matmul_n_bits_define)};
+const OpDef op_ms_matmul_n_bits = {MICROSOFT("MatMulNBits"), .amp = AMP_BF16,
+                                   .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED, .addend_operands = SLOT(BIAS),
+                                   PRODUCT_DEFINED_BY(matmul_n_bits_define)};

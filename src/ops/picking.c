@@ -41,7 +41,8 @@ static bool one_hot_expand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_one_hot = {
-    .name = "OneHot", .traits = OP_INDEXES,
+    .name = "OneHot",
+    .traits = OP_INDEXES,
     .shape_operands = SLOT(1),
     .coordinate_operands = SLOT(0) | SLOT(1),
     .infer = one_hot_infer,
@@ -89,8 +90,11 @@ static bool reverse_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_reverse_sequence = {
-    .name = "ReverseSequence", .amp = AMP_GRAY, .traits = OP_MOVES | OP_INDEXES, .infer = reverse_infer, .expand = reverse_expand};
+const OpDef op_reverse_sequence = {.name = "ReverseSequence",
+                                   .amp = AMP_GRAY,
+                                   .traits = OP_MOVES | OP_INDEXES,
+                                   .infer = reverse_infer,
+                                   .expand = reverse_expand};
 
 static bool tensor_scatter_infer(Node *node, Error *error) {
     if (!node_check_axis(node, -2, error)) return false;
@@ -154,8 +158,12 @@ static bool unpool_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-const OpDef op_max_unpool = {
-    .name = "MaxUnpool", .traits = OP_INDEXES, .amp = AMP_GRAY, .shape_operands = SLOT(2), .infer = unpool_infer, .expand = unpool_expand};
+const OpDef op_max_unpool = {.name = "MaxUnpool",
+                             .traits = OP_INDEXES,
+                             .amp = AMP_GRAY,
+                             .shape_operands = SLOT(2),
+                             .infer = unpool_infer,
+                             .expand = unpool_expand};
 
 /* Along each of the axes, it crops or pads by as much on both sides; an odd cell is at the end. */
 static void center_crop_define(Emitter *emitter, const Node *node, Value **results) {

@@ -258,7 +258,7 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
 
 #define RECURRENT(title)                                                                                               \
     .name = (title), .traits = OP_MATMUL_OR_CONV, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL),             \
-    .supports = recurrent_supports, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,                                      \
+    .supports = recurrent_supports, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,      \
     .upgrades = {{7, .dropped = {"output_sequence"}}}
 
 /* Without gates, an error in the state compounds at every step. */

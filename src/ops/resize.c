@@ -251,7 +251,8 @@ static void leave_out_empty_operands(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_resize = {
-    .name = "Resize", .traits = OP_INDEXES,
+    .name = "Resize",
+    .traits = OP_INDEXES,
     .aliases = "nearest_interp_v2 bilinear_interp_v2",
     .amp = AMP_GRAY,
     .shape_operands = ~SLOT(0),
@@ -273,7 +274,8 @@ static void become_resize(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_upsample = {
-    .name = "Upsample", .traits = OP_INDEXES,
+    .name = "Upsample",
+    .traits = OP_INDEXES,
     .aliases = "upsampling",
     .amp = AMP_GRAY,
     .coordinate_operands = SLOT(1),
