@@ -22,6 +22,8 @@ const char *value_describe(const Value *value, Arena *arena) {
 
 static bool fits_declaration(const Value *input, const Shape *shape) {
     const Shape *declared = input->declared ? &input->declared->shape : &UNKNOWN_SHAPE;
+    /* Exporters declare a scalar where programs pass an array of one, and ONNX Runtime allows that. */
+    if (!declared->rank) return shape_count(shape) == 1;
     for (int axis = 0; axis < MIN(declared->rank, shape->rank); axis++)
         if (declared->dims[axis] != UNKNOWN && declared->dims[axis] != shape->dims[axis]) return false;
     return declared->rank == UNKNOWN || declared->rank == shape->rank;
