@@ -13,6 +13,7 @@ static Table values_by_name(const Graph *graph, Arena *arena) {
 typedef struct {
     Emitter emitter;
     Table own, original;
+    Arena *scratch;
 } Extraction;
 
 static bool find_pair(const Extraction *extraction, const char *name, Value **own, const Value **original) {
@@ -50,9 +51,19 @@ static bool cut_at_input(Extraction *extraction, const char *name) {
     return true;
 }
 
+/* A rewrite drops an Identity of a weight once all its readers have the bf16 form. */
+static void restore_weight(Extraction *extraction, const char *name) {
+    Value *original = table_get(&extraction->original, name);
+    const Value *weight = original ? value_source_weight(original) : NULL;
+    if (!weight || table_get(&extraction->own, name)) return;
+    Value *restored = graph_add_initializer(extraction->emitter.graph, original->name, weight->constant);
+    *table_slot(&extraction->own, extraction->scratch, name) = restored;
+}
+
 static bool cut_at_output(Extraction *extraction, const char *name) {
     Value *value;
     const Value *original;
+    restore_weight(extraction, name);
     if (!find_pair(extraction, name, &value, &original)) return false;
 
     Value *output = emit_cast(&extraction->emitter, value, original->type);
@@ -90,6 +101,7 @@ bool model_extract(Model *model, const Model *original, const Strings *inputs, c
         .emitter = {.graph = model->graph, .for_file = true, .error = error},
         .own = values_by_name(model->graph, &scratch),
         .original = values_by_name(original->graph, &scratch),
+        .scratch = &scratch,
     };
     bool ok = extract(&extraction, inputs, outputs) && model_infer(model, error);
     arena_free(&scratch);
