@@ -141,8 +141,11 @@ const char *bf16r_model_warning(const bf16r_model *model, size_t index);
 /* The contexts of a model share its packed weights. With `threads` 0, it uses the cores that are free. */
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context);
 void bf16r_context_free(bf16r_context *context);
-/* A switch of the command line without its dashes: "onednn" or "no-fuse". */
+/* The switches "onednn" and "no-fuse" are the command line's. With "any-shape", inputs need not have the declared
+ * shapes. With "no-spin", threads end after each run, where they would spin for a while. */
 bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on);
+/* For a context of 0 threads: it uses those that are free of so many cores, whatever OpenMP is set to. */
+void bf16r_context_set_cores(bf16r_context *context, int cores);
 /* The buffer is dense and row-major, and each run reads it in place. */
 bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_type type, int rank, const int64_t *dims,
                              const void *data);

@@ -81,9 +81,9 @@ START_TEST(a_cgroup_bounds_the_cores) {
 
 START_TEST(starved_threads_are_given_up_and_tried_again) {
     Backoff backoff = {0};
-    backoff_update(&backoff, 8, 1, 10.00);
-    backoff_update(&backoff, 8, 0, 10.02);
-    backoff_update(&backoff, 8, 8, 10.04);
+    for (int window = 0; window < 6; window++) backoff_update(&backoff, 8, 1, 9.80 + 0.02 * window);
+    backoff_update(&backoff, 8, 0, 9.92);
+    for (int window = 0; window < 6; window++) backoff_update(&backoff, 8, 8, 9.94 + 0.02 * window);
     ck_assert_int_eq(backoff.given_up, 0);
     backoff_update(&backoff, 8, 8, 10.06);
     ck_assert_int_eq(backoff.given_up, 4);

@@ -15,13 +15,14 @@ struct bf16r_context {
     const Graph *graph;
     Context *context;
     Tensor *inputs;
-    Bytes *buffers;                    /* the caller's, by output */
-    Bytes *targets;                    /* of the last run: those buffers, or what the allocator gave */
+    Bytes *buffers; /* the caller's, by output */
+    Bytes *targets; /* of the last run: those buffers, or what the allocator gave */
     bf16r_allocator *allocator;
     void *allocator_argument;
     Results results;                   /* of the last run, if it succeeded */
     Table input_places, output_places; /* from a name to its entry of `inputs` or `buffers` */
     Rescued rescued;
+    bool takes_any_shape;
     Arena arena;
 };
 
@@ -92,7 +93,8 @@ static bool find_output(const bf16r_context *context, const char *name, int *ind
 }
 
 /* The buffer is read in place, so nothing can be converted. */
-static bool check_input(const Value *input, const Tensor *given, Error *error) {
+static bool check_input(const bf16r_context *context, const Value *input, const Tensor *given, Error *error) {
+    if (context->takes_any_shape && given->type == input->type) return true;
     Arena scratch = {0};
     Tensor conformed;
     const char *note;
@@ -109,7 +111,7 @@ bf16r_error *bf16r_set_input(bf16r_context *context, const char *name, bf16r_typ
     Tensor given;
     int index;
     bool ok = find_input(context, name, &index, &error) && api_take_tensor(type, rank, dims, data, &given, &error) &&
-              check_input(context->graph->inputs.items[index], &given, &error);
+              check_input(context, context->graph->inputs.items[index], &given, &error);
     if (ok) context->inputs[index] = given;
     return api_outcome(ok, &error);
 }
@@ -138,9 +140,18 @@ bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option
         context_change_options(context->context)->onednn_only = on;
     else if (!strcmp(option, "no-fuse"))
         context_change_options(context->context)->no_fuse = on;
+    else if (!strcmp(option, "any-shape"))
+        context->takes_any_shape = on;
+    else if (!strcmp(option, "no-spin"))
+        context_threading(context->context)->no_spin = on;
     else
-        ok = FAIL_USAGE(&error, "there is no option \"%s\"; a context has \"onednn\" and \"no-fuse\"", option);
+        ok = FAIL_USAGE(&error, "there is no option \"%s\"; a context has onednn, no-fuse, any-shape and no-spin",
+                        option);
     return api_outcome(ok, &error);
+}
+
+void bf16r_context_set_cores(bf16r_context *context, int cores) {
+    context_threading(context->context)->cores = cores;
 }
 
 bf16r_error *bf16r_carry(bf16r_context *context, const char *output, const char *input) {

@@ -19,25 +19,33 @@
 /* In seconds. A window spans several time slices. Each retry costs two windows, so the pauses between them grow. */
 static const double WINDOW = 0.02, FIRST_PAUSE = 0.25, LONGEST_PAUSE = 4;
 
+/* So many crowded windows in a row may be a passing process, or another pool that has just worked: ONNX Runtime's
+ * threads spin for 50 ms. On a machine that was crowded a moment ago, one is all that is allowed. */
+enum { PASSING_WINDOWS = 6 };
+
 static int quota;
 
 static void read_quota(void) {
     quota = cores_in_quota("/proc/self/cgroup", "/sys/fs/cgroup");
 }
 
-int cores_allowed(void) {
+static int cores_within_quota(int cores) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_quota);
-    int cores = omp_get_max_threads();
-    return cores <= quota || getenv("OMP_NUM_THREADS") ? cores : quota;
+    return MIN(cores, quota);
+}
+
+int cores_allowed(void) {
+    int cores = omp_get_max_threads(), granted = cores_within_quota(cores);
+    return granted < cores && getenv("OMP_NUM_THREADS") ? cores : granted;
 }
 
 /* OpenMP keeps a pool for each thread that calls it, so these belong to that thread too. */
 static _Thread_local Backoff own_backoff;
 static _Thread_local double window_start;
 
-int cores_free(void) {
-    int cores = cores_allowed() - own_backoff.given_up;
+int cores_free(int wanted) {
+    int cores = (wanted ? cores_within_quota(wanted) : cores_allowed()) - own_backoff.given_up;
     return MAX(cores, 1);
 }
 
@@ -45,9 +53,9 @@ void backoff_update(Backoff *backoff, int threads, int starved, double now) {
     bool crowded = starved && threads > 1;
     backoff->crowded_windows = crowded ? backoff->crowded_windows + 1 : 0;
 
-    /* One crowded window is a passing process. At most half go at once, since the other side gives way too. */
-    if (backoff->crowded_windows > 1) {
-        bool retry_failed = now < backoff->retry_at + backoff->pause;
+    /* At most half go at once, since the other side gives way too. */
+    bool retry_failed = now < backoff->retry_at + backoff->pause;
+    if (backoff->crowded_windows > (retry_failed ? 1 : PASSING_WINDOWS)) {
         backoff->pause = retry_failed ? fmin(2 * backoff->pause, LONGEST_PAUSE) : FIRST_PAUSE;
         backoff->retry_at = now + backoff->pause;
         backoff->given_up += MIN(starved, threads / 2);
@@ -78,8 +86,11 @@ static void count_if_starved(void *starved, Range part, int thread) {
     waited_before = waited;
 }
 
-void cores_observe(int threads) {
-    if (clock_seconds() < window_start + WINDOW) return;
+void cores_observe(int threads, double started) {
+    /* So short a run has waited for nobody, and asking would set threads spinning that it may never have woken. */
+    static const double UNHINDERED = 100e-6;
+    double now = clock_seconds();
+    if (now < window_start + WINDOW || (threads > 1 && now < started + UNHINDERED)) return;
     atomic_int starved = 0;
     if (threads > 1) parallel_for(threads, threads, count_if_starved, &starved);
     window_start = clock_seconds();

@@ -9,10 +9,12 @@ int cores_allowed(void);
  * `membership` is a file like /proc/self/cgroup, and `root` the folder where the hierarchies are mounted. */
 int cores_in_quota(const char *membership, const char *root);
 
-/* Those of the allowed cores that the calling thread has not lately found taken. */
-int cores_free(void);
-/* To be called after work on cores_free() threads. Now and then it asks them how long they waited for a core. */
-void cores_observe(int threads);
+/* Those of the allowed cores that the calling thread has not lately found taken. Unless `wanted` is 0, it stands for
+ * OpenMP's setting. */
+int cores_free(int wanted);
+/* To be called after work on cores_free threads, with the time at which that began. Now and then it asks them how long
+ * they waited for a core. */
+void cores_observe(int threads, double started);
 
 /* Decides how many threads to use. A zeroed Backoff uses all. */
 typedef struct {

@@ -35,12 +35,11 @@ void team_leave(Team team) {
     omp_set_num_threads(team.outer_threads);
 }
 
-/* A child has none of its parent's other threads, and would wait for them forever. So they end before a fork, and each
- * side starts its own when it next needs them. */
-static void end_threads(void) {
+void team_dismiss(void) {
     omp_pause_resource_all(omp_pause_soft);
 }
 
+/* A child has none of its parent's other threads, and would wait for them forever. So they end before a fork. */
 __attribute__((constructor)) static void prepare_for_forks(void) {
-    pthread_atfork(end_threads, NULL, NULL);
+    pthread_atfork(team_dismiss, NULL, NULL);
 }

@@ -33,3 +33,5 @@ typedef struct {
  * that: it gives wrong numbers on fewer than it planned for. They are as many of `wanted` as OpenMP will grant. */
 Team team_enter(int wanted);
 void team_leave(Team team);
+/* Ends the threads that have worked for this one. The next region starts new ones. */
+void team_dismiss(void);

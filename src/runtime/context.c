@@ -1,4 +1,5 @@
 /* Executables, contexts, and the course of one run. */
+#include "base/clock.h"
 #include "base/cores.h"
 #include "runtime/internal.h"
 
@@ -45,6 +46,10 @@ void context_free(Context *context) {
 RunOptions *context_change_options(Context *context) {
     context->generation++;
     return &context->options;
+}
+
+Threading *context_threading(Context *context) {
+    return &context->threading;
 }
 
 void context_place_outputs(Context *context, OutputPlacer *placer, void *argument) {
@@ -139,12 +144,14 @@ static bool run(Context *context, const Tensor *given, Error *error) {
 
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
     int wanted = context->options.threads;
-    Team team = team_enter(wanted > 0 ? wanted : cores_free());
+    double started = clock_seconds();
+    Team team = team_enter(wanted > 0 ? wanted : cores_free(context->threading.cores));
     context->draws.seed = context->options.seed;
     context->target = choose_target(&context->options, team.threads);
     bool ok = run(context, inputs, error);
-    if (wanted <= 0) cores_observe(team.threads);
+    if (wanted <= 0) cores_observe(team.threads, started);
     team_leave(team);
+    if (context->threading.no_spin && team.threads > 1) team_dismiss();
     *results = (Results){context->results.items, ok ? context->results.count : 0};
     return ok;
 }

@@ -20,6 +20,7 @@ struct Executable {
 struct Context {
     Executable *executable;
     RunOptions options;
+    Threading threading;
     KernelTarget target; /* of the present run */
     int generation;      /* of the options and the carried pairs; plans of an earlier one are not used */
     PlanCache *cache;

@@ -53,6 +53,14 @@ void context_free(Context *context);
 RunOptions *context_change_options(Context *context);
 
 typedef struct {
+    int cores;    /* 0, or for a context of 0 threads: the most cores to use, in place of OpenMP's setting */
+    bool no_spin; /* the threads end after each run */
+} Threading;
+
+/* For the caller to change at any time. */
+Threading *context_threading(Context *context);
+
+typedef struct {
     const Tensor *items;
     int count;
 } Results;

@@ -159,7 +159,7 @@ static void update_weights(Trainer *trainer, const Examples *examples) {
     TrainingStep step = {
         .number = ++trainer->steps,
         .total = (int64_t)trainer->options->epochs * examples->batches.count,
-        .threads = threads ? threads : cores_free(),
+        .threads = threads ? threads : cores_free(0),
     };
     parameters_update(trainer->parameters, trainer->learner.results.items + FIRST_GRADIENT, trainer->weights.count,
                       &trainer->options->optimizer, step);
