@@ -21,6 +21,7 @@ typedef struct bf16r_options bf16r_options;
 typedef struct bf16r_arrays bf16r_arrays;
 typedef struct bf16r_samples bf16r_samples;
 typedef struct bf16r_report bf16r_report;
+typedef struct bf16r_partition bf16r_partition;
 
 /* Numbered as in ONNX; a model may report others of its numbers. */
 typedef enum {
@@ -169,6 +170,30 @@ bf16r_error *bf16r_carry(bf16r_context *context, const char *output, const char 
 void bf16r_reset(bf16r_context *context);
 /* What has run on a slow path; NULL past the last. */
 const char *bf16r_context_warning(const bf16r_context *context, size_t index);
+
+/* ---- Running inside another runtime, the host ---- */
+
+/* Gives the memory that a tensor's external data names as its location; or NULL, if that is a file after all. */
+typedef const void *bf16r_lender(void *argument, const char *location, size_t *size);
+/* Loads ONNX from memory, whose weights stay where they are. Side files lie beside `path`, which need not exist. */
+bf16r_error *bf16r_model_borrow(const char *path, const void *data, size_t size, bf16r_lender *lender, void *argument,
+                                bf16r_model **model);
+
+/* Chooses the nodes that we run rightly and faster than the host, or with `takes_all` all that we run rightly, and
+ * rewrites them unless `policy` is NULL. `original` is NULL, or the file that the host has optimised into `model`; the
+ * policy then speaks of that. The host keeps the makers of the tensors `kept`, which ends with NULL. Only a fault of
+ * the policy has the cause BF16R_USAGE. */
+bf16r_error *bf16r_partition_new(const bf16r_model *model, const bf16r_policy *policy, const char *original,
+                                 const char *const *kept, int takes_all, bf16r_partition **partition);
+/* NULL past the last. A part needs no borrowed memory. */
+const bf16r_model *bf16r_partition_part(const bf16r_partition *partition, size_t index);
+/* Of a node of the main graph: the index of its part, or -1 and a reason. Its multiply-adds are at typical sizes. */
+int bf16r_partition_node(const bf16r_partition *partition, size_t index, const char **reason, double *multiply_adds);
+double bf16r_partition_bf16_multiply_adds(const bf16r_partition *partition);
+/* Whether the host keeps nodes that it may run on several threads. */
+int bf16r_partition_keeps_host_busy(const bf16r_partition *partition);
+const char *bf16r_partition_warning(const bf16r_partition *partition, size_t index);
+void bf16r_partition_free(bf16r_partition *partition);
 
 /* ---- Arrays and samples ---- */
 

@@ -50,6 +50,9 @@ bf16r_error *api_outcome(bool ok, const Error *error);
 void *api_allocate(size_t size) __attribute__((returns_nonnull));
 
 bf16r_model *api_retain(const bf16r_model *model);
+bf16r_model *api_adopt_model(Model *model);
+/* Of a list that ends with NULL, or is NULL. */
+Strings api_list_names(const char *const *names, Arena *arena);
 /* The handle is to be freed even if this fails. */
 bool api_copy_model(const bf16r_model *model, bf16r_model **copy, Error *error);
 /* The caller's tensor, once its shape is checked. */

@@ -37,6 +37,33 @@ bf16r_error *bf16r_model_load_memory(const void *data, size_t size, bf16r_model 
     return hand_over(model_load_memory("(memory)", (Bytes){data, size}, &handle->model, &error), handle, model, &error);
 }
 
+typedef struct {
+    bf16r_lender *lender;
+    void *argument;
+} Loan;
+
+static Bytes find_lent(void *argument, const char *name) {
+    const Loan *loan = argument;
+    Bytes bytes = {0};
+    bytes.data = loan->lender(loan->argument, name, &bytes.size);
+    return bytes;
+}
+
+bf16r_error *bf16r_model_borrow(const char *path, const void *data, size_t size, bf16r_lender *lender, void *argument,
+                                bf16r_model **model) {
+    Error error;
+    bf16r_model *handle = open_handle();
+    Lender finder = {.find = find_lent, .argument = &(Loan){.lender = lender, .argument = argument}};
+    bool ok = model_load_borrowing(path, (Bytes){data, size}, &finder, &handle->model, &error);
+    return hand_over(ok, handle, model, &error);
+}
+
+bf16r_model *api_adopt_model(Model *model) {
+    bf16r_model *handle = open_handle();
+    handle->model = model;
+    return handle;
+}
+
 bool api_copy_model(const bf16r_model *model, bf16r_model **copy, Error *error) {
     *copy = open_handle();
     (*copy)->source = api_retain(model);
@@ -74,9 +101,9 @@ bf16r_error *bf16r_rewrite(const bf16r_model *model, const bf16r_policy *policy,
     return bf16r_convert(model, policy ? policy : &usual, NULL, rewritten);
 }
 
-static Strings list_names(const char *const *names, Arena *arena) {
+Strings api_list_names(const char *const *names, Arena *arena) {
     Strings list = {0};
-    for (; *names; names++) PUSH(arena, list, *names);
+    for (; names && *names; names++) PUSH(arena, list, *names);
     return list;
 }
 
@@ -84,7 +111,7 @@ bf16r_error *bf16r_model_part(const bf16r_model *model, const char *const *input
                               bf16r_model **part) {
     Error error;
     Arena scratch = {0};
-    Strings from = list_names(inputs, &scratch), to = list_names(outputs, &scratch);
+    Strings from = api_list_names(inputs, &scratch), to = api_list_names(outputs, &scratch);
     const bf16r_model *original = model->is_rewritten && model->source ? model->source : model;
     bf16r_model *handle;
     bool ok =

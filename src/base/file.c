@@ -13,7 +13,12 @@ bool file_map(const char *path, Bytes *bytes, Error *error) {
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) return FAIL(error, "%s: %s", path, strerror(errno));
+    bool ok = file_map_open(descriptor, bytes, error);
+    close(descriptor);
+    return ok || FAIL_IN(error, "%s", path);
+}
 
+bool file_map_open(int descriptor, Bytes *bytes, Error *error) {
     struct stat status;
     const char *cause = NULL;
     *bytes = (Bytes){(const uint8_t *)"", 0};
@@ -26,8 +31,7 @@ bool file_map(const char *path, Bytes *bytes, Error *error) {
         else
             *bytes = (Bytes){data, (size_t)status.st_size};
     }
-    close(descriptor);
-    return !cause || FAIL(error, "%s: %s", path, cause);
+    return !cause || FAIL(error, "%s", cause);
 }
 
 void file_unmap(Bytes bytes) {

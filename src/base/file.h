@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 bool file_map(const char *path, Bytes *bytes, Error *error);
+bool file_map_open(int descriptor, Bytes *bytes, Error *error);
 void file_unmap(Bytes bytes);
 /* Lets go of the pages of part of a mapped file. They stay readable, and stop counting as our memory. */
 void file_release(const void *data, size_t size);

@@ -13,6 +13,9 @@ typedef bool AttributeTyper(const char *op, int opset, const char *name, Attribu
 bool model_read_file(Model *model, AttributeTyper *typer, Error *error);
 /* The same from memory, which must outlive the model. Such a model cannot have side files. */
 bool model_read_memory(Model *model, Bytes bytes, AttributeTyper *typer, Error *error);
+/* The same from another model, which it then needs no longer. Its weights lie in a file without a name, in `folder` or,
+ * if that is NULL, in memory. */
+bool model_read_through_file(Model *model, const Model *source, const char *folder, Error *error);
 
 /* Fails unless `path` ends in .onnx or .xml and is none of the model's own files. */
 bool model_check_destination(const Model *model, const char *path, Error *error);

@@ -17,6 +17,9 @@ static bool view_external(const Pb__Tensor *tensor, Model *model, int64_t size, 
     }
 
     if (!model || !location) return FAIL(error, "its external data has no location that can be used");
+    if (model->lender) constant->bytes = model->lender->find(model->lender->argument, location);
+    if (constant->bytes.data) return true;
+
     Bytes file;
     model->external_weights = true;
     return side_file_map(model, location, &file, error) && side_file_view(file, offset, length, constant, error);
@@ -66,7 +69,7 @@ bool wire_constant(const Pb__Tensor *tensor, Model *model, Arena *arena, Constan
         if (!view_external(tensor, model, (int64_t)size, constant, error)) return false;
     } else if (tensor->has_raw_data) {
         memcpy(&constant->bytes, tensor->raw_data.data, sizeof constant->bytes);
-        constant->mapped = model && model->files.count;
+        constant->mapped = model && model->files.count && !model->lender;
     } else if (dtype_bits(constant->type) == 6) {
         constant->bytes = pack_six_bits(tensor, arena);
     } else if (!dtype_bits(constant->type) && constant->type != TYPE_STRING && tensor->n_int32_data) {

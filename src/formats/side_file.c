@@ -18,7 +18,8 @@ static bool lies_beside(const char *resolved, const char *neighbour, Arena *aren
 }
 
 bool side_file_map(Model *model, const char *name, Bytes *bytes, Error *error) {
-    if (!model->files.count) return FAIL(error, "weights are in \"%s\"; load such a model from its path", name);
+    if (!model->files.count && !model->lender)
+        return FAIL(error, "weights are in \"%s\"; load such a model from its path", name);
     Arena *arena = &model->arena;
     const char *path = path_beside(arena, model->path, name);
     for (int i = 0; i < model->files.count; i++) {

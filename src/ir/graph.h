@@ -128,6 +128,7 @@ struct Node {
     const OpDef *op;                             /* NULL for an op without a record */
     Function *callee;
     const Replacement *replacement; /* NULL, or what it is a part of */
+    const struct Ruling *ruling;    /* NULL, or its precision as decided elsewhere; a copy of the model has none */
     const Node *origin;             /* NULL, or the first of the nodes that it is a copy or an expansion of */
     int id, line;
     Joining joins;
@@ -160,6 +161,12 @@ typedef struct {
     Bytes bytes;
 } SourceFile;
 
+/* Gives the memory that stands for a side file of this name; none if there is no such. */
+typedef struct {
+    Bytes (*find)(void *argument, const char *name);
+    void *argument;
+} Lender;
+
 struct Model {
     Arena arena;
     const char *path;
@@ -169,6 +176,7 @@ struct Model {
     LIST(Function *) functions;
     Bytes extra;
     LIST(SourceFile) files;      /* mapped for as long as the model lives */
+    const Lender *lender;        /* NULL, or while the model is read from memory: what stands for side files */
     bool needs_gradients;        /* a copy for execution, whose recurrences must therefore be unrolled */
     bool carries_state;          /* a copy for execution, whose caches may grow in place */
     bool external_weights;       /* the source was ONNX with a side file */

@@ -19,6 +19,7 @@ Node *emit_begin_with_results(Emitter *emitter, const OpDef *op, int input_count
     node->domain = op->traits & OP_INTERNAL ? "bf16rewrite" : op_domain(op);
     if (emitter->origin) {
         node->origin = node_origin(emitter->origin);
+        node->ruling = emitter->origin->ruling;
         node->line = emitter->origin->line;
         node->scope = emitter->origin->scope;
         node->guard_levels = emitter->origin->guard_levels;

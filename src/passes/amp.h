@@ -25,6 +25,12 @@ typedef enum {
     RULE_GRAY
 } Rule;
 
+/* It goes before every rule but legality. */
+typedef struct Ruling {
+    Precision precision;
+    const char *reason;
+} Ruling;
+
 typedef struct Decision {
     Node *node; /* may since have been removed */
     const char *label, *scope;
@@ -80,6 +86,7 @@ typedef struct {
 typedef struct {
     bool master_weights; /* cast weights by nodes, so that gradients reach the fp32 ones */
     bool simulate;       /* write fp32 nodes between rounding casts */
+    bool decides_only;   /* insert no casts */
 } RewriteOptions;
 
 /* Rewrites an inferred model in place. `rewrite` is to be freed whether or not this succeeds. */

@@ -23,12 +23,23 @@ bool model_load(const char *path, Model **model, Error *error) {
 }
 
 bool model_load_memory(const char *name, Bytes bytes, Model **model, Error *error) {
+    return model_load_borrowing(name, bytes, NULL, model, error);
+}
+
+bool model_load_borrowing(const char *name, Bytes bytes, const Lender *lender, Model **model, Error *error) {
     *model = model_create(name);
+    (*model)->lender = lender;
     Tensor copy;
     bool ok = tensor_clone(&copy, &(Tensor){TYPE_U8, SHAPE((int64_t)bytes.size), (void *)bytes.data}, TYPE_U8,
-                           &(*model)->arena, error);
-    return finish_loading(ok && model_read_memory(*model, (Bytes){copy.data, bytes.size}, schema_attribute_kind, error),
-                          model, error);
+                           &(*model)->arena, error) &&
+              model_read_memory(*model, (Bytes){copy.data, bytes.size}, schema_attribute_kind, error);
+    (*model)->lender = NULL;
+    return finish_loading(ok, model, error);
+}
+
+bool model_detach(const Model *model, const char *folder, Model **copy, Error *error) {
+    *copy = model_create(model->path);
+    return finish_loading(model_read_through_file(*copy, model, folder, error), copy, error);
 }
 
 bool model_copy(const Model *model, Model **copy, Error *error) {

@@ -9,6 +9,10 @@
 bool model_load(const char *path, Model **model, Error *error);
 /* Copies the bytes. `name` stands for a path in messages. */
 bool model_load_memory(const char *name, Bytes bytes, Model **model, Error *error);
+/* The same for ONNX whose external data stays in the lender's memory. */
+bool model_load_borrowing(const char *name, Bytes bytes, const Lender *lender, Model **model, Error *error);
+/* A copy that needs nothing of its source. Its weights lie in a nameless file in `folder`, or in memory for NULL. */
+bool model_detach(const Model *model, const char *folder, Model **copy, Error *error);
 /* A copy that is ready for the passes. The source must outlive it. */
 bool model_copy(const Model *model, Model **copy, Error *error);
 

@@ -85,6 +85,8 @@ static void decide_node(const Decider *decider, Decision *decision) {
     amp_check_legality(pass, decision);
     if (!decision->schema) {
         complain_if_refused(decider, requests->listed, decision);
+    } else if (decision->node->ruling) {
+        set_decision(decision, decision->node->ruling->precision, RULE_NAME, decision->node->ruling->reason);
     } else if (requests->pinned) {
         set_decision(decision, PRECISION_FP32, RULE_NAME, describe_pin(requests, pass->arena));
     } else if (decider->has_guards && !requests->guarded) {

@@ -78,6 +78,7 @@ static bool run(Pass *pass, RewriteOptions options) {
 
     rewrite->opset_after = graph_opset(model->graph);
     tally(pass);
+    if (options.decides_only) return true;
     amp_apply(pass, options.master_weights);
     if (options.simulate) model_simulate(model);
     rewrite->weight_bytes_after = model_weight_bytes(model);
