@@ -6,7 +6,7 @@ export ONNXRUNTIME_INCLUDE
 PROVIDER := $(BUILD)/libbf16rewrite_provider.so
 PROVIDER_OBJECTS := $(call objects,$(wildcard src/provider/*.c))
 PROVIDER_PARTS := $(PROVIDER_OBJECTS) $(BUILD)/generated/onnx.pb-c.o
-PROVIDER_LIBS = $(shell pkg-config --libs libprotobuf-c) -Wl,--allow-shlib-undefined -Wl,-rpath,'$$ORIGIN'
+PROVIDER_LIBS = $(shell pkg-config --libs libprotobuf-c jansson) -Wl,--allow-shlib-undefined -Wl,-rpath,'$$ORIGIN'
 
 $(PROVIDER_OBJECTS) $(BUILD)/tidy/src/provider/%.ok: COMPILE += -isystem $(ONNXRUNTIME_INCLUDE)
 $(PROVIDER_OBJECTS): | provider-deps

@@ -1,6 +1,13 @@
 /* What ONNX Runtime calls when the library is registered, and when a session asks for it. */
 #include "provider/provider.h"
 
+#include <stdlib.h>
+
+typedef struct {
+    OrtEpFactory base;
+    Runtime runtime;
+} Factory;
+
 static const char *get_name(const OrtEpFactory *factory) {
     (void)factory;
     return PROVIDER_NAME;
@@ -23,6 +30,7 @@ static const char *get_version(const OrtEpFactory *factory) {
 
 static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware, size_t count,
                               OrtEpDevice **devices, size_t room, size_t *offered) {
+    ort = ((Factory *)factory)->runtime.api;
     *offered = 0;
     for (size_t i = 0; i < count && room; i++) {
         if (ort->HardwareDevice_Type(hardware[i]) != OrtHardwareDeviceType_CPU) continue;
@@ -35,8 +43,8 @@ static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *co
 static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice *const *hardware,
                                   const OrtKeyValuePairs *const *metadata, size_t count,
                                   const OrtSessionOptions *options, const OrtLogger *logger, OrtEp **provider) {
-    (void)factory, (void)hardware, (void)metadata, (void)count;
-    *provider = provider_create(options, logger);
+    (void)hardware, (void)metadata, (void)count;
+    *provider = provider_create(((Factory *)factory)->runtime, options, logger);
     return NULL;
 }
 
@@ -61,7 +69,7 @@ OrtStatus *ReleaseEpFactory(OrtEpFactory *factory);
 OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
                              OrtEpFactory **factories, size_t room, size_t *count) {
     (void)name, (void)logger;
-    static OrtEpFactory factory = {
+    static const OrtEpFactory callbacks = {
         .ort_version_supported = ORT_API_VERSION,
         .GetName = get_name,
         .GetVendor = get_vendor,
@@ -72,15 +80,19 @@ OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const Ort
         .ReleaseEp = release_provider,
         .CreateDataTransfer = create_data_transfer,
     };
-    ort = base->GetApi(ORT_API_VERSION);
-    if (!ort) return base->GetApi(1)->CreateStatus(ORT_FAIL, "bf16rewrite needs ONNX Runtime 1.24 or newer");
-
+    Runtime runtime = {.api = base->GetApi(ORT_API_VERSION), .version = base->GetVersionString()};
+    if (!runtime.api) return base->GetApi(1)->CreateStatus(ORT_FAIL, "bf16rewrite needs ONNX Runtime 1.24 or newer");
     *count = room ? 1 : 0;
-    if (room) factories[0] = &factory;
+    if (!room) return NULL;
+
+    Factory *factory = malloc(sizeof *factory);
+    if (!factory) abort();
+    *factory = (Factory){.base = callbacks, .runtime = runtime};
+    factories[0] = &factory->base;
     return NULL;
 }
 
 OrtStatus *ReleaseEpFactory(OrtEpFactory *factory) {
-    (void)factory;
+    free(factory);
     return NULL;
 }

@@ -1,24 +1,19 @@
-/* ONNX Runtime's graph, written as an ONNX file and loaded.
- *
- * The file is mapped and then unlinked. So the weights lie in the page cache, which the kernels let go of once they
- * have packed them, and ONNX Runtime can free its own copy. */
+/* ONNX Runtime's graph, written as ONNX in memory and loaded. The weights stay where they are, and are lent. */
 #include "onnx.pb-c.h"
 #include "provider/provider.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#define WEIGHTS_FILE "weights"
 
 /* ONNX's numbers for the kinds of attribute. */
 enum { FLOAT = 1, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS, OTHER = 13 };
 
 typedef struct {
     Pool pool;
-    FILE *weights;
+    const Settings *settings;
+    bool has_file;
+    const char *replaced;
 } Writer;
 
 #define ARRAY(writer, type, count) POOL_ARRAY(&(writer)->pool, type, count)
@@ -102,29 +97,32 @@ static OrtStatus *write_value_info(Writer *writer, const OrtValueInfo *value, Pb
     return NULL;
 }
 
-static void store_outside(Writer *writer, const void *data, size_t size, Pb__Tensor *tensor) {
-    enum { EXTERNAL = 1, ALIGNMENT = 64, ENTRIES = 3 };
-    while (ftell(writer->weights) % ALIGNMENT && !ferror(writer->weights)) fputc(0, writer->weights);
-    char *entries[ENTRIES][2] = {
-        {"location", WEIGHTS_FILE},
-        {"offset", pool_printf(&writer->pool, "%ld", ftell(writer->weights))},
-        {"length", pool_printf(&writer->pool, "%zu", size)},
-    };
-    fwrite(data, 1, size, writer->weights);
-
+static void add_external_entry(Writer *writer, const char *key, char *value, Pb__Tensor *tensor) {
+    enum { EXTERNAL = 1, MOST_ENTRIES = 2 };
     tensor->has_data_location = true;
     tensor->data_location = EXTERNAL;
-    tensor->n_external_data = ENTRIES;
-    tensor->external_data = ARRAY(writer, Pb__Entry *, ENTRIES);
-    for (int i = 0; i < ENTRIES; i++) {
-        tensor->external_data[i] = new_message(writer, &pb__entry__descriptor);
-        tensor->external_data[i]->key = entries[i][0];
-        tensor->external_data[i]->value = entries[i][1];
-    }
+    if (!tensor->external_data) tensor->external_data = ARRAY(writer, Pb__Entry *, MOST_ENTRIES);
+    Pb__Entry *entry = tensor->external_data[tensor->n_external_data++] = new_message(writer, &pb__entry__descriptor);
+    entry->key = (char *)key;
+    entry->value = value;
 }
 
-/* Strings go without their contents, since no node that reads them is claimed. */
-static OrtStatus *write_tensor(Writer *writer, const OrtValue *value, Pb__Tensor **written) {
+/* The location of lent data is a slash, with which no side file's may start, then its address and its size. */
+static void lend(Writer *writer, const void *data, size_t size, Pb__Tensor *tensor) {
+    add_external_entry(writer, "location", pool_printf(&writer->pool, "/%p %zu", data, size), tensor);
+}
+
+static const void *find_lent(void *argument, const char *location, size_t *size) {
+    (void)argument;
+    void *data = NULL;
+    int length = 0;
+    if (sscanf(location, "/%p %n", &data, &length) == 1) *size = strtoull(location + length, NULL, 10);
+    return data;
+}
+
+/* Strings go without their contents, since no node that reads them is claimed. Unless the value `lasts`, its data
+ * is copied. */
+static OrtStatus *write_tensor(Writer *writer, const OrtValue *value, bool lasts, Pb__Tensor **written) {
     Pb__Tensor *tensor = *written = new_message(writer, &pb__tensor__descriptor);
     OrtTensorTypeAndShapeInfo *info;
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
@@ -140,11 +138,16 @@ static OrtStatus *write_tensor(Writer *writer, const OrtValue *value, Pb__Tensor
     size_t size;
     TRY(ort->GetTensorSizeInBytes(value, &size));
     TRY(ort->GetTensorData(value, &data));
-    if (size) store_outside(writer, data, size, tensor);
+    if (size && lasts) {
+        lend(writer, data, size, tensor);
+    } else if (size) {
+        tensor->has_raw_data = true;
+        tensor->raw_data = (ProtobufCBinaryData){size, memcpy(ARRAY(writer, uint8_t, size), data, size)};
+    }
     return NULL;
 }
 
-static OrtStatus *write_graph(Writer *writer, const OrtGraph *graph, Pb__Graph **written);
+static OrtStatus *write_graph(Writer *writer, const OrtGraph *graph, bool is_nested, Pb__Graph **written);
 
 /* The first call only asks for the size, and fails for want of room. */
 static OrtStatus *read_attribute(Writer *writer, const OrtOpAttr *attribute, OrtOpAttrType type,
@@ -199,7 +202,7 @@ static OrtStatus *write_body(Writer *writer, const OrtNode *node, Pb__Attribute 
     const char **names = ARRAY(writer, const char *, count);
     TRY(ort->Node_GetSubgraphs(node, bodies, count, names));
     for (size_t i = 0; i < count; i++)
-        if (!strcmp(names[i], attribute->name)) return write_graph(writer, bodies[i], &attribute->g);
+        if (!strcmp(names[i], attribute->name)) return write_graph(writer, bodies[i], true, &attribute->g);
     return status_printf("the subgraph \"%s\" is missing", attribute->name);
 }
 
@@ -222,7 +225,7 @@ static OrtStatus *write_attribute(Writer *writer, const OrtNode *node, const Ort
     if (attribute->kind == TENSOR) {
         OrtValue *value;
         TRY(ort->OpAttr_GetTensorAttributeAsOrtValue(given, &value));
-        OrtStatus *status = write_tensor(writer, value, &attribute->t);
+        OrtStatus *status = write_tensor(writer, value, false, &attribute->t);
         ort->ReleaseValue(value);
         return status;
     }
@@ -284,8 +287,62 @@ static OrtStatus *write_nodes(Writer *writer, const OrtGraph *graph, Pb__Graph *
     return declare_results(writer, nodes, written);
 }
 
-/* An initializer that a caller may override stays an input, and ONNX Runtime passes its default. */
-static OrtStatus *write_initializers(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
+/* ONNX Runtime's mapping of a side file keeps every page that is read, while the library lets go of its own. */
+static OrtStatus *refer_to_side_file(Writer *writer, const OrtValueInfo *value, Pb__Tensor *tensor) {
+    OrtExternalInitializerInfo *place;
+    TRY(ort->ValueInfo_GetExternalInitializerInfo(value, &place));
+    if (!place) return NULL;
+    const char *file = ort->ExternalInitializerInfo_GetFilePath(place);
+    long long offset = ort->ExternalInitializerInfo_GetFileOffset(place);
+    if (*file != '/') {
+        tensor->n_external_data = 0;
+        add_external_entry(writer, "location", pool_printf(&writer->pool, "%s", file), tensor);
+        add_external_entry(writer, "offset", pool_printf(&writer->pool, "%lld", offset), tensor);
+    }
+    ort->ReleaseExternalInitializerInfo(place);
+    return NULL;
+}
+
+static OrtStatus *write_initializer(Writer *writer, const OrtValueInfo *value, Pb__Graph *written) {
+    const OrtValue *contents;
+    Pb__Tensor **tensor = &written->initializers[written->n_initializers++];
+    TRY(ort->ValueInfo_GetInitializerValue(value, &contents));
+    TRY(write_tensor(writer, contents, true, tensor));
+    if (writer->has_file && (*tensor)->n_external_data) TRY(refer_to_side_file(writer, value, *tensor));
+    return ort->GetValueInfoName(value, (const char **)&(*tensor)->name);
+}
+
+/* A weight for which the user has given another is not constant. */
+static OrtStatus *is_weight(Writer *writer, const OrtValueInfo *value, bool *is_constant, bool *is_replaced) {
+    const char *name;
+    *is_replaced = false;
+    TRY(ort->GetValueInfoName(value, &name));
+    TRY(ort->ValueInfo_IsConstantInitializer(value, is_constant));
+    if (*is_constant) TRY(settings_replace(writer->settings, name, is_replaced));
+    if (*is_replaced) writer->replaced = name;
+    return NULL;
+}
+
+/* Of the graph that becomes the model: all that it reads and does not make. ONNX Runtime passes the default of an
+ * initializer that may be overridden, so that is an input too. */
+static OrtStatus *write_sources(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
+    ValueList sources;
+    TRY(list_sources(graph, &writer->pool, &sources));
+    written->inputs = ARRAY(writer, Pb__ValueInfo *, sources.count);
+    written->initializers = ARRAY(writer, Pb__Tensor *, sources.count);
+
+    for (size_t i = 0; i < sources.count; i++) {
+        bool is_constant, is_replaced;
+        TRY(is_weight(writer, sources.items[i], &is_constant, &is_replaced));
+        if (is_constant && !is_replaced)
+            TRY(write_initializer(writer, sources.items[i], written));
+        else
+            TRY(write_value_info(writer, sources.items[i], &written->inputs[written->n_inputs++]));
+    }
+    return NULL;
+}
+
+static OrtStatus *write_body_weights(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
     size_t count;
     TRY(ort->Graph_GetNumInitializers(graph, &count));
     const OrtValueInfo **values = ARRAY(writer, const OrtValueInfo *, count);
@@ -293,19 +350,14 @@ static OrtStatus *write_initializers(Writer *writer, const OrtGraph *graph, Pb__
     written->initializers = ARRAY(writer, Pb__Tensor *, count);
 
     for (size_t i = 0; i < count; i++) {
-        bool is_constant;
-        const OrtValue *contents;
-        TRY(ort->ValueInfo_IsConstantInitializer(values[i], &is_constant));
-        if (!is_constant) continue;
-        Pb__Tensor **tensor = &written->initializers[written->n_initializers++];
-        TRY(ort->ValueInfo_GetInitializerValue(values[i], &contents));
-        TRY(write_tensor(writer, contents, tensor));
-        TRY(ort->GetValueInfoName(values[i], (const char **)&(*tensor)->name));
+        bool is_constant, is_replaced;
+        TRY(is_weight(writer, values[i], &is_constant, &is_replaced));
+        if (is_constant) TRY(write_initializer(writer, values[i], written));
     }
     return NULL;
 }
 
-static OrtStatus *write_inputs(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
+static OrtStatus *write_body_inputs(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
     size_t count;
     TRY(ort->Graph_GetNumInputs(graph, &count));
     const OrtValueInfo **values = ARRAY(writer, const OrtValueInfo *, count);
@@ -321,24 +373,28 @@ static OrtStatus *write_inputs(Writer *writer, const OrtGraph *graph, Pb__Graph 
 }
 
 static OrtStatus *write_outputs(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
-    TRY(ort->Graph_GetNumOutputs(graph, &written->n_outputs));
-    const OrtValueInfo **values = ARRAY(writer, const OrtValueInfo *, written->n_outputs);
-    TRY(ort->Graph_GetOutputs(graph, values, written->n_outputs));
-    written->outputs = ARRAY(writer, Pb__ValueInfo *, written->n_outputs);
-    for (size_t i = 0; i < written->n_outputs; i++) TRY(write_value_info(writer, values[i], &written->outputs[i]));
+    ValueList outputs;
+    TRY(list_outputs(graph, &writer->pool, &outputs));
+    written->n_outputs = outputs.count;
+    written->outputs = ARRAY(writer, Pb__ValueInfo *, outputs.count);
+    for (size_t i = 0; i < outputs.count; i++) TRY(write_value_info(writer, outputs.items[i], &written->outputs[i]));
     return NULL;
 }
 
-static OrtStatus *write_graph(Writer *writer, const OrtGraph *graph, Pb__Graph **written) {
+static OrtStatus *write_graph(Writer *writer, const OrtGraph *graph, bool is_nested, Pb__Graph **written) {
     *written = new_message(writer, &pb__graph__descriptor);
     TRY(ort->Graph_GetName(graph, (const char **)&(*written)->name));
-    TRY(write_inputs(writer, graph, *written));
+    if (is_nested) {
+        TRY(write_body_inputs(writer, graph, *written));
+        TRY(write_body_weights(writer, graph, *written));
+    } else {
+        TRY(write_sources(writer, graph, *written));
+    }
     TRY(write_outputs(writer, graph, *written));
-    TRY(write_initializers(writer, graph, *written));
     return write_nodes(writer, graph, *written);
 }
 
-static OrtStatus *write_model(Writer *writer, const OrtGraph *graph, FILE *file) {
+static OrtStatus *write_model(Writer *writer, const OrtGraph *graph, ProtobufCBinaryData *bytes) {
     enum { INITIALIZERS_NEED_NO_INPUTS = 4 }; /* from this IR version on */
     Pb__Model *model = new_message(writer, &pb__model__descriptor);
     TRY(ort->Graph_GetOnnxIRVersion(graph, &model->ir_version));
@@ -357,45 +413,18 @@ static OrtStatus *write_model(Writer *writer, const OrtGraph *graph, FILE *file)
         opset->version = versions[i];
     }
 
-    TRY(write_graph(writer, graph, &model->graph));
-    ProtobufCBinaryData bytes = pack(writer, &model->base);
-    fwrite(bytes.data, 1, bytes.len, file);
+    TRY(write_graph(writer, graph, false, &model->graph));
+    *bytes = pack(writer, &model->base);
     return NULL;
 }
 
-static bool close_file(FILE *file) {
-    if (!file) return false;
-    bool intact = !ferror(file);
-    return fclose(file) == 0 && intact;
-}
-
-static OrtStatus *cannot_write_to(const char *folder) {
-    return status_printf("bf16rewrite: cannot write to %s: %s; TMPDIR chooses the folder", folder, strerror(errno));
-}
-
-static OrtStatus *import_through(const char *folder, Writer *writer, const OrtGraph *graph, bf16r_model **model) {
-    const char *path = pool_printf(&writer->pool, "%s/graph.onnx", folder),
-               *weights = pool_printf(&writer->pool, "%s/" WEIGHTS_FILE, folder);
-    FILE *file = fopen(path, "wbe");
-    writer->weights = fopen(weights, "wbe");
-    OrtStatus *status = file && writer->weights ? write_model(writer, graph, file) : NULL;
-    bool is_written = close_file(file);
-    is_written &= close_file(writer->weights);
-
-    if (!status && !is_written) status = cannot_write_to(folder);
-    if (!status) status = status_from(bf16r_model_load(path, model));
-    unlink(path);
-    unlink(weights);
-    rmdir(folder);
-    return status;
-}
-
-OrtStatus *import_graph(const OrtGraph *graph, bf16r_model **model) {
-    Writer writer = {0};
-    /* Unlike /tmp, this is on a disk. */
-    const char *parent = getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
-    char *folder = pool_printf(&writer.pool, "%s/bf16rewrite-XXXXXX", parent);
-    OrtStatus *status = mkdtemp(folder) ? import_through(folder, &writer, graph, model) : cannot_write_to(parent);
+OrtStatus *import_graph(const OrtGraph *graph, const char *file, const Settings *settings, Import *import) {
+    Writer writer = {.settings = settings, .has_file = file};
+    const char *name = file ? file : "the model";
+    ProtobufCBinaryData bytes;
+    OrtStatus *status = write_model(&writer, graph, &bytes);
+    if (!status) status = status_from(bf16r_model_borrow(name, bytes.data, bytes.len, find_lent, NULL, &import->model));
+    import->replaced = writer.replaced;
     pool_free(&writer.pool);
     return status;
 }

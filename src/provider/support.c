@@ -1,4 +1,4 @@
-/* Errors, memory, and ONNX Runtime's lists. */
+/* Errors, messages and memory. */
 #include "provider/provider.h"
 
 #include <stdarg.h>
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-const OrtApi *ort;
+_Thread_local const OrtApi *ort;
 
 struct Block {
     struct Block *previous;
@@ -74,44 +74,4 @@ void log_printf(const OrtLogger *logger, OrtLoggingLevel level, const char *form
     ort->ReleaseStatus(ort->Logger_LogMessage(logger, level, safe, "provider", 0, "bf16rewrite"));
     bf16r_free(safe);
     pool_free(&pool);
-}
-
-OrtStatus *list_node_values(const OrtNode *node, NodeSide side, Pool *pool, ValueList *list) {
-    const struct {
-        __typeof__(ort->Node_GetNumInputs) count;
-        __typeof__(ort->Node_GetInputs) fill;
-    } getters[] = {
-        [NODE_INPUTS] = {ort->Node_GetNumInputs, ort->Node_GetInputs},
-        [NODE_OUTPUTS] = {ort->Node_GetNumOutputs, ort->Node_GetOutputs},
-        [NODE_CAPTURES] = {ort->Node_GetNumImplicitInputs, ort->Node_GetImplicitInputs},
-    };
-    TRY(getters[side].count(node, &list->count));
-    list->items = POOL_ARRAY(pool, const OrtValueInfo *, list->count);
-    return getters[side].fill(node, list->items, list->count);
-}
-
-OrtStatus *list_names(ValueList values, Pool *pool, const char ***names) {
-    *names = POOL_ARRAY(pool, const char *, values.count + 1);
-    for (size_t i = 0; i < values.count; i++) {
-        (*names)[i] = "";
-        if (values.items[i]) TRY(ort->GetValueInfoName(values.items[i], &(*names)[i]));
-    }
-    return NULL;
-}
-
-OrtStatus *list_nodes(const OrtGraph *graph, Pool *pool, const OrtNode ***nodes, size_t *count) {
-    TRY(ort->Graph_GetNumNodes(graph, count));
-    *nodes = POOL_ARRAY(pool, const OrtNode *, *count);
-    return ort->Graph_GetNodes(graph, *nodes, *count);
-}
-
-OrtStatus *element_type_of(const OrtValueInfo *value, ONNXTensorElementDataType *type) {
-    const OrtTypeInfo *info = NULL;
-    const OrtTensorTypeAndShapeInfo *tensor = NULL;
-    ONNXType kind = ONNX_TYPE_UNKNOWN;
-    *type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    TRY(ort->GetValueInfoTypeInfo(value, &info));
-    if (info) TRY(ort->GetOnnxTypeFromTypeInfo(info, &kind));
-    if (kind == ONNX_TYPE_TENSOR) TRY(ort->CastTypeInfoToTensorInfo(info, &tensor));
-    return tensor ? ort->GetTensorElementType(tensor, type) : NULL;
 }
