@@ -4,7 +4,7 @@ from ._jobs import Report, Training, Tuning, compare, gradients, train, tune
 from ._model import Model, TensorInfo, load
 from ._native import Error, UnsupportedError, UsageError, lib, text_of
 from ._options import Policy
-from ._provider import PROVIDER, register
+from ._provider import PROVIDER, Placement, enabled, library_path, placement, register
 from ._session import Session
 
 __version__ = text_of(lib.bf16r_version())
@@ -12,6 +12,7 @@ __all__ = [
     "PROVIDER",
     "Error",
     "Model",
+    "Placement",
     "Policy",
     "Report",
     "Session",
@@ -21,8 +22,11 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "compare",
+    "enabled",
     "gradients",
+    "library_path",
     "load",
+    "placement",
     "register",
     "train",
     "tune",

@@ -5,10 +5,9 @@ from typing import Any
 
 from ._native import FilePath, UsageError, check, encode, ffi, lib, make_text, own
 
-POLICY_OPTIONS = {
-    "policy",
-    *(line.rstrip("=").replace("-", "_") for line in make_text(lib.bf16r_about, b"policy", ffi.NULL).split()),
-}
+LISTED = make_text(lib.bf16r_about, b"policy", ffi.NULL).replace("-", "_").split()
+POLICY_OPTIONS = {"policy", *(line.rstrip("=") for line in LISTED)}
+POLICY_SWITCHES = {line for line in LISTED if not line.endswith("=")}
 
 
 def each_setting(options: Mapping[str, Any]) -> Iterator[tuple[bytes, Any]]:
