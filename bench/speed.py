@@ -12,6 +12,7 @@ from pathlib import Path
 import chart
 from generation import generation, generation_on_provider
 from harness import CORES, ROOT, Bench, Command, Ratio, model_path, output_of, peer
+from provider import provider
 from published import optimized, published
 
 IMAGE_MODELS = {"resnet50": "ResNet-50", "mobilenetv2": "MobileNetV2", "vit": "ViT-base"}
@@ -146,6 +147,7 @@ def training(bench: Bench) -> None:
 def main() -> None:
     others = {
         "generation": generation,
+        "provider": provider,
         "bindings": bindings,
         "optimized": optimized,
         "published": published,

@@ -1,6 +1,9 @@
 """Export public pretrained decoders with their KV caches, into an ignored folder."""
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -145,12 +148,22 @@ def for_llama_cpp(name: str, folder: Path) -> None:
     writer.close()
 
 
+def for_genai(name: str, folder: Path) -> None:
+    """As onnxruntime-genai's own builder writes it, in fp32. It needs a newer transformers than optimum allows."""
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-t", scratch, "transformers>=5"], check=True)
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", name, "-p", "fp32", "-e", "cpu"]
+        builder += ["-o", str(folder), "-c", f"{scratch}/cache", "--extra_options", "hf_token=false"]
+        subprocess.run(builder, env=os.environ | {"PYTHONPATH": scratch}, check=True)
+
+
 EXPORTS: dict[str, Callable[[Path], None]] = {
     "smollm2": partial(with_optimum, SMOLLM2, "text-generation"),
     "smollm2-torchscript": partial(with_torch, SMOLLM2, dynamo=False, opset=17),
     "smollm2-dynamo": partial(with_torch, SMOLLM2, dynamo=True, opset=20),
     "smollm2-attention-op": partial(with_torch, SMOLLM2, dynamo=True, opset=23),
     "smollm2-gguf": partial(for_llama_cpp, SMOLLM2),
+    "smollm2-genai": partial(for_genai, SMOLLM2),
     "gpt2": partial(with_optimum, GPT2, "text-generation"),
     "whisper-tiny": partial(with_optimum, WHISPER, "automatic-speech-recognition"),
     "t5-small": partial(with_optimum, T5, "text2text-generation"),

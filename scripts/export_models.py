@@ -74,13 +74,59 @@ def detr() -> torch.nn.Module:
     return transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
 
 
+def deberta() -> torch.nn.Module:
+    """The layers of DeBERTa-v3-xsmall, with random weights and BERT's vocabulary."""
+    # transformers 4 compiles its helpers with a decorator that newer PyTorch lacks.
+    vars(torch.jit).setdefault("script", lambda function: function)
+    config = transformers.DebertaV2Config(
+        vocab_size=30522,
+        hidden_size=384,
+        num_hidden_layers=12,
+        num_attention_heads=6,
+        intermediate_size=1536,
+        relative_attention=True,
+        position_buckets=256,
+        position_biased_input=False,
+        pos_att_type=["p2c", "c2p"],
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+    )
+    torch.manual_seed(0)
+    return transformers.DebertaV2Model(config)
+
+
+def qwen2() -> torch.nn.Module:
+    """Four of the layers of Qwen2-0.5B, with random weights and BERT's vocabulary."""
+    config = transformers.Qwen2Config(
+        vocab_size=30522,
+        hidden_size=896,
+        num_hidden_layers=4,
+        num_attention_heads=14,
+        num_key_value_heads=2,
+        intermediate_size=4864,
+        use_cache=False,
+    )
+    torch.manual_seed(0)
+    return transformers.Qwen2ForCausalLM(config)
+
+
+def vision(name: str) -> Recipe:
+    return Recipe(lambda: seeded(getattr(torchvision.models, name)), images("x"), ["logits"], BATCH)
+
+
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 SST2, GPT2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "distilbert/distilgpt2"
 BATCH, HIDDEN = {0: "batch"}, ["last_hidden_state"]
 RECIPES = {
     "resnet50": Recipe(hub("ResNetForImageClassification", "microsoft/resnet-50"), images(), ["logits"], BATCH),
-    "mobilenetv2": Recipe(lambda: seeded(torchvision.models.mobilenet_v2), images("x"), ["logits"], BATCH),
-    "resnet18": Recipe(lambda: seeded(torchvision.models.resnet18), images("x"), ["logits"], BATCH),
+    "mobilenetv2": vision("mobilenet_v2"),
+    "resnet18": vision("resnet18"),
+    "efficientnet": vision("efficientnet_b0"),
+    "shufflenet": vision("shufflenet_v2_x1_0"),
+    "convnext": vision("convnext_tiny"),
+    "swin": vision("swin_t"),
+    "deberta": Recipe(deberta, text(BERT), HIDDEN, TEXT_AXES),
+    "qwen2": Recipe(qwen2, text(BERT), ["logits"], TEXT_AXES, True),
     "minilm": Recipe(
         hub("AutoModel", MINILM), text(MINILM, "token_type_ids"), HIDDEN, TEXT_AXES, published="Xenova/all-MiniLM-L6-v2"
     ),

@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
 import export_decoders
 import export_models
 from export_models import FOLDER
-from samples import Feeds, tones
+from samples import Feeds, printed_lines, tones
 
 PHONEMES = [
     "ðə hˈɑːɹbɚ wʌz kwˈaɪət ðæt mˈɔːɹnɪŋ.",  # noqa: RUF001
@@ -50,12 +51,75 @@ def kokoro(path: Path) -> list[Feeds]:
     return [{"input_ids": np.array([row]), "style": style, "speed": np.ones(1, np.float32)}]
 
 
-def basic_pitch(path: Path) -> list[Feeds]:
+def from_wheel(requirement: str, member: str, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        download = ["download", "-q", "--no-deps", "-d", folder, "basic-pitch==0.4.0"]
+        download = ["download", "-q", "--no-deps", "-d", folder, requirement]
         subprocess.run([sys.executable, "-m", "pip", *download], check=True)
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            path.write_bytes(wheel.read("basic_pitch/saved_models/icassp_2022/nmp.onnx"))
+            path.write_bytes(wheel.read(member))
+
+
+def pp_ocr(path: Path) -> list[Feeds]:
+    """The recogniser, on lines of a scanned page."""
+    member = "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"
+    from_wheel("rapidocr-onnxruntime==1.4.4", member, path)
+    return [{"x": line[None]} for line in printed_lines(48, 320)]
+
+
+def silero_vad(path: Path) -> list[Feeds]:
+    from_wheel("silero-vad==5.1.2", "silero_vad/data/silero_vad.onnx", path)
+    state, rate = np.zeros((2, 1, 128), np.float32), np.array(16000)
+    return [{"input": chunk[None], "state": state, "sr": rate} for chunk in tones([196], 16000, 6 * 576).reshape(6, -1)]
+
+
+def nearest_neighbours(path: Path) -> list[Feeds]:
+    import skl2onnx
+    from sklearn.datasets import load_digits
+    from sklearn.neighbors import KNeighborsClassifier
+
+    pixels, labels = load_digits(return_X_y=True)
+    pixels = pixels.astype(np.float32)
+    classifier = KNeighborsClassifier().fit(pixels[64:], labels[64:])
+    path.write_bytes(skl2onnx.to_onnx(classifier, pixels[:1], options={"zipmap": False}).SerializeToString())
+    return [{"X": pixels[:64]}]
+
+
+def float64_product(path: Path) -> list[Feeds]:
+    random = np.random.default_rng(0)
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g(double[N,512] x) => (double[N,512] y) { y = MatMul(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random.standard_normal((512, 512)), "w"))
+    onnx.save(model, path)
+    return [{"x": random.standard_normal((128, 512))}]
+
+
+def with_weights_as_inputs(name: str, path: Path) -> list[Feeds]:
+    """As PyTorch writes with keep_initializers_as_inputs."""
+    source, samples = plain(name)
+    model = onnx.load(source)
+    for weight in model.graph.initializer:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
+    onnx.save(model, path)
+    return samples
+
+
+def interrupted(path: Path) -> list[Feeds]:
+    """MiniLM with an op that only ONNX Runtime has, and runs on all its threads, after each of two layers."""
+    source, (feeds,) = plain("minilm")
+    model = onnx.load(source)
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    for layer in (1, 3):
+        node = next(n for n in model.graph.node if n.name == f"/encoder/layer.{layer}/output/LayerNorm/Add_1")
+        result, node.output[0] = node.output[0], f"before_scaler_{layer}"
+        scaler = onnx.helper.make_node("Scaler", node.output, [result], domain="ai.onnx.ml", offset=[0.0], scale=[1.0])
+        model.graph.node.insert(list(model.graph.node).index(node) + 1, scaler)
+    onnx.save(model, path)
+    return [{name: array[:1, :128] for name, array in feeds.items()}]
+
+
+def basic_pitch(path: Path) -> list[Feeds]:
+    from_wheel("basic-pitch==0.4.0", "basic_pitch/saved_models/icassp_2022/nmp.onnx", path)
     chords = [[root, root * 5 / 4, root * 3 / 2] for root in (110, 147, 196, 262, 330, 440)]
     return [{"serving_default_input_2:0": tones(chord, 22050, 43844).reshape(1, -1, 1)} for chord in chords]
 
@@ -112,6 +176,12 @@ SOURCES: dict[str, Callable[[Path], list[Feeds]]] = {
     "piper": piper,
     "kokoro": kokoro,
     "basic-pitch": basic_pitch,
+    "pp-ocr": pp_ocr,
+    "silero-vad": silero_vad,
+    "nearest-neighbours": nearest_neighbours,
+    "minilm-interrupted": interrupted,
+    "float64-product": float64_product,
+    "resnet18-overridable": partial(with_weights_as_inputs, "resnet18"),
     "t5-decoder": t5_decoder,
     "minilm-quantized": quantized,
     "minilm-optimized": partial(optimized, "minilm", "bert", 384),

@@ -29,6 +29,14 @@ def photographs(height: int, width: int) -> np.ndarray:
     return np.ascontiguousarray(((scaled - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(0, 3, 1, 2), np.float32)
 
 
+def printed_lines(height: int, width: int) -> np.ndarray:
+    """The left halves of six lines of a scanned page, in three equal colours from -1 to 1."""
+    page = skimage.data.page()
+    lines = [page[top : top + 22, :190] for top in (10, 46, 64, 82, 100, 118)]
+    scaled = np.stack([skimage.transform.resize(line, (height, width)) for line in lines])
+    return np.repeat(2 * scaled[:, None] - 1, 3, axis=1).astype(np.float32)
+
+
 def tokens(model: str, inputs: list[str], texts: list[str] | None = None) -> Feeds:
     """A padded batch; by default one text runs past 256 tokens and two are short."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
