@@ -1,6 +1,7 @@
 /* The one way to run on several threads. They are OpenMP's, since oneDNN's are, and two pools would fight. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -26,6 +27,7 @@ void parallel_for(int threads, int64_t count, ParallelBody *body, void *argument
 /* The calling thread's OpenMP settings, as a team found them. */
 typedef struct {
     int threads;
+    bool lost_to_fork; /* there would be more threads, if a fork had not left OpenMP waiting for its old ones */
     int outer_threads, outer_dynamic;
 } Team;
 

@@ -146,6 +146,9 @@ bool context_run(Context *context, const Tensor *inputs, Results *results, Error
     int wanted = context->options.threads;
     double started = clock_seconds();
     Team team = team_enter(wanted > 0 ? wanted : cores_free(context->threading.cores));
+    if (team.lost_to_fork)
+        context_warn(context, "after a fork, this runs on one thread, which is slow: another library has loaded an old "
+                              "OpenMP. A thread that the child starts has all cores");
     context->draws.seed = context->options.seed;
     context->target = choose_target(&context->options, team.threads);
     bool ok = run(context, inputs, error);

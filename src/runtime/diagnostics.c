@@ -2,14 +2,17 @@
 #include "base/text.h"
 #include "runtime/internal.h"
 
+void context_warn(Context *context, const char *text) {
+    if (!strings_contain(&context->warnings, text))
+        PUSH(&context->arena, context->warnings, arena_strdup(&context->arena, text));
+}
+
 static void warn_of(Context *context, const StepInfo *step) {
     Arena scratch = {0};
     const char *cause = step->kind == STEP_PLAIN_LOOPS
                             ? arena_printf(&scratch, "on %s runs as plain loops", dtype_name(step->type))
                             : arena_printf(&scratch, "runs on oneDNN's %s", step->implementation);
-    const char *text = arena_printf(&scratch, "%s %s, which is slow", step->op, cause);
-    if (!strings_contain(&context->warnings, text))
-        PUSH(&context->arena, context->warnings, arena_strdup(&context->arena, text));
+    context_warn(context, arena_printf(&scratch, "%s %s, which is slow", step->op, cause));
     arena_free(&scratch);
 }
 

@@ -93,6 +93,8 @@ struct PlanCache {
 
 /* Of what a new schedule runs slowly, or emulates. */
 void context_take_note(Context *context, const Schedule *schedule);
+/* Each text is kept once. */
+void context_warn(Context *context, const char *text);
 
 /* `graph` must outlive the plan cache. */
 PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermost);
