@@ -107,6 +107,8 @@ bf16r_options *bf16r_options_new(void);
 bf16r_error *bf16r_options_set(bf16r_options *options, const char *option, const char *value);
 void bf16r_options_set_progress(bf16r_options *options, bf16r_progress *progress, void *argument);
 void bf16r_options_set_metric(bf16r_options *options, bf16r_metric *metric, void *argument);
+/* For `bf16r_compare` to report: what a run takes in another runtime, and in ours, as the caller has timed them. */
+void bf16r_options_set_timing(bf16r_options *options, const char *peer, double peer_seconds, double own_seconds);
 void bf16r_options_free(bf16r_options *options);
 
 /* ---- Rewriting ---- */

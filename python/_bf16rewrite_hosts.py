@@ -5,6 +5,7 @@ nothing but the standard library.
 """
 
 import contextlib
+import contextvars
 import functools
 import importlib.abc
 import importlib.util
@@ -33,6 +34,7 @@ Options = dict[str, str]
 _lock = threading.RLock()
 _switches: list[Options] = []  # the last is in force
 _hooked: set[str] = set()
+_is_exempt = contextvars.ContextVar("is_exempt", default=False)
 
 
 def complaint_about(onnxruntime: ModuleType) -> str | None:
@@ -52,7 +54,7 @@ def register(onnxruntime: ModuleType) -> None:
 
 def options_in_force() -> Options | None:
     with _lock:
-        return _switches[-1] if _switches else None
+        return _switches[-1] if _switches and not _is_exempt.get() else None
 
 
 def wrap(owner: type, method: str) -> Callable[[Callable[..., Any]], None]:
@@ -238,3 +240,13 @@ def switch_off(options: Options) -> None:
     """Blocks in several threads may end in any order."""
     with _lock:
         _switches[:] = [other for other in _switches if other is not options]
+
+
+@contextlib.contextmanager
+def switched_off() -> Iterator[None]:
+    """For the calling thread alone."""
+    token = _is_exempt.set(True)
+    try:
+        yield
+    finally:
+        _is_exempt.reset(token)

@@ -4,6 +4,7 @@
 """
 
 import html
+import importlib.util
 import json
 import warnings
 from functools import cached_property
@@ -14,6 +15,7 @@ from ._callbacks import Job, Metric, Samples, as_sequence
 from ._model import Model, Source, load
 from ._native import Error, FilePath, UsageError, check, each_text, encode, ffi, lib, own, printable, text_of
 from ._options import Policy, take_policy
+from ._peer import time_against_onnxruntime
 
 
 class Report:
@@ -86,6 +88,16 @@ def handle_of(policy: Policy | None) -> Any:
     return policy._handle if policy else ffi.NULL
 
 
+def add_timing(job: Job, reference: Model, candidate: Model, sample: Sample, threads: int) -> list[str]:
+    """Gives remarks. The comparison stands without a timing, and has the better words for a bad sample."""
+    try:
+        timing = time_against_onnxruntime(reference, candidate, sample, threads)
+    except Exception as error:  # ONNX Runtime's have no base of their own
+        return [printable(f"not timed against ONNX Runtime: {error}")]
+    lib.bf16r_options_set_timing(job.options, encode(timing.peer), timing.peer_seconds, timing.own_seconds)
+    return []
+
+
 def compare(
     model: Source,
     samples: Samples,
@@ -93,9 +105,13 @@ def compare(
     *,
     metric: Metric | None = None,
     progress: bool | None = None,
+    timing: bool = True,
     **options: Any,
 ) -> Report:
-    """How far the model's bf16 rewrite, or a `candidate`, is from it. `metric` is as in `tune`."""
+    """How far the model's bf16 rewrite, or a `candidate`, is from it. `metric` is as in `tune`.
+
+    With `timing`, where ONNX Runtime is installed: also how much faster that runs than the model does there.
+    """
     reference, listed, policy = load(model), as_sequence(samples), take_policy(options)
     if candidate is not None and policy:
         raise UsageError("give a candidate or a policy, not both")
@@ -103,8 +119,12 @@ def compare(
 
     job = Job(options, progress)
     job.set_metric(metric, listed)
+    is_timed = timing and not options.get("carry") and importlib.util.find_spec("onnxruntime")
+    remarks = add_timing(job, reference, other, listed[0], int(options.get("threads") or 0)) if is_timed else []
     arguments = reference._handle, other._handle, job.samples(listed, input_names(reference))
-    return Report(*job.call(lib.bf16r_compare, *arguments, results=["report"]))
+    report = Report(*job.call(lib.bf16r_compare, *arguments, results=["report"]))
+    report.remarks += remarks
+    return report
 
 
 def tune(

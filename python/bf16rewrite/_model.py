@@ -38,8 +38,9 @@ def describe_tensor(name: str, number: int, rank: int, dims: Any, symbols: Any) 
 class Model:
     """A model never changes: `rewrite` gives a new one. Get the first from `load`."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, path: str | None = None) -> None:
         self._handle = handle
+        self._path = path
 
     def rewrite(self, **options: Any) -> "Model":
         """The model in mixed precision. It takes each policy option, `policy`, `opset` and `simulate`."""
@@ -71,6 +72,10 @@ class Model:
         check(lib.bf16r_model_save_memory(self._handle, data, size))
         with ffi.gc(data[0], lib.bf16r_free) as owned:
             return ffi.buffer(owned, size[0])[:]
+
+    def _as_onnx(self) -> str | bytes:
+        """As ONNX Runtime takes it."""
+        return self._path if self._path and self._path.endswith(".onnx") else self.to_bytes()
 
     def get_inputs(self) -> list[TensorInfo]:
         """Those without a default."""
@@ -106,6 +111,6 @@ def load(source: Source) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        return Model(make("model", lib.bf16r_model_load, encode(source)))
+        return Model(make("model", lib.bf16r_model_load, encode(source)), os.path.abspath(os.fsdecode(source)))
     data = ffi.from_buffer(source if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString())
     return Model(make("model", lib.bf16r_model_load_memory, data, len(data)))

@@ -3,11 +3,19 @@
 
 #include "accuracy/node_errors.h"
 
+/* One run of the reference in another runtime, and one of the candidate in ours. */
+typedef struct {
+    const char *name; /* NULL if none was timed */
+    double seconds, own_seconds;
+} PeerTiming;
+
 typedef struct {
     const Criteria *criteria;
     CarryOptions carry;
     bool per_node; /* finds what each node adds to the error */
     bool speed;    /* times both models */
+    PeerTiming peer;
+    const char *digest; /* NULL, or that of the reference's files */
 } CompareOptions;
 
 /* `rewrite` is NULL, or what made the candidate from the reference. */

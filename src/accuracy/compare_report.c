@@ -61,9 +61,18 @@ static void print_nodes(FILE *out, const NodeErrors *errors, Arena *arena) {
     if (ranking.count) document_line(out, "to keep the worst in fp32: %s", suggest_pins(errors, arena));
 }
 
+static void print_peer(FILE *out, const PeerTiming *peer) {
+    document_line(out, "%.2f times as fast as %s in fp32: %.3g ms a run, against %.3g", peer->seconds / peer->own_seconds,
+                  peer->name, 1e3 * peer->own_seconds, 1e3 * peer->seconds);
+}
+
 static void print_text(FILE *out, const Comparison *comparison, Arena *arena) {
     document_line(out, "%s against %s, on %s", comparison->model, comparison->against, comparison->samples);
+    const char *digest = comparison->options->digest;
+    document_line(out, "bf16rewrite " VERSION " on %s%s%s", cpu_model_name(arena), digest ? "; the model's XXH128 is " : "",
+                  digest ? digest : "");
     verdict_print(out, &comparison->verdict, arena);
+    if (comparison->options->peer.name) print_peer(out, &comparison->options->peer);
     if (comparison->nodes) print_nodes(out, comparison->nodes, arena);
 
     if (comparison->verdict.missed)
@@ -134,12 +143,24 @@ static void add_nodes(json_t *root, const NodeErrors *errors, Arena *arena) {
     json_put(root, "nodes", nodes);
 }
 
+static json_t *peer_json(const PeerTiming *peer, Arena *arena) {
+    json_t *json = json_object();
+    json_put(json, "name", json_name(peer->name, arena));
+    json_put(json, "ms", json_finite(1e3 * peer->seconds));
+    json_put(json, "own_ms", json_finite(1e3 * peer->own_seconds));
+    json_put(json, "speedup", json_finite(peer->seconds / peer->own_seconds));
+    return json;
+}
+
 static json_t *comparison_json(const Comparison *comparison, Arena *arena) {
     json_t *root = json_object();
+    json_put(root, "version", json_string(VERSION));
     json_put(root, "model", json_name(comparison->model, arena));
+    json_put(root, "model_hash", json_name(comparison->options->digest, arena));
     json_put(root, "against", json_name(comparison->against, arena));
     json_put(root, "samples", json_name(comparison->samples, arena));
     json_put(root, "cpu", json_string(cpu_isa_name()));
+    json_put(root, "cpu_name", json_name(cpu_model_name(arena), arena));
     json_put(root, "native_bf16", json_boolean(cpu_has_bf16()));
     json_put(root, "has_limits", json_boolean(criteria_have_limits(comparison->options->criteria)));
     json_put(root, "chaotic", json_boolean(comparison->is_chaotic));
@@ -149,6 +170,7 @@ static json_t *comparison_json(const Comparison *comparison, Arena *arena) {
         json_put(root, "reference_ms", json_real(1e3 * comparison->reference_seconds));
         json_put(root, "candidate_ms", json_real(1e3 * comparison->candidate_seconds));
     }
+    if (comparison->options->peer.name) json_put(root, "peer", peer_json(&comparison->options->peer, arena));
     if (comparison->nodes) add_nodes(root, comparison->nodes, arena);
     return root;
 }

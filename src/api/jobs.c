@@ -3,6 +3,7 @@
 #include "accuracy/tune.h"
 #include "api/handles.h"
 #include "api/options.h"
+#include "formats/model_file.h"
 #include "passes/passes.h"
 #include "session/benchmark.h"
 #include "session/evaluate.h"
@@ -131,11 +132,18 @@ bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *cand
     options = api_options(options);
     Criteria criteria = criteria_of(options);
     CompareOptions settings = {
-        .criteria = &criteria, .carry = carry_options(options), .per_node = options->per_node, .speed = options->speed};
+        .criteria = &criteria,
+        .carry = carry_options(options),
+        .per_node = options->per_node,
+        .speed = options->speed,
+        .peer = options->peer,
+    };
     const Rewrite *rewrite = candidate->is_rewritten && candidate->source == reference ? &candidate->rewrite : NULL;
     Invocation invocation;
     Model *copy = NULL;
     bool ok = begin(&invocation, reference, samples, options);
+    bool is_as_read = !reference->source && !reference->is_rewritten;
+    if (ok && is_as_read) settings.digest = model_digest(reference->model, &invocation.job.arena);
     if (ok && options->per_node && rewrite && rewrite->is_standardized)
         ok = copy_standardized(reference->model, &copy, &invocation.error);
     ok = ok && compare_models(&invocation.job, copy ? copy : reference->model, candidate->model, rewrite, &settings);

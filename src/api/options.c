@@ -212,6 +212,10 @@ void bf16r_options_set_metric(bf16r_options *options, bf16r_metric *metric, void
     options->metric_argument = argument;
 }
 
+void bf16r_options_set_timing(bf16r_options *options, const char *peer, double peer_seconds, double own_seconds) {
+    options->peer = (PeerTiming){arena_strdup(&options->arena, peer), peer_seconds, own_seconds};
+}
+
 void bf16r_options_free(bf16r_options *options) {
     if (options) arena_free(&options->arena);
     free(options);

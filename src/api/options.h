@@ -1,6 +1,7 @@
 /* The options of all jobs, as the caller has set them. */
 #pragma once
 
+#include "accuracy/compare.h"
 #include "accuracy/criteria.h"
 #include "accuracy/metrics.h"
 #include "bf16rewrite.h"
@@ -25,6 +26,7 @@ struct bf16r_options {
     void *metric_argument;
     double max_cost;
     bool per_node, speed;
+    PeerTiming peer;
     double time_limit;
 
     const char *labels;

@@ -7,7 +7,11 @@
 #include "formats/xml.h"
 #include "ir/link.h"
 
+#include <inttypes.h>
 #include <unistd.h>
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
 
 static bool has_at(Bytes bytes, size_t offset, const char *magic) {
     return bytes.size >= offset + strlen(magic) && !memcmp(bytes.data + offset, magic, strlen(magic));
@@ -51,7 +55,18 @@ bool model_read_file(Model *model, AttributeTyper *typer, Error *error) {
 }
 
 bool model_read_memory(Model *model, Bytes bytes, AttributeTyper *typer, Error *error) {
+    model->image = bytes;
     return read_bytes(model, bytes, typer, error);
+}
+
+const char *model_digest(const Model *model, Arena *arena) {
+    XXH3_state_t state;
+    XXH3_128bits_reset(&state);
+    XXH3_128bits_update(&state, model->image.data, model->image.size);
+    for (int i = 0; i < model->files.count; i++)
+        XXH3_128bits_update(&state, model->files.items[i].bytes.data, model->files.items[i].bytes.size);
+    XXH128_hash_t hash = XXH3_128bits_digest(&state);
+    return arena_printf(arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
 }
 
 static bool refuse_source(const Model *model, const char *path, Error *error) {

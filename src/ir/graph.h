@@ -176,6 +176,7 @@ struct Model {
     LIST(Function *) functions;
     Bytes extra;
     LIST(SourceFile) files;      /* mapped for as long as the model lives */
+    Bytes image;                 /* what it was read from, if that was memory */
     const Lender *lender;        /* NULL, or while the model is read from memory: what stands for side files */
     bool needs_gradients;        /* a copy for execution, whose recurrences must therefore be unrolled */
     bool carries_state;          /* a copy for execution, whose caches may grow in place */

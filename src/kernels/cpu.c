@@ -1,11 +1,12 @@
 /* Instruction sets and caches. */
 #include "kernels/cpu.h"
 
-#include "base/arena.h"
+#include "base/text.h"
 #include "kernels/vector/routines.h"
 #include "kernels/vector/tiles.h"
 
 #include <oneapi/dnnl/dnnl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 /* oneDNN fixes its answer at the first question, and kernels ask often. */
@@ -36,6 +37,15 @@ const char *cpu_isa_name(void) {
     if (cpu_has_bf16()) return "AVX512-BF16";
     if (cpu_has_avx512()) return "AVX-512";
     return cpu_has_avx2() ? "AVX2" : "SSE";
+}
+
+const char *cpu_model_name(Arena *arena) {
+    char line[256], name[128] = "unknown CPU";
+    FILE *info = fopen("/proc/cpuinfo", "re");
+    while (info && fgets(line, sizeof line, info))
+        if (sscanf(line, "model name : %127[^\n]", name) == 1) break;
+    if (info) fclose(info);
+    return text_trim(arena, name);
 }
 
 const char *cpu_describe_bf16(void) {

@@ -1,6 +1,8 @@
 /* What this CPU can do, as oneDNN sees it, so that ONEDNN_MAX_CPU_ISA holds for our own kernels too. */
 #pragma once
 
+#include "base/arena.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -11,6 +13,8 @@ bool cpu_has_avx512(void);
 bool cpu_has_avx2(void);
 bool cpu_is_intel(void);
 const char *cpu_isa_name(void);
+/* As its maker calls it. */
+const char *cpu_model_name(Arena *arena);
 /* What bf16 gains on this CPU: the end of "bf16 is ...". */
 const char *cpu_describe_bf16(void);
 
