@@ -1,6 +1,6 @@
 # Completion for bf16rewrite. Options come from each command's own help, so they cannot fall behind.
 _bf16rewrite() {
-    local commands="run bench compare tune grad train convert info"
+    local commands="run bench compare tune grad train convert info exec"
     local current=${COMP_WORDS[COMP_CWORD]} words= command=
     [[ " $commands " == *" ${COMP_WORDS[1]} "* ]] && command=${COMP_WORDS[1]}
     case ${COMP_WORDS[COMP_CWORD - 1]} in

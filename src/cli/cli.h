@@ -52,7 +52,7 @@ typedef struct {
 } Command;
 
 extern const Command rewrite_command, run_command, bench_command, compare_command, tune_command, grad_command,
-    train_command, convert_command, info_command;
+    train_command, convert_command, info_command, exec_command;
 
 bool options_parse(Cli *cli, const Command *command, int argc, char **argv);
 /* The last value of an option, which is empty for a switch; NULL if it was not given. */

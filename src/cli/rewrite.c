@@ -61,7 +61,7 @@ const Command rewrite_command = {
             "  bf16rewrite MODEL [policy] --dump[=json|dot]   every cast and precision, with reasons\n"
             "  bf16rewrite MODEL [policy] --why NAME          the reasons for one node or tensor\n"
             "  bf16rewrite MODEL [policy] -o OUT.onnx|OUT.xml [--simulate]\n"
-            "  bf16rewrite run|bench|compare|tune|grad|train|convert|info ... [--help]\n\n"
+            "  bf16rewrite run|bench|compare|tune|grad|train|convert|info|exec ... [--help]\n\n"
             "Example: bf16rewrite resnet.onnx --fp32-scope classifier -o resnet-bf16.onnx\n"
             "Exit status: 0 done, 1 a limit was missed, 2 wrong usage, 3 a bad or unsupported file.\n",
     .run = rewrite,
