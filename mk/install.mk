@@ -16,8 +16,8 @@ $(STATIC): $(LIBRARY_OBJECTS)
 
 ROOT = $(DESTDIR)$(PREFIX)
 INSTALLED := bin/bf16rewrite include/bf16rewrite.h lib/libbf16rewrite.a lib/libbf16rewrite.so \
-	lib/libbf16rewrite.so.$(ABI) lib/pkgconfig/bf16rewrite.pc share/man/man1/bf16rewrite.1 \
-	share/bash-completion/completions/bf16rewrite
+	lib/libbf16rewrite.so.$(ABI) lib/libbf16rewrite_provider.so lib/pkgconfig/bf16rewrite.pc \
+	share/man/man1/bf16rewrite.1 share/bash-completion/completions/bf16rewrite
 # A oneDNN that was fetched into this folder goes along, with the run-time libraries that came with it.
 FETCHED := $(filter $(CURDIR)/%,$(ONEDNN_PREFIX))
 CARRIED := $(wildcard $(addprefix $(FETCHED)/lib/,libdnnl.so.3 libgomp.so.1 libstdc++.so.6 libgcc_s.so.1))
@@ -36,9 +36,11 @@ install: all
 	install -m 644 include/bf16rewrite.h "$(ROOT)/include"
 	install -m 644 share/bf16rewrite.1 "$(ROOT)/share/man/man1"
 	install -m 644 share/completion.bash "$(ROOT)/share/bash-completion/completions/bf16rewrite"
-	install -m 644 examples/classify.c examples/generate.c models/digits.xml models/digits.bin "$(ROOT)/share/bf16rewrite"
+	install -m 644 examples/*.c models/digits.xml models/digits.bin "$(ROOT)/share/bf16rewrite"
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|@PACKAGES@|$(PACKAGES)|' share/bf16rewrite.pc.in | \
 		sed 's|@ONEDNN@|$(if $(FETCHED),$${libdir}/bf16rewrite,$(ONEDNN_PREFIX)/lib)|g' > "$(ROOT)/lib/pkgconfig/bf16rewrite.pc"
+	@if scripts/install_deps.sh provider; then $(MAKE) --no-print-directory install-provider; \
+		else echo "All but the provider for ONNX Runtime is installed." >&2; fi
 
 uninstall:
 	rm -f $(foreach file,$(INSTALLED),"$(ROOT)/$(file)")
@@ -47,5 +49,5 @@ uninstall:
 dist:
 	git archive --prefix=bf16rewrite-$(VERSION)/ -o bf16rewrite-$(VERSION).tar.gz HEAD
 
-check-install:
+check-install: provider-deps
 	tests/install.sh

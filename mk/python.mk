@@ -1,5 +1,5 @@
 # The provider for ONNX Runtime, and the Python package.
-.PHONY: provider provider-deps package-files wheel check-python
+.PHONY: provider provider-deps install-provider package-files wheel check-python
 
 ONNXRUNTIME_INCLUDE ?= .deps/onnxruntime/include/onnxruntime/core/session
 export ONNXRUNTIME_INCLUDE
@@ -9,6 +9,7 @@ PROVIDER_PARTS := $(PROVIDER_OBJECTS) $(BUILD)/generated/onnx.pb-c.o
 PROVIDER_LIBS = $(shell pkg-config --libs libprotobuf-c jansson) -Wl,--allow-shlib-undefined -Wl,-rpath,'$$ORIGIN'
 
 $(PROVIDER_OBJECTS) $(BUILD)/tidy/src/provider/%.ok: COMPILE += -isystem $(ONNXRUNTIME_INCLUDE)
+$(BUILD)/tidy/examples/ort_host.ok: COMPILE += -isystem $(ONNXRUNTIME_INCLUDE)
 $(PROVIDER_OBJECTS): | provider-deps
 
 provider-deps:
@@ -19,11 +20,16 @@ $(PROVIDER): $(PROVIDER_PARTS) $(SHARED)
 	@echo "LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) -shared $^ $(PROVIDER_LIBS) -o $@
 
+install-provider: $(PROVIDER)
+	install $< "$(ROOT)/lib"
+
 # What the package carries. It is linked anew, to find its libraries beside itself.
 NATIVE := $(BUILD)/native
+ONEDNN_LICENCES := $(wildcard $(addprefix $(PRIVATE_ONEDNN)/share/doc/dnnl/,LICENSE THIRD-PARTY-PROGRAMS))
 package-files: $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(PROVIDER_PARTS)
 	@rm -rf $(NATIVE) && mkdir -p $(NATIVE)
 	$(if $(PRIVATE_ONEDNN),install $(wildcard $(ONEDNN_PREFIX)/lib/libdnnl.so.3) $(NATIVE))
+	$(if $(ONEDNN_LICENCES),install -m 644 -D -t $(NATIVE)/licenses/oneDNN $(ONEDNN_LICENCES))
 	@$(CC) $(LDFLAGS) -s -shared -Wl,-soname,$(notdir $(SHARED)) $(LIBRARY_OBJECTS) $(LIBS) -Wl,-rpath,'$$ORIGIN' \
 		-Wl,-z,now -o $(NATIVE)/$(notdir $(SHARED))
 	@$(CC) $(LDFLAGS) -s -shared $(PROVIDER_PARTS) $(NATIVE)/$(notdir $(SHARED)) $(PROVIDER_LIBS) \

@@ -1,6 +1,7 @@
 """Hatchling's hook: the Makefile builds the libraries, and cffi reads the public header."""
 
 import re
+import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -12,6 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NEW_SYMBOL, NEW_VERSION, STAND_IN = "__cxa_call_terminate", "CXXABI_1.3.15", "__cxa_pure_virtual"
 SYMBOL_SIZE, VERSION_SIZE = 24, 2
+ON_EVERY_SYSTEM = {"libc", "libdl", "libgcc_s", "libm", "libpthread", "librt", "libstdc++", "libz"}
 
 
 def fit_older_libstdcxx(library: Path) -> None:
@@ -49,6 +51,29 @@ def fit_older_libstdcxx(library: Path) -> None:
     library.write_bytes(image)
 
 
+def output_of(*words: str | Path) -> str:
+    return subprocess.run(words, capture_output=True, text=True, check=False).stdout
+
+
+def debian_notice(library: Path) -> Path | None:
+    """dpkg knows a library under /lib or under /usr/lib, whichever its package said."""
+    owners = output_of("dpkg", "-S", f"*/{library.parent.name}/{library.name}") if shutil.which("dpkg") else ""
+    return Path("/usr/share/doc", owners.split(":")[0], "copyright") if owners else None
+
+
+def find_licences(native: Path) -> dict[str, Path]:
+    """Of the system's libraries that auditwheel will put into the wheel."""
+    licences = {}
+    for name, path in re.findall(r"(lib[\w+-]+)\.so\S* => (/\S+)", output_of("ldd", *native.glob("libbf16rewrite*"))):
+        notice = None if name in ON_EVERY_SYSTEM else debian_notice(Path(path))
+        if not notice:
+            continue
+        licences[f"{name}/copyright"] = notice.resolve()
+        for text in map(Path, re.findall(r"/usr/share/common-licenses/[\w.-]*\w", notice.read_text("utf-8"))):
+            licences[f"common-licenses/{text.name}"] = text.resolve()
+    return {name: path for name, path in licences.items() if path.exists()}
+
+
 def write_declarations(header: Path, module: Path) -> None:
     builder = cffi.FFI()
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", header.read_text(), flags=re.DOTALL)
@@ -64,6 +89,9 @@ class NativeFiles(BuildHookInterface):
         native, declarations = root / "build/native", root / "build/_declarations.py"
         for library in native.glob("libdnnl.so.*"):
             fit_older_libstdcxx(library)
+        for name, source in find_licences(native).items():
+            (native / "licenses" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, native / "licenses" / name)
         write_declarations(root / "include/bf16rewrite.h", declarations)
 
         build_data["force_include"][str(native)] = "bf16rewrite/native"

@@ -6,6 +6,11 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset ONEDNN_PREFIX MAKEFLAGS
 
+scripts/install_deps.sh judges
+host=$(echo "$project"/.deps/judges/lib/python*/site-packages/onnxruntime/capi/libonnxruntime.so.*)
+ln -s "$host" "$work/libonnxruntime.so.1"
+case $ONNXRUNTIME_INCLUDE in /*) ;; *) ONNXRUNTIME_INCLUDE=$project/$ONNXRUNTIME_INCLUDE ;; esac
+
 make -s dist
 mkdir "$work/tarball"
 tar -xzf bf16rewrite-*.tar.gz -C "$work/tarball" --strip-components=1
@@ -25,6 +30,9 @@ for source in tarball clone; do
     cc "$example/classify.c" $(pkg-config --cflags bf16rewrite) "$prefix/lib/libbf16rewrite.a" \
         $(pkg-config --static --libs bf16rewrite | sed 's/ -lbf16rewrite//; s/ -licu[a-z0-9]*\| -llzma\| -lz \| -lbz2\| -lcrypto/ /g') -o "$work/static"
     for program in shared static; do "$work/$program" "$example/digits.xml" | grep -q 'the digit is 1'; done
+    "$prefix/bin/bf16rewrite" "$example/digits.xml" -o "$work/digits.onnx" >/dev/null
+    cc "$example/ort_host.c" -I"$ONNXRUNTIME_INCLUDE" "$host" -Wl,-rpath,"$work" -o "$work/host"
+    "$work/host" "$prefix/lib/libbf16rewrite_provider.so" "$work/digits.onnx" | grep -q 'the digit is 1'
     if nm -g --defined-only "$prefix/lib/libbf16rewrite.a" | grep ' [A-Z] ' | grep -v ' bf16r_'; then
         echo "the library exports the internal names above" >&2
         exit 1
