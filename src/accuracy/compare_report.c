@@ -62,15 +62,15 @@ static void print_nodes(FILE *out, const NodeErrors *errors, Arena *arena) {
 }
 
 static void print_peer(FILE *out, const PeerTiming *peer) {
-    document_line(out, "%.2f times as fast as %s in fp32: %.3g ms a run, against %.3g", peer->seconds / peer->own_seconds,
-                  peer->name, 1e3 * peer->own_seconds, 1e3 * peer->seconds);
+    document_line(out, "%.2f times as fast as %s in fp32: %.3g ms a run, against %.3g",
+                  peer->seconds / peer->own_seconds, peer->name, 1e3 * peer->own_seconds, 1e3 * peer->seconds);
 }
 
 static void print_text(FILE *out, const Comparison *comparison, Arena *arena) {
     document_line(out, "%s against %s, on %s", comparison->model, comparison->against, comparison->samples);
     const char *digest = comparison->options->digest;
-    document_line(out, "bf16rewrite " VERSION " on %s%s%s", cpu_model_name(arena), digest ? "; the model's XXH128 is " : "",
-                  digest ? digest : "");
+    document_line(out, "bf16rewrite " VERSION " on %s%s%s", cpu_model_name(arena),
+                  digest ? "; the model's XXH128 is " : "", digest ? digest : "");
     verdict_print(out, &comparison->verdict, arena);
     if (comparison->options->peer.name) print_peer(out, &comparison->options->peer);
     if (comparison->nodes) print_nodes(out, comparison->nodes, arena);

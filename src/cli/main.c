@@ -7,8 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static const Command *const commands[] = {&run_command,  &bench_command, &compare_command, &tune_command,
-                                          &grad_command, &train_command, &convert_command, &info_command, &exec_command};
+static const Command *const commands[] = {&run_command,     &bench_command, &compare_command,
+                                          &tune_command,    &grad_command,  &train_command,
+                                          &convert_command, &info_command,  &exec_command};
 
 /* NULL if the word is none. */
 static const Command *find_command(const char *word) {

@@ -16,7 +16,8 @@ bool model_read_memory(Model *model, Bytes bytes, AttributeTyper *typer, Error *
 /* The same from another model, which it then needs no longer. Its weights lie in a file without a name, in `folder` or,
  * if that is NULL, in memory. */
 bool model_read_through_file(Model *model, const Model *source, const char *folder, Error *error);
-/* XXH128 of all that a model was read from: its file or its bytes, and then its side files. A copy has none of these. */
+/* XXH128 of all that a model was read from: its file or its bytes, and then its side files. A copy has none of these.
+ */
 const char *model_digest(const Model *model, Arena *arena);
 
 /* Fails unless `path` ends in .onnx or .xml and is none of the model's own files. */
