@@ -7,6 +7,6 @@ trap 'rm -rf "$folder"' EXIT
 
 python3 -m venv "$folder"
 # shellcheck disable=SC2046
-"$folder/bin/pip" install -q "$1" pytest $(grep -E '^onnx(runtime)?==' "$tests/../../bench/requirements.txt")
+"$folder/bin/pip" install -q "$1" pytest xxhash $(grep -E '^onnx(runtime(-genai)?)?==' "$tests/../../bench/requirements.txt")
 cd "$folder"
 env -u BF16REWRITE bin/python -m pytest -q -p no:cacheprovider "$tests"

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
+
+import bf16rewrite
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = os.environ.get("BF16REWRITE", str(Path(sys.executable).with_name("bf16rewrite")))
@@ -65,3 +67,27 @@ def mlp(middle="Relu", width=64):
     ]
     inputs = {"x": floats(8, width)}
     return make_model(nodes, inputs, {"w": floats(width, width, scale=0.1), "v": floats(width, 16)}, ["y"]), inputs
+
+
+def parse(text, **weights):
+    """A graph in ONNX's text form, which functions may follow."""
+    header = '<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 3, "com.microsoft": 1, "local": 1]>'
+    model = parser.parse_model(header + text)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
+    return model
+
+
+def open_provider(model, settings=None, **options):
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, settings, providers=[(bf16rewrite.register(), options)])
+    assert session.get_providers()[0] == bf16rewrite.PROVIDER
+    return session
+
+
+def placed(session):
+    return bf16rewrite.placement(session).figures
+
+
+def error_against_cpu(session, model, inputs):
+    """The largest, against ONNX Runtime in fp32."""
+    return max(map(relative_error, session.run(None, inputs), run_onnxruntime(model, inputs).values()))

@@ -1,6 +1,8 @@
 """The package, as its users meet it."""
 
+import importlib.metadata
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +12,9 @@ import time
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+import xxhash
 from onnx import helper
 
 import bf16rewrite
@@ -211,3 +215,39 @@ def test_it_loads_in_either_order(modules):
     sample = {"image": [[[[0.5] * 8] * 8]]}
     script = f"import {modules}; bf16rewrite.register(); assert bf16rewrite.compare({str(DIGITS)!r}, {sample})"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_comparison_is_timed_against_onnxruntime(tmp_path):
+    model, inputs = mlp()
+    with bf16rewrite.enabled(fp32_nodes="would fail a session"):
+        report = bf16rewrite.compare(model, inputs)
+    peer = report.figures["peer"]
+    assert peer["name"] == f"ONNX Runtime {onnxruntime.__version__}"
+    assert peer["speedup"] == pytest.approx(peer["ms"] / peer["own_ms"])
+    assert f"{peer['speedup']:.2f} times as fast as ONNX Runtime" in str(report)
+    assert "peer" not in bf16rewrite.compare(model, inputs, timing=False).figures
+
+    low = bf16rewrite.load(model).rewrite()
+    untimed = bf16rewrite.compare(low, inputs, low)
+    assert "peer" not in untimed.figures and "not timed against ONNX Runtime" in untimed.remarks[-1]
+
+
+def test_a_report_names_what_it_was_made_of(tmp_path):
+    model, inputs = mlp()
+    files = [tmp_path / "model.onnx", tmp_path / "weights"]
+    digest = xxhash.xxh128_hexdigest(model.SerializeToString())
+    assert bf16rewrite.compare(model, inputs, timing=False).figures["model_hash"] == digest
+
+    onnx.save(model, files[0], save_as_external_data=True, location=files[1].name)
+    report = bf16rewrite.compare(files[0], inputs, timing=False)
+    assert report.figures["model_hash"] == xxhash.xxh128_hexdigest(b"".join(file.read_bytes() for file in files))
+    assert report.figures["version"] == bf16rewrite.__version__
+    assert all(report.figures[key] in str(report) for key in ("model_hash", "version", "cpu_name"))
+
+
+def test_each_carried_library_has_its_licence():
+    files = importlib.metadata.files("bf16rewrite")
+    carried = {re.sub(r"(-[0-9a-f]{8})?\.so.*", "", file.name) for file in files if ".so" in file.suffixes}
+    licensed = {file.parent.name.replace("oneDNN", "libdnnl") for file in files if "licenses" in file.parts}
+    assert "libdnnl" in carried
+    assert carried - licensed == {"libbf16rewrite", "libbf16rewrite_provider"}

@@ -10,20 +10,11 @@ import pytest
 from onnx import TensorProto, helper
 
 import bf16rewrite
-from support import floats, make_model, mlp, relative_error, run_onnxruntime
-
-
-def open_session(model, **options):
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    session = onnxruntime.InferenceSession(source, providers=[(bf16rewrite.register(), options)])
-    assert session.get_providers()[0] == bf16rewrite.PROVIDER
-    return session
+from support import error_against_cpu, floats, make_model, mlp, open_provider, parse, placed, relative_error
 
 
 def error_of(model, inputs, **options):
-    """The largest, against ONNX Runtime in fp32."""
-    results = open_session(model, **options).run(None, inputs)
-    return max(map(relative_error, results, run_onnxruntime(model, inputs).values()))
+    return error_against_cpu(open_provider(model, **options), model, inputs)
 
 
 def assert_runs_as(session, model, inputs):
@@ -32,7 +23,7 @@ def assert_runs_as(session, model, inputs):
 
 def test_an_fp32_file_is_rewritten():
     model, inputs = mlp()
-    assert_runs_as(open_session(model), bf16rewrite.load(model).rewrite(), inputs)
+    assert_runs_as(open_provider(model), bf16rewrite.load(model).rewrite(), inputs)
     assert 1e-4 < error_of(model, inputs) < 1e-2
     assert error_of(model, inputs, rewrite=0) < 1e-6
 
@@ -40,17 +31,17 @@ def test_an_fp32_file_is_rewritten():
 def test_a_bf16_file_runs_as_written():
     model, inputs = mlp()
     low = bf16rewrite.load(model).rewrite(fp32_scope="second")
-    assert_runs_as(open_session(low.to_bytes()), low, inputs)
+    assert_runs_as(open_provider(low.to_bytes()), low, inputs)
     with pytest.raises(Exception, match="has bf16 already"):
-        open_session(low.to_bytes(), fp32_scope="first")
+        open_provider(low.to_bytes(), fp32_scope="first")
 
 
 def test_options_are_the_policys(tmp_path):
     model, inputs = mlp()
     low = bf16rewrite.load(model).rewrite(fp32_scope="first")
     bf16rewrite.Policy(fp32_scope="first").save(tmp_path / "policy.xml")
-    assert_runs_as(open_session(model, fp32_scope="first", keep_opset=True, ignore_guards=0, threads=1), low, inputs)
-    assert_runs_as(open_session(model, policy=tmp_path / "policy.xml"), low, inputs)
+    assert_runs_as(open_provider(model, fp32_scope="first", keep_opset=True, ignore_guards=0, threads=1), low, inputs)
+    assert_runs_as(open_provider(model, policy=tmp_path / "policy.xml"), low, inputs)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +56,7 @@ def test_options_are_the_policys(tmp_path):
 )
 def test_a_wrong_option_fails_the_session(options, message):
     with pytest.raises(Exception, match=message):
-        open_session(mlp()[0], **options)
+        open_provider(mlp()[0], **options)
 
 
 def test_scopes_come_from_the_file(tmp_path):
@@ -74,7 +65,7 @@ def test_scopes_come_from_the_file(tmp_path):
         node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=f"['', '{scope}', 'op']")
     onnx.save(model, tmp_path / "model.onnx")
     low = bf16rewrite.load(model).rewrite(guard="c")
-    assert_runs_as(open_session(tmp_path / "model.onnx", guard="c"), low, inputs)
+    assert_runs_as(open_provider(tmp_path / "model.onnx", guard="c"), low, inputs)
 
 
 def foreign(source, result):
@@ -102,7 +93,7 @@ def test_the_rest_is_left_to_onnxruntime(capfd):
     ]
     inputs = {"x": floats(8, 64)}
     model = with_foreign_ops(nodes, inputs, {"w": floats(64, 64), "v": floats(64, 64)}, ["y", "b"])
-    assert 1e-4 < error_of(model, inputs) < 1e-2
+    assert 1e-4 < error_of(model, inputs, take_all=1) < 1e-2
     assert "left to ONNX Runtime, the first being Scaler" in capfd.readouterr().err
 
 
@@ -116,8 +107,8 @@ def test_precision_is_decided_on_the_whole_graph():
     ]
     inputs = {"x": np.arange(1000, 1064, dtype=np.float32)[:, None]}
     model = with_foreign_ops(nodes, inputs, {"w": floats(1, 32), "zero": np.zeros(1, np.float32)}, ["y"])
-    assert error_of(model, inputs) < 1e-4
-    assert error_of(model, inputs, no_protect="all") > 0.1
+    assert error_of(model, inputs, take_all=1) < 1e-4
+    assert error_of(model, inputs, take_all=1, no_protect="all") > 0.1
 
 
 def test_a_branch_is_claimed_whole():
@@ -133,7 +124,7 @@ def test_a_branch_is_claimed_whole():
 
 
 def test_concurrent_runs_are_right():
-    session = open_session(mlp(width=256)[0], threads=1)
+    session = open_provider(mlp(width=256)[0], threads=1)
     feeds = [{"x": floats(1 + i % 7, 256)} for i in range(200)]
     expected = [session.run(None, feed)[0] for feed in feeds]
     with ThreadPoolExecutor(4) as pool:
@@ -141,15 +132,111 @@ def test_concurrent_runs_are_right():
             assert relative_error(result, one) < 1e-2
 
 
-def test_no_file_remains(tmp_path, monkeypatch):
-    model, inputs = mlp()
+def test_no_file_remains_and_none_is_needed(tmp_path, monkeypatch, capfd):
+    model, inputs = mlp(width=1024)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    session = open_session(model)
+    assert placed(open_provider(model))["parts"] == 1
     assert not os.listdir(tmp_path)
-    session.run(None, inputs)
+
     monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
-    with pytest.raises(Exception, match="TMPDIR chooses"):
-        open_session(model)
+    assert error_of(model, inputs) == 0
+    assert capfd.readouterr().err.count("the whole model is left to ONNX Runtime") == 1
+    low = bf16rewrite.load(model).rewrite()
+    assert_runs_as(open_provider(low.to_bytes()), low, inputs)
+
+
+def linear_layers():
+    """ONNX Runtime fuses each MatMul and its Add into a Gemm of another name."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["a"], "/first/MatMul"),
+        helper.make_node("Add", ["a", "bias"], ["b"], "/first/Add"),
+        helper.make_node("Relu", ["b"], ["c"], "/Relu"),
+        helper.make_node("MatMul", ["c", "v"], ["d"], "/second/MatMul"),
+        helper.make_node("Add", ["d", "shift"], ["y"], "/second/Add"),
+    ]
+    inputs = {"x": floats(8, 64)}
+    weights = {"w": floats(64, 192), "bias": floats(192), "v": floats(192, 192), "shift": floats(192)}
+    return make_model(nodes, inputs, weights, ["y"]), inputs
+
+
+@pytest.mark.parametrize(
+    ("options", "share"),
+    [
+        ({}, 1),
+        ({"fp32_ops": "MatMul"}, 0),
+        ({"fp32_scope": "first"}, 0.75),
+        ({"fp32_nodes": "/second/MatMul"}, 0.25),
+        ({"fp32_vars": "d"}, 0.25),
+        ({"guard": "first"}, 0.25),
+    ],
+)
+@pytest.mark.parametrize("source", ["path", "bytes and original", "enabled"])
+def test_a_policy_means_the_users_file(tmp_path, options, share, source):
+    model, inputs = linear_layers()
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path)
+    if source == "enabled":
+        with bf16rewrite.enabled(take_all=True, **options):
+            session = onnxruntime.InferenceSession(path.read_bytes())
+    elif source == "path":
+        session = open_provider(path, take_all=1, **options)
+    else:
+        session = open_provider(model, take_all=1, original=path, **options)
+    assert placed(session)["share_bf16"] == pytest.approx(share)
+    expected = bf16rewrite.Session(bf16rewrite.load(model).rewrite(**options)).run(None, inputs)[0]
+    assert relative_error(session.run(None, inputs)[0], expected) < (5e-3 if share else 1e-6)
+
+
+def test_a_policy_on_bytes_sees_through_a_gemm():
+    model, inputs = linear_layers()
+    assert error_of(model, inputs, take_all=1, fp32_ops="MatMul") < 1e-6
+    assert placed(open_provider(model, take_all=1, fp32_scope="first"))["share_bf16"] == pytest.approx(0.75)
+
+
+def test_a_tuned_policy_places_the_same_products(tmp_path):
+    model, inputs = linear_layers()
+    onnx.save(model, tmp_path / "model.onnx")
+    default = bf16rewrite.compare(model, inputs, timing=False).figures["outputs"][0]["relative_l2"]
+    tuned = bf16rewrite.tune(model, inputs, max_error=0.85 * default)
+    tuned.policy.save(tmp_path / "policy.xml")
+    session = open_provider(tmp_path / "model.onnx", take_all=1, policy=tmp_path / "policy.xml")
+    assert tuned.figures["bf16_share"] < 1
+    assert placed(session)["share_bf16"] == pytest.approx(tuned.figures["bf16_share"])
+
+
+def test_a_policy_reaches_into_a_function(tmp_path):
+    model = parse(
+        """g(float[8,64] x) => (float[8,64] y) { [one] h = local.Layer(x, w) [two] y = local.Layer(h, w) }
+        <domain: "local", opset_import: ["": 18]> Layer(x, w) => (y) { p = MatMul(x, w) y = Relu(p) }""",
+        w=floats(64, 64),
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    assert placed(open_provider(tmp_path / "model.onnx"))["share_bf16"] == 1
+    assert error_of(tmp_path / "model.onnx", {"x": floats(8, 64)}, take_all=1, fp32_ops="MatMul") < 1e-6
+
+
+BRANCH_WITH_A_FOREIGN_OP = """g(float[4,32] x, bool c) => (float[4,32] y) { h = Neg(x) y = If(c) <
+    then_branch = t() => (float[4,32] a) { p = MatMul(h, w) a = ai.onnx.ml.Normalizer<norm = "L2">(p) },
+    else_branch = e() => (float[4,32] b) { b = MatMul(h, w) }> }"""
+LOOP_WITH_A_FOREIGN_OP = """g(float[4,32] x, bool c) => (float[4,32] y) { n = Constant<value_int = 2>() y = Loop(n, c, x) <
+    body = b(int64 i, bool go, float[4,32] s) => (bool on, float[4,32] t) {
+        on = Identity(go) p = MatMul(s, w) t = ai.onnx.ml.Normalizer<norm = "L2">(p) }> }"""
+
+
+@pytest.mark.parametrize("text", [BRANCH_WITH_A_FOREIGN_OP, LOOP_WITH_A_FOREIGN_OP], ids=["If", "Loop"])
+def test_our_file_runs_though_a_body_cannot_be_taken_whole(text):
+    model = parse(text, w=floats(32, 32))
+    session = open_provider(bf16rewrite.load(model).rewrite().to_bytes())
+    assert 1e-4 < error_against_cpu(session, model, {"x": floats(4, 32), "c": np.array(True)}) < 1e-2
+    assert error_against_cpu(session, model, {"x": floats(4, 32), "c": np.array(False)}) < 1e-2
+
+
+def test_an_error_names_what_the_user_gave():
+    text = "g(float[N,K] x, int64[M] i) => (float[M,64] y) { h = MatMul(x, w) [pick] y = Gather(h, i) }"
+    session = open_provider(parse(text, w=floats(64, 64)), take_all=1)
+    with pytest.raises(Exception, match="pick") as failure:
+        session.run(None, {"x": floats(2, 64), "i": np.array([5])})
+    assert "tmp" not in str(failure.value) and "/proc" not in str(failure.value)
 
 
 def test_an_old_onnxruntime_is_refused(monkeypatch):
