@@ -1,4 +1,4 @@
-/* The library as an execution provider of ONNX Runtime. docs/python.md says what it does, and architecture.md how. */
+/* The library as an execution provider of ONNX Runtime. docs/provider.md says what it does, and architecture.md how. */
 #pragma once
 
 #include "bf16rewrite.h"
