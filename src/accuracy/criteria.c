@@ -1,5 +1,6 @@
 /* From names and slices to subjects. */
 #include "accuracy/criteria.h"
+#include "accuracy/classes.h"
 #include "base/layout.h"
 #include "base/text.h"
 
@@ -107,6 +108,8 @@ static bool apply_named(const Finder *finder, const NamedLimits *named) {
         if (is_slice && !parse_slice(finder, arena_strndup(arena, bracket + 1, strlen(bracket) - 2), subject))
             return false;
         override_limits(&subject->limits, &named->limits);
+        subject->is_named |= limits_given(&named->limits);
+        subject->must_be_ranked |= !isnan(named->limits.min_top1);
     }
     return true;
 }
@@ -128,6 +131,12 @@ bool criteria_find_subjects(const Criteria *criteria, const Model *model, Arena 
     }
     for (int i = 0; i < criteria->named.count; i++)
         if (!apply_named(&finder, &criteria->named.items[i])) return false;
+
+    Table values = {0};
+    for (int slot = 0; slot < sink->input_count; slot++)
+        *table_slot(&values, arena, sink->inputs[slot]->name) = sink->inputs[slot];
+    for (int i = 0; i < subjects->count; i++)
+        subjects->items[i].classes = classes_find(table_get(&values, subjects->items[i].output));
     return true;
 }
 

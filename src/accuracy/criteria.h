@@ -34,7 +34,10 @@ typedef struct {
 typedef struct {
     const char *name, *output;
     LIST(AxisRange) slice;
+    Classes classes;
     Limits limits;
+    bool is_named;       /* in a limit of its own */
+    bool must_be_ranked; /* that is one on top-1 agreement */
 } Subject;
 
 typedef LIST(Subject) Subjects;

@@ -20,6 +20,7 @@ static void add_element(Metrics *metrics, double want, double got, double tolera
         return;
     }
 
+    metrics->compared++;
     metrics->error_squares += error * error;
     metrics->reference_squares += want * want;
     metrics->own_squares += got * got;
@@ -38,32 +39,81 @@ static void add_elements(Metrics *metrics, const Tensor *reference, const Tensor
     }
 }
 
-static int64_t best_in_row(const Tensor *tensor, int64_t start, int64_t length) {
-    int64_t best = start;
-    for (int64_t at = start + 1; at < start + length; at++)
-        if (tensor_get(tensor, at) > tensor_get(tensor, best)) best = at;
+/* The scores of one choice. */
+typedef struct {
+    int64_t start, length, stride;
+} Row;
+
+/* UNKNOWN if a score is NaN, or none is above minus infinity. */
+static int64_t best_in_row(const Tensor *tensor, Row row) {
+    int64_t best = UNKNOWN;
+    double highest = -INFINITY;
+    for (int64_t i = 0; i < row.length; i++) {
+        double score = tensor_get(tensor, row.start + i * row.stride);
+        if (isnan(score)) return UNKNOWN;
+        if (score > highest) best = i;
+        highest = fmax(highest, score);
+    }
     return best;
 }
 
-static bool looks_like_class_scores(const char *name, int rank) {
-    if (strcasestr(name, "logit") || strcasestr(name, "prob")) return true;
-    return rank == 2 && !strcasestr(name, "embed") && !strcasestr(name, "pool");
+static void add_choice(Metrics *metrics, const Tensor *reference, const Tensor *actual, Row row) {
+    int64_t best = best_in_row(reference, row);
+    if (best == UNKNOWN) return;
+    metrics->rows++;
+    if (best == best_in_row(actual, row)) metrics->rows_agreeing++;
 }
 
-/* Floats are scores along their last axis of more than one; integers are choices already. */
-static void add_rankings(Metrics *metrics, const Tensor *reference, const Tensor *actual) {
-    int rank = reference->shape.rank;
-    while (rank && reference->shape.dims[rank - 1] == 1) rank--;
-    bool scores = dtype_is_float(reference->type);
-    int64_t length = scores && rank ? reference->shape.dims[rank - 1] : 1;
-    if (scores && length == 1) return;
+/* A single score chooses by its sign if it is a logit, and by its side of 0.5 if it is a probability. */
+static void add_binary_choice(Metrics *metrics, double want, double got) {
+    if (isnan(want)) return;
+    metrics->rows++;
+    metrics->exceeds_probability |= want < 0 || want > 1;
+    if ((want < 0) != (got < 0) || isnan(got)) return;
+    metrics->rows_agreeing++;
+    if ((want > 0.5) != (got > 0.5)) metrics->rows_crossing_half++;
+}
 
-    metrics->is_ranking = !scores || looks_like_class_scores(metrics->name, rank);
-    for (int64_t start = 0; start < shape_count(&reference->shape); start += length) {
-        bool agrees = scores ? best_in_row(reference, start, length) == best_in_row(actual, start, length)
-                             : tensor_get_int(reference, start) == tensor_get_int(actual, start);
+/* UNKNOWN if each score is a choice of its own. Unless the graph tells, it is the last axis of more than one. */
+static int class_axis(Classes classes, const Shape *shape) {
+    if (classes.layout == CLASSES_ONE_LOGIT) return UNKNOWN;
+    if (classes.layout == CLASSES_ALONG_AXIS && classes.axis < shape->rank)
+        return shape->dims[classes.axis] > 1 ? classes.axis : UNKNOWN;
+
+    int first = shape->rank > 1 ? 1 : 0; /* after the batch */
+    for (int axis = shape->rank - 1; axis >= first; axis--)
+        if (shape->dims[axis] > 1) return axis;
+    return UNKNOWN;
+}
+
+static bool looks_like_class_scores(const char *name, const Shape *shape, int axis) {
+    if (strcasestr(name, "logit") || strcasestr(name, "prob")) return true;
+    bool is_matrix = axis == 1 && shape_count(shape) == shape->dims[0] * shape->dims[1];
+    return is_matrix && !strcasestr(name, "embed") && !strcasestr(name, "pool");
+}
+
+static void add_scores(Metrics *metrics, const Tensor *reference, const Tensor *actual) {
+    const Shape *shape = &reference->shape;
+    int axis = class_axis(metrics->classes, shape);
+    int64_t count = shape_count(shape);
+    metrics->is_ranking = looks_like_class_scores(metrics->name, shape, axis);
+    if (axis == UNKNOWN) {
+        for (int64_t i = 0; i < count; i++) add_binary_choice(metrics, tensor_get(reference, i), tensor_get(actual, i));
+        return;
+    }
+
+    Row row = {.length = shape->dims[axis], .stride = 1};
+    for (int later = axis + 1; later < shape->rank; later++) row.stride *= shape->dims[later];
+    for (int64_t block = 0; block < count; block += row.length * row.stride)
+        for (row.start = block; row.start < block + row.stride; row.start++) add_choice(metrics, reference, actual, row);
+}
+
+/* Integers are choices already. */
+static void add_labels(Metrics *metrics, const Tensor *reference, const Tensor *actual) {
+    metrics->is_ranking = true;
+    for (int64_t i = 0, count = shape_count(&reference->shape); i < count; i++) {
         metrics->rows++;
-        if (agrees) metrics->rows_agreeing++;
+        if (tensor_get_int(reference, i) == tensor_get_int(actual, i)) metrics->rows_agreeing++;
     }
 }
 
@@ -81,7 +131,7 @@ void metrics_add(Metrics *metrics, const Tensor *reference, const Tensor *actual
     } else {
         metrics->elements += count;
         add_elements(metrics, reference, actual, limits);
-        add_rankings(metrics, reference, actual);
+        (dtype_is_float(reference->type) ? add_scores : add_labels)(metrics, reference, actual);
     }
 }
 
@@ -116,7 +166,8 @@ double metrics_cosine(const Metrics *metrics) {
 }
 
 static double agreement(const Metrics *metrics) {
-    if (metrics->rows) return (double)metrics->rows_agreeing / (double)metrics->rows;
+    int64_t agreeing = metrics->rows_agreeing - (metrics->exceeds_probability ? 0 : metrics->rows_crossing_half);
+    if (metrics->rows) return (double)agreeing / (double)metrics->rows;
     return metrics->lost ? 0 : NAN;
 }
 
@@ -130,27 +181,42 @@ double metrics_worst_error(const MetricsList *list) {
     return worst;
 }
 
+Figures metrics_figures(const Metrics *metrics) {
+    return (Figures){
+        .error = metrics_error(metrics),
+        .cosine = metrics_cosine(metrics),
+        .top1 = agreement(metrics),
+        .outside = (double)metrics->outside_tolerance / (double)MAX(metrics->compared + metrics->lost, 1),
+        .has_lost = metrics->lost,
+    };
+}
+
+Figures figures_worse(Figures a, Figures b) {
+    return (Figures){
+        .error = fmax(a.error, b.error),
+        .cosine = fmin(a.cosine, b.cosine),
+        .top1 = fmin(a.top1, b.top1),
+        .outside = fmax(a.outside, b.outside),
+        .has_lost = a.has_lost || b.has_lost,
+    };
+}
+
 bool limits_given(const Limits *limits) {
     return !isnan(limits->max_error) || !isnan(limits->min_top1) || !isnan(limits->min_cosine) ||
            is_elementwise(limits);
 }
 
-const char *limits_missed(const Limits *limits, const Metrics *metrics, bool any_ranks, Arena *arena) {
-    double top1 = any_ranks ? agreement(metrics) : metrics_top1(metrics);
-    double outside = (double)metrics->outside_tolerance / (double)MAX(metrics->elements, 1);
-    if (metrics->lost) return "differs in what is finite, or in the shapes of its items";
-
-    if (metrics_error(metrics) > limits->max_error)
-        return arena_printf(arena, "has an error of %.3g, above --max-error %g", metrics_error(metrics),
-                            limits->max_error);
-    if (metrics_cosine(metrics) < limits->min_cosine)
-        return arena_printf(arena, "has a cosine of %.7f, below --min-cosine %g", metrics_cosine(metrics),
-                            limits->min_cosine);
-    if (top1 < limits->min_top1)
-        return arena_printf(arena, "has a top-1 agreement of %.4f, below --min-top1 %g", top1, limits->min_top1);
-
-    if (is_elementwise(limits) && outside > fmax(limits->etol, 0))
-        return arena_printf(arena, "has %.3g of its elements outside the tolerance, above --etol %g", outside,
+const char *limits_missed(const Limits *limits, Figures figures, Arena *arena) {
+    if (figures.has_lost) return "differs in what is finite, or in the shapes of its items";
+    if (figures.error > limits->max_error)
+        return arena_printf(arena, "has an error of %.3g, above --max-error %g", figures.error, limits->max_error);
+    if (figures.cosine < limits->min_cosine)
+        return arena_printf(arena, "has a cosine of %.7f, below --min-cosine %g", figures.cosine, limits->min_cosine);
+    if (figures.top1 < limits->min_top1)
+        return arena_printf(arena, "has a top-1 agreement of %.4f, below --min-top1 %g", figures.top1,
+                            limits->min_top1);
+    if (is_elementwise(limits) && figures.outside > fmax(limits->etol, 0))
+        return arena_printf(arena, "has %.3g of its elements outside the tolerance, above --etol %g", figures.outside,
                             fmax(limits->etol, 0));
     return NULL;
 }

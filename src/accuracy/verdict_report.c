@@ -116,8 +116,7 @@ static json_t *output_json(const Verdict *verdict, int subject, Arena *arena) {
     json_put(json, "top1", json_finite(metrics_top1(metrics)));
     json_put(json, "nan", json_integer(metrics->nans));
     json_put(json, "inf", json_integer(metrics->infinities));
-    json_put(json, "outside_tolerance",
-             json_real((double)metrics->outside_tolerance / (double)MAX(metrics->elements, 1)));
+    json_put(json, "outside_tolerance", json_real(metrics_figures(metrics).outside));
     return json;
 }
 
