@@ -147,6 +147,8 @@ void bf16r_context_free(bf16r_context *context);
 /* The switches "onednn" and "no-fuse" are the command line's. With "any-shape", inputs need not have the declared
  * shapes. With "no-spin", threads end after each run, where they would spin for a while. */
 bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on);
+/* Of the random ops. Without one, each context draws other numbers. */
+void bf16r_context_set_seed(bf16r_context *context, uint64_t seed);
 /* For a context of 0 threads: it uses those that are free of so many cores, whatever OpenMP is set to. */
 void bf16r_context_set_cores(bf16r_context *context, int cores);
 /* The buffer is dense and row-major, and each run reads it in place. */
@@ -161,6 +163,9 @@ typedef int bf16r_allocator(void *argument, size_t output, bf16r_type type, int 
 /* Each run then asks for the outputs that have no buffer, and computes them there. That may be an input's memory. */
 void bf16r_set_allocator(bf16r_context *context, bf16r_allocator *allocator, void *argument);
 bf16r_error *bf16r_run(bf16r_context *context);
+/* A run in two steps. The first gives the results; what is carried changes only in the second. */
+bf16r_error *bf16r_try(bf16r_context *context);
+void bf16r_commit(bf16r_context *context);
 /* A result of the last run. It is valid until the next, which may take it as an input. Outputs may be NULL. */
 bf16r_error *bf16r_get_output(const bf16r_context *context, const char *name, bf16r_type *type, int *rank,
                               const int64_t **dims, const void **data);

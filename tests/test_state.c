@@ -152,10 +152,33 @@ START_TEST(a_failed_run_leaves_the_cache_as_it_was) {
     DONE(bf16r_run(context));
     GIVE(context, "x", 9);
     CONTAINS(bf16r_error_message(bf16r_run(context)), "out of range");
-    GIVE(context, "x", 2);
+    GIVE(context, "past", 5, 5, 5);
+    CONTAINS(bf16r_error_message(bf16r_run(context)), "out of range");
+    bf16r_clear_inputs(context);
+
+    GIVE(context, "x", 1);
+    DONE(bf16r_set_output(context, "present", buffer, 2 * sizeof *buffer));
+    CONTAINS(bf16r_error_message(bf16r_run(context)), "does not fit");
+    bf16r_commit(context);
     DONE(bf16r_set_output(context, "present", buffer, sizeof buffer));
+    DONE(bf16r_try(context));
+    ck_assert_str_eq(output_of(context, "present"), "0 1 1");
+
+    GIVE(context, "x", 2);
     ck_assert_str_eq(after_run(context, "present"), "0 1 2");
     ck_assert_float_eq(buffer[2], 2);
+}
+
+static const char *draw(const uint64_t *seed) {
+    bf16r_context *context = open_context("y=RandomNormal() shape='4'");
+    if (seed) bf16r_context_set_seed(context, *seed);
+    return after_run(context, "y");
+}
+
+START_TEST(contexts_draw_alike_only_with_one_seed) {
+    ck_assert_str_ne(draw(NULL), draw(NULL));
+    ck_assert_str_eq(draw(&(uint64_t){7}), draw(&(uint64_t){7}));
+    ck_assert_str_ne(draw(&(uint64_t){7}), draw(&(uint64_t){8}));
 }
 
 START_TEST(a_placeholder_keeps_a_cache_and_an_empty_vector_does_not) {
@@ -223,6 +246,7 @@ void add_state_tests(TCase *tests) {
     tcase_add_test(tests, a_state_starts_at_zero_and_can_be_set_and_reset);
     tcase_add_test(tests, states_may_trade_places);
     tcase_add_test(tests, a_failed_run_leaves_the_cache_as_it_was);
+    tcase_add_test(tests, contexts_draw_alike_only_with_one_seed);
     tcase_add_test(tests, a_placeholder_keeps_a_cache_and_an_empty_vector_does_not);
     tcase_add_loop_test(tests, a_result_may_be_the_next_input, 0, COUNT_OF(feedback));
     tcase_add_test(tests, wrong_pairs_are_refused);

@@ -15,12 +15,14 @@ class Session:
     """Runs a model as it is, like `onnxruntime.InferenceSession`. With `threads` 0, it uses the cores that are free.
 
     Calls from several threads take turns. To run side by side, give each thread a session of the same `Model`: they
-    share its weights.
+    share its weights. Without a `seed`, each session's random ops draw other numbers.
     """
 
-    def __init__(self, model: Source, threads: int = 0) -> None:
+    def __init__(self, model: Source, threads: int = 0, seed: int | None = None) -> None:
         self.model = load(model)
         self._context = make("context", lib.bf16r_context_new, self.model._handle, threads)
+        if seed is not None:
+            lib.bf16r_context_set_seed(self._context, seed % 2**64)
         self._output_names = [output.name for output in self.get_outputs()]
         numbers = {name: number for number, name in TYPE_NAMES.items()}
         self._dtypes = {
@@ -47,13 +49,15 @@ class Session:
             self._inputs = inputs
             for name, array in inputs.items():
                 check(lib.bf16r_set_input(self._context, *describe(name, array)))
-            check(lib.bf16r_run(self._context))
+            check(lib.bf16r_try(self._context))
 
             for warning in each_text(lib.bf16r_context_warning, self._context, first=self._warnings):
                 self._warnings += 1
                 warnings.warn(printable(warning), stacklevel=2)
             received = Received()
-            return [self._fetch(name, received) for name in output_names or self._output_names]
+            outputs = [self._fetch(name, received) for name in output_names or self._output_names]
+            lib.bf16r_commit(self._context)
+            return outputs
 
     def _fetch(self, name: str, received: Received) -> Array:
         check(lib.bf16r_get_output(self._context, encode(name), *received.outputs))

@@ -3,6 +3,7 @@
 #include "session/samples.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Results that were copied out of the way of the caller's buffers. */
 typedef struct {
@@ -58,8 +59,13 @@ bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_cont
     }
 
     bf16r_context *made = *context = api_allocate(sizeof *made);
-    *made = (bf16r_context){shared, shared->model->graph,
-                            context_create(shared->executable, &(RunOptions){.threads = threads})};
+    RunOptions options = {.threads = threads};
+    if (getentropy(&options.seed, sizeof options.seed)) options.seed = (uintptr_t)made;
+    *made = (bf16r_context){
+        .model = shared,
+        .graph = shared->model->graph,
+        .context = context_create(shared->executable, &options),
+    };
     made->inputs = NEW_ARRAY(&made->arena, Tensor, made->graph->inputs.count);
     made->buffers = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
     made->targets = NEW_ARRAY(&made->arena, Bytes, made->graph->sink->input_count);
@@ -150,6 +156,10 @@ bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option
     return api_outcome(ok, &error);
 }
 
+void bf16r_context_set_seed(bf16r_context *context, uint64_t seed) {
+    context_seed(context->context, seed);
+}
+
 void bf16r_context_set_cores(bf16r_context *context, int cores) {
     context_threading(context->context)->cores = cores;
 }
@@ -215,13 +225,25 @@ static bool rescue_views(bf16r_context *context, Error *error) {
     return ok;
 }
 
-bf16r_error *bf16r_run(bf16r_context *context) {
+bf16r_error *bf16r_try(bf16r_context *context) {
     Error error;
-    bool ok = context_run(context->context, context->inputs, &context->results, &error);
-    if (ok) forget_carried_inputs(context);
+    bool ok = context_try(context->context, context->inputs, &context->results, &error);
     ok = ok && rescue_views(context, &error);
     for (int i = 0; ok && i < context->results.count; i++) ok = !is_pending(context, i) || deliver(context, i, &error);
+    if (!ok) context->results = (Results){0};
     return api_outcome(ok, &error);
+}
+
+void bf16r_commit(bf16r_context *context) {
+    if (!context->results.count) return;
+    context_commit(context->context);
+    forget_carried_inputs(context);
+}
+
+bf16r_error *bf16r_run(bf16r_context *context) {
+    bf16r_error *error = bf16r_try(context);
+    bf16r_commit(context);
+    return error;
 }
 
 static bool find_result(const bf16r_context *context, const char *name, int *index, Error *error) {

@@ -28,6 +28,7 @@ Context *context_create(Executable *executable, const RunOptions *options) {
     Arena arena = {0};
     Context *context = NEW(&arena, Context);
     *context = (Context){.executable = executable, .options = *options, .arena = arena};
+    context->draws.seed = options->seed;
     context->inputs = NEW_ARRAY(&context->arena, Tensor, executable->model->graph->inputs.count);
     context->places = NEW_ARRAY(&context->arena, Bytes, executable->model->graph->sink->input_count);
     return context;
@@ -46,6 +47,11 @@ void context_free(Context *context) {
 RunOptions *context_change_options(Context *context) {
     context->generation++;
     return &context->options;
+}
+
+void context_seed(Context *context, uint64_t seed) {
+    arena_free(&context->draws.arena);
+    context->draws = (Draws){.seed = seed};
 }
 
 Threading *context_threading(Context *context) {
@@ -81,6 +87,7 @@ void context_growth(const Context *context, int64_t *length, int64_t *added) {
 }
 
 void context_reset(Context *context) {
+    context->can_commit = false;
     for (int i = 0; i < context->states.count; i++) context->states.items[i].filled = false;
 }
 
@@ -139,24 +146,35 @@ static bool run(Context *context, const Tensor *given, Error *error) {
         !plan_cache_run(context->cache, context->inputs, &context->run_arena, &results, error))
         return false;
     for (int i = 0; i < results.count; i++) PUSH(&context->arena, context->results, results.items[i]);
-    return states_commit(states, plan->appends, context->inputs, context->results.items, error);
+    return states_stage(states, plan->appends, context->inputs, context->results.items, error);
 }
 
-bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
+bool context_try(Context *context, const Tensor *inputs, Results *results, Error *error) {
     int wanted = context->options.threads;
     double started = clock_seconds();
     Team team = team_enter(wanted > 0 ? wanted : cores_free(context->threading.cores));
     if (team.lost_to_fork)
         context_warn(context, "after a fork, this runs on one thread, which is slow: another library has loaded an old "
                               "OpenMP. A thread that the child starts has all cores");
-    context->draws.seed = context->options.seed;
     context->target = choose_target(&context->options, team.threads);
     bool ok = run(context, inputs, error);
     if (wanted <= 0) cores_observe(team.threads, started);
     team_leave(team);
     if (context->threading.no_spin && team.threads > 1) team_dismiss();
     *results = (Results){context->results.items, ok ? context->results.count : 0};
+    context->can_commit = ok;
     return ok;
+}
+
+void context_commit(Context *context) {
+    if (context->can_commit) states_commit(&context->states);
+    context->can_commit = false;
+}
+
+bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error) {
+    if (!context_try(context, inputs, results, error)) return false;
+    context_commit(context);
+    return true;
 }
 
 bool context_fetch(Context *context, int output, Error *error) {

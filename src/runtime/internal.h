@@ -25,6 +25,7 @@ struct Context {
     int generation;      /* of the options and the carried pairs; plans of an earlier one are not used */
     PlanCache *cache;
     States states;
+    bool can_commit; /* the last run has succeeded, and its states are staged */
 
     Tensor *inputs; /* of the last run */
     LIST(Tensor) results;

@@ -51,6 +51,8 @@ Context *context_create(Executable *executable, const RunOptions *options);
 void context_free(Context *context);
 /* For the caller to change. The runs after that make new plans. */
 RunOptions *context_change_options(Context *context);
+/* Starts the random ops' draws anew. */
+void context_seed(Context *context, uint64_t seed);
 
 typedef struct {
     int cores;    /* 0, or for a context of 0 threads: the most cores to use, in place of OpenMP's setting */
@@ -69,6 +71,9 @@ typedef struct {
  * carried state. The results last until the next run, and may be its inputs. */
 bool context_run(Context *context, const Tensor *inputs, Results *results, Error *error);
 
+/* The same in two steps. What is carried changes only in the second, which cannot fail. */
+bool context_try(Context *context, const Tensor *inputs, Results *results, Error *error);
+void context_commit(Context *context);
 /* From now on, runs ask `placer` for memory. A result that is a view of something else, or whose memory overlaps an
  * input, is not put there; its data shows that. */
 void context_place_outputs(Context *context, OutputPlacer *placer, void *argument);

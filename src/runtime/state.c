@@ -6,6 +6,7 @@
 void states_free(States *states) {
     for (int i = 0; i < states->count; i++) {
         pages_free(&states->items[i].pages);
+        pages_free(&states->items[i].moved);
         pages_free(&states->items[i].spare);
         pages_free(&states->items[i].fetched);
     }
@@ -86,7 +87,10 @@ static bool prepare(State *state, const Node *append, Tensor *input, KernelTarge
     Shape capacity = append ? append_capacity(append) : input->shape;
     size_t size = (size_t)shape_count(&capacity) * dtype_size(wanted.type);
     bool has_room = input->data == state->pages.data && size <= state->pages.size;
-    if (layout_lies_as(&present, &wanted) && (has_room || !append)) return true;
+    if (layout_lies_as(&present, &wanted) && (has_room || !append)) {
+        if (has_room && append) pages_free(&state->moved);
+        return true;
+    }
 
     Pages fresh = {0};
     if (!pages_reserve(&fresh, size, error)) return false;
@@ -94,10 +98,14 @@ static bool prepare(State *state, const Node *append, Tensor *input, KernelTarge
         pages_free(&fresh);
         return false;
     }
-    pages_free(&state->pages);
-    state->pages = fresh;
-    state->layout = wanted;
-    state->filled = true;
+
+    /* The same numbers in more room are the same state, and a large cache is then never held twice. */
+    bool is_same = input->data == state->pages.data && shape_equal(&present.shape, &state->layout.shape) &&
+                   present.type == wanted.type;
+    Pages *place = is_same ? &state->pages : &state->moved;
+    pages_free(place);
+    *place = fresh;
+    if (is_same) state->layout = wanted;
     input->data = fresh.data;
     return true;
 }
@@ -123,43 +131,56 @@ static const Tensor *next_input(const State *state, const Tensor *inputs, const 
     return is_placeholder(result, input) ? input : result;
 }
 
-static bool is_in_place(const State *state, const Node *const *appends, const Tensor *next) {
-    return (appends && appends[state->input]) || (next->data && next->data == state->pages.data);
+static Pages *next_pages(State *state) {
+    if (state->next == IN_MOVED) return &state->moved;
+    return state->next == IN_SPARE ? &state->spare : &state->pages;
 }
 
-/* A result may be a view of another state, so all are copied before any takes its new place. */
-bool states_commit(States *states, const Node *const *appends, const Tensor *inputs, Tensor *results, Error *error) {
-    for (int i = 0; i < states->count; i++) {
-        State *state = &states->items[i];
-        const Tensor *next = next_input(state, inputs, results);
-        if (is_in_place(state, appends, next)) continue;
-        if (next->type != state->type)
-            return FAIL(error, "a carried output is %s, and its input is %s", dtype_name(next->type),
-                        dtype_name(state->type));
-        if (!pages_reserve(&state->spare, tensor_bytes(next), error)) return false;
-        if (tensor_bytes(next)) memmove(state->spare.data, next->data, tensor_bytes(next));
-    }
+static bool stage(State *state, const Node *append, const Tensor *input, const Tensor *next, Error *error) {
+    const void *data = append ? input->data : next->data;
+    state->next = IN_SPARE;
+    if (data && data == state->pages.data) state->next = IN_PAGES;
+    if (data && data == state->moved.data) state->next = IN_MOVED;
+    state->next_layout = append ? append_layout(append, &next->shape) : layout_dense(next->type, &next->shape);
+    if (state->next != IN_SPARE) return true;
+    if (next->type != state->type)
+        return FAIL(error, "a carried output is %s, and its input is %s", dtype_name(next->type),
+                    dtype_name(state->type));
 
+    if (!pages_reserve(&state->spare, tensor_bytes(next), error)) return false;
+    if (tensor_bytes(next)) memmove(state->spare.data, next->data, tensor_bytes(next));
+    return true;
+}
+
+bool states_stage(States *states, const Node *const *appends, const Tensor *inputs, Tensor *results, Error *error) {
     for (int i = 0; i < states->count; i++) {
         State *state = &states->items[i];
-        const Tensor *next = next_input(state, inputs, results);
         const Node *append = appends ? appends[state->input] : NULL;
-        if (!is_in_place(state, appends, next)) {
-            Pages old = state->pages;
-            state->pages = state->spare;
-            state->spare = old;
-        }
-        state->layout = append ? append_layout(append, &next->shape) : layout_dense(next->type, &next->shape);
-        state->filled = true;
+        const Tensor *next = next_input(state, inputs, results);
+        if (!stage(state, append, &inputs[state->input], next, error)) return false;
         if (append) results[state->output] = (Tensor){state->type, next->shape, NULL};
     }
     return true;
 }
 
+/* Results may be views of the old pages, so those stay until the next run. */
+void states_commit(States *states) {
+    for (int i = 0; i < states->count; i++) {
+        State *state = &states->items[i];
+        if (state->next == NOWHERE) continue;
+        Pages fresh = *next_pages(state);
+        *next_pages(state) = state->pages;
+        state->pages = fresh;
+        state->next = IN_PAGES;
+        state->layout = state->next_layout;
+        state->filled = true;
+    }
+}
+
 bool state_fetch(State *state, Tensor *result, Error *error) {
     Layout dense = layout_dense(result->type, &result->shape);
     if (!pages_reserve(&state->fetched, layout_bytes(&dense), error) ||
-        !schedule_copy_now(state->fetched.data, &dense, state->pages.data, &state->layout, (KernelTarget){.threads = 1},
+        !schedule_copy_now(state->fetched.data, &dense, next_pages(state)->data, &state->next_layout, (KernelTarget){.threads = 1},
                            error))
         return false;
     result->data = state->fetched.data;

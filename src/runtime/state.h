@@ -8,7 +8,13 @@ typedef struct {
     bool filled;
     DType type;    /* as the model has it */
     Layout layout; /* as it lies in `pages`; if it grows in place, that is not dense, and may be in bf16 */
-    Pages pages, spare;
+    Pages pages;
+
+    /* Until its commit, a run changes none of the numbers that those hold. */
+    Pages moved; /* the run's input, where the plan wants it otherwise than it lay */
+    Pages spare; /* a copy of the run's result */
+    enum { NOWHERE, IN_PAGES, IN_MOVED, IN_SPARE } next; /* where the next state lies */
+    Layout next_layout;
     Pages fetched; /* a dense copy for the caller */
 } State;
 
@@ -27,7 +33,8 @@ bool states_describe(States *states, const Graph *graph, Tensor *inputs, Error *
 /* Puts those inputs where, and as, a plan wants them. `appends` is NULL, or has for each input the node by which it
  * grows in that plan. */
 bool states_prepare(States *states, const Node *const *appends, Tensor *inputs, KernelTarget target, Error *error);
-/* Takes in the results of that run. Those that have grown in place lose their data. */
-bool states_commit(States *states, const Node *const *appends, const Tensor *inputs, Tensor *results, Error *error);
+/* Readies the results of that run to be the next states. Those that have grown in place lose their data. */
+bool states_stage(States *states, const Node *const *appends, const Tensor *inputs, Tensor *results, Error *error);
+void states_commit(States *states);
 /* Gives such a result data again. */
 bool state_fetch(State *state, Tensor *result, Error *error);
