@@ -101,6 +101,23 @@ typedef int bf16r_progress(void *argument, bf16r_event event, const char *text, 
  * fall from that in fp32. A result other than 0 cancels the work. */
 typedef int bf16r_metric(void *argument, size_t sample, const bf16r_arrays *outputs, double *score);
 
+typedef enum { BF16R_SWITCH, BF16R_ONE_VALUE, BF16R_VALUES, BF16R_OPTIONAL_VALUE } bf16r_option_form;
+typedef enum {
+    BF16R_TO_OPTIONS,     /* bf16r_options_set */
+    BF16R_TO_POLICY,      /* bf16r_policy_add */
+    BF16R_TO_POLICY_FILE, /* bf16r_policy_add_file */
+    BF16R_TO_SAMPLES,     /* bf16r_samples_set */
+    BF16R_TO_CALLER,      /* the command line, a context or the provider acts on it itself */
+} bf16r_option_receiver;
+
+/* The name of each option there is, or NULL past the last. `value` and `group` are for a help text, and may become
+ * NULL: the one for a switch, the other where the command line lacks the option. */
+const char *bf16r_option(size_t index, bf16r_option_form *form, bf16r_option_receiver *receiver, const char **value,
+                         const char **group);
+/* A job is a command, "" for none, "rewrite", "context" or "provider". A function that is given an option of another job
+ * warns of it, in its report or its model. */
+int bf16r_option_applies(const char *option, const char *job);
+
 /* Wherever options are taken, NULL stands for the defaults. */
 bf16r_options *bf16r_options_new(void);
 /* `value` is NULL for a switch. */

@@ -119,7 +119,7 @@ Model *rewritten(const Model *model, const char *options, Rewrite *rewrite) {
     Model *copy;
     text_split(&arena, options, " =", &words);
     for (int i = 0; i < words.count; i += 2) {
-        PolicyOption option;
+        OptionId option;
         OK(policy_option_find(words.items[i], &option) && policy_add_list(policy, option, words.items[i + 1], &error));
     }
     OK(model_copy(model, &copy, &error) &&

@@ -9,29 +9,31 @@ from typing import Any, NoReturn
 
 import _bf16rewrite_hosts as hosts
 
-from ._native import Error, UsageError
-from ._options import POLICY_OPTIONS, POLICY_SWITCHES, take_policy
+from ._native import Error, UsageError, encode, lib
+from ._options import OPTIONS, take_policy
 from ._provider import as_text
+
+PATHS = {"policy", "report", "original"}  # the program may change its folder
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bf16rewrite exec",
         description="Run a command. Each Python process in it gets the provider, in every session that would run on "
-        "the CPU.",
+        "the CPU. The options are the provider's.",
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    parser.add_argument("--explain", action="store_true", help="log what is taken of each session, and what is left")
-    parser.add_argument("--report", type=os.path.abspath, metavar="FILE", help="save that of the last as JSON")
-    parser.add_argument("--take-all", action="store_true", help="take all that can run, whether or not it gains")
-    parser.add_argument("--threads", type=int, metavar="N", help="in place of the session's")
-    parser.add_argument("--rewrite", choices=["0", "1"], help="0 runs an fp32 model in fp32")
-
-    policy = parser.add_argument_group("policy", "as in `bf16rewrite --help`")
-    policy.add_argument("--policy", type=os.path.abspath, metavar="FILE")
-    for name in sorted(POLICY_OPTIONS - {"policy"}):
-        policy.add_argument(f"--{name.replace('_', '-')}", action="store_true" if name in POLICY_SWITCHES else "append")
+    for option in OPTIONS:
+        if not lib.bf16r_option_applies(encode(option.name), b"provider"):
+            continue
+        if option.form == lib.BF16R_SWITCH:
+            parser.add_argument(f"--{option.name}", action="store_true")
+        elif option.keyword in PATHS:
+            parser.add_argument(f"--{option.name}", metavar=option.value, type=os.path.abspath)
+        else:
+            action = "append" if option.receiver == lib.BF16R_TO_POLICY else "store"
+            parser.add_argument(f"--{option.name}", metavar=option.value, action=action)
     parser.add_argument("command", nargs=argparse.REMAINDER, default=[])
     return parser
 

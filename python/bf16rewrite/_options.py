@@ -1,13 +1,34 @@
 """Keyword arguments as policies and options. `fp32_ops=["Add"]` is the command line's `--fp32-ops Add`."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from ._native import FilePath, UsageError, check, encode, ffi, lib, make_text, own
+from ._native import FilePath, UsageError, check, encode, ffi, lib, own, text_of
 
-LISTED = make_text(lib.bf16r_about, b"policy", ffi.NULL).replace("-", "_").split()
-POLICY_OPTIONS = {"policy", *(line.rstrip("=") for line in LISTED)}
-POLICY_SWITCHES = {line for line in LISTED if not line.endswith("=")}
+
+class Option(NamedTuple):
+    name: str
+    form: int
+    receiver: int
+    value: str | None
+
+    @property
+    def keyword(self) -> str:
+        return self.name.replace("-", "_")
+
+
+def list_options() -> Iterator[Option]:
+    form, receiver = ffi.new("bf16r_option_form *"), ffi.new("bf16r_option_receiver *")
+    value, group = ffi.new("const char **"), ffi.new("const char **")
+    for index in itertools.count():
+        if not (name := lib.bf16r_option(index, form, receiver, value, group)):
+            return
+        yield Option(text_of(name), form[0], receiver[0], text_of(value[0]) if value[0] else None)
+
+
+OPTIONS = list(list_options())
+POLICY_OPTIONS = {option.keyword for option in OPTIONS if option.receiver in (lib.BF16R_TO_POLICY, lib.BF16R_TO_POLICY_FILE)}
 
 
 def each_setting(options: Mapping[str, Any]) -> Iterator[tuple[bytes, Any]]:
@@ -41,6 +62,7 @@ class Policy:
 def take_policy(options: dict[str, Any]) -> Policy | None:
     """Removes the policy's options from the others. None if there are none."""
     taken = {name: options.pop(name) for name in list(options) if name in POLICY_OPTIONS}
+    taken = {name: value for name, value in taken.items() if value is not None and value is not False}
     given = taken.get("policy")
     if not isinstance(given, Policy):
         return Policy(**taken) if taken else None

@@ -18,7 +18,7 @@ typedef struct {
     Limits limits; /* for each output that counts, unless one of `named` says otherwise */
     LIST(NamedLimits) named;
     Strings outputs; /* globs; with none, all count */
-    int deployment;  /* a Deployment */
+    Deployment deployment;
     Scorer *score;   /* may be NULL */
     void *argument;
     double max_drop; /* of the mean score; or NAN */

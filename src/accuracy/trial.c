@@ -65,7 +65,7 @@ Policy trials_policy_with(const Trials *trials, const Candidate *pins, int count
     policy_append(&policy, trials->policy);
     for (int i = 0; i < count; i++) {
         for (int j = 0; j < pins[i].labels.count; j++) {
-            PolicyRule rule = {.option = POLICY_FP32_NODES, .value = pins[i].labels.items[j], .reason = pins[i].reason};
+            PolicyRule rule = {.option = OPTION_FP32_NODES, .value = pins[i].labels.items[j], .reason = pins[i].reason};
             void **seen = table_slot(&pinned, &policy.arena, rule.value);
             if (!*seen) policy_add(&policy, rule, trials->judge.job->error);
             *seen = &policy;

@@ -141,19 +141,15 @@ void bf16r_set_allocator(bf16r_context *context, bf16r_allocator *allocator, voi
 
 bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on) {
     Error error;
-    bool ok = true;
-    if (!strcmp(option, "onednn"))
-        context_change_options(context->context)->onednn_only = on;
-    else if (!strcmp(option, "no-fuse"))
-        context_change_options(context->context)->no_fuse = on;
-    else if (!strcmp(option, "any-shape"))
-        context->takes_any_shape = on;
-    else if (!strcmp(option, "no-spin"))
-        context_threading(context->context)->no_spin = on;
-    else
-        ok = FAIL_USAGE(&error, "there is no option \"%s\"; a context has onednn, no-fuse, any-shape and no-spin",
-                        option);
-    return api_outcome(ok, &error);
+    OptionId id;
+    if (!option_find(option, &id) || !(option_at(id)->jobs & JOB_CONTEXT))
+        return api_outcome(FAIL_USAGE(&error, "there is no option \"%s\" of a context", option), &error);
+
+    if (id == OPTION_ONEDNN) context_change_options(context->context)->onednn_only = on;
+    if (id == OPTION_NO_FUSE) context_change_options(context->context)->no_fuse = on;
+    if (id == OPTION_ANY_SHAPE) context->takes_any_shape = on;
+    if (id == OPTION_NO_SPIN) context_threading(context->context)->no_spin = on;
+    return NULL;
 }
 
 void bf16r_context_set_seed(bf16r_context *context, uint64_t seed) {

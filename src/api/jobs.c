@@ -29,23 +29,27 @@ static bool tell_caller(void *argument, Event event, const char *text, double do
 }
 
 /* It is to be finished either way. */
-static bool begin(Invocation *invocation, const bf16r_model *model, const bf16r_samples *samples,
+static bool begin(Invocation *invocation, JobKind kind, const bf16r_model *model, const bf16r_samples *samples,
                   const bf16r_options *given) {
     const bf16r_options *options = api_options(given);
     *invocation = (Invocation){.options = options, .report = api_allocate(sizeof(bf16r_report))};
     Job *job = &invocation->job;
     *job = (Job){
-        .run = options->run,
+        .run = options_for_running(options),
         .source = samples ? samples->source : (SampleSource){.path = NULL},
         .listen = tell_caller,
         .argument = invocation,
         .report = &invocation->report->report,
         .error = &invocation->error,
     };
-    job->source.has_seed = !isnan(options->seed);
-    if (job->source.has_seed) job->source.seed = (uint64_t)options->seed;
+    job->source.has_seed = options_have(options, OPTION_SEED);
+    if (job->source.has_seed) job->source.seed = (uint64_t)options_number(options, OPTION_SEED, 0);
 
-    if (options->steps && !options->carried.count)
+    Strings ignored = options_ignored(options, kind, &job->arena);
+    report_remark_all(job->report, REMARK_WARNING, &ignored);
+    if (options->metric && kind != JOB_COMPARE && kind != JOB_TUNE)
+        report_remark(job->report, REMARK_WARNING, "a metric applies only to compare and tune, and is ignored");
+    if (options_have(options, OPTION_STEPS) && !options_have(options, OPTION_CARRY))
         return FAIL_USAGE(job->error, "--steps needs --carry OUT=IN, or every step would be the same");
     return job_open(job, model->model);
 }
@@ -68,7 +72,7 @@ static void hand_over_arrays(bool ok, bf16r_arrays *made, bf16r_arrays **arrays)
 }
 
 static CarryOptions carry_options(const bf16r_options *options) {
-    return (CarryOptions){.pairs = options->carried, .steps = options->steps};
+    return (CarryOptions){.pairs = options->settings[OPTION_CARRY].items, .steps = (int)options_number(options, OPTION_STEPS, 0)};
 }
 
 static bool score_by_caller(void *argument, int sample, const Tensors *outputs, double *score, Error *error) {
@@ -81,7 +85,7 @@ static bool score_by_caller(void *argument, int sample, const Tensors *outputs, 
 }
 
 static Criteria criteria_of(const bf16r_options *options) {
-    Criteria criteria = options->criteria;
+    Criteria criteria = options_criteria(options);
     if (options->metric) criteria.score = score_by_caller;
     criteria.argument = (void *)options;
     return criteria;
@@ -92,7 +96,7 @@ bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, 
     Job *job = &invocation.job;
     Tally tally = {0};
     bool ok =
-        begin(&invocation, model, samples, options) && job_count_work(job, model->model, job_all_samples(job), &tally);
+        begin(&invocation, JOB_SUMMARY, model, samples, options) && job_count_work(job, model->model, job_all_samples(job), &tally);
     if (ok) tally_apply(&tally, job->samples.count, &model->rewrite);
     arena_free(&tally.arena);
 
@@ -107,7 +111,7 @@ bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *sampl
     Invocation invocation;
     CarryOptions carry = carry_options(api_options(options));
     bf16r_arrays *made = bf16r_arrays_new();
-    bool ok = begin(&invocation, model, samples, options) &&
+    bool ok = begin(&invocation, JOB_RUN, model, samples, options) &&
               evaluate_model(&invocation.job, model->model, &carry, &made->arena, &made->tensors);
     hand_over_arrays(ok, made, outputs);
     return finish(&invocation, ok, report);
@@ -116,9 +120,9 @@ bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *sampl
 bf16r_error *bf16r_profile(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
                            bf16r_report **report) {
     options = api_options(options);
-    BenchmarkOptions settings = {.runs = options->runs, .profile = options->profile, .carry = carry_options(options)};
+    BenchmarkOptions settings = {.runs = (int)options_number(options, OPTION_RUNS, 0), .profile = options_have(options, OPTION_PROFILE), .carry = carry_options(options)};
     Invocation invocation;
-    bool ok = begin(&invocation, model, samples, options) && benchmark_model(&invocation.job, model->model, &settings);
+    bool ok = begin(&invocation, JOB_BENCH, model, samples, options) && benchmark_model(&invocation.job, model->model, &settings);
     return finish(&invocation, ok, report);
 }
 
@@ -134,17 +138,17 @@ bf16r_error *bf16r_compare(const bf16r_model *reference, const bf16r_model *cand
     CompareOptions settings = {
         .criteria = &criteria,
         .carry = carry_options(options),
-        .per_node = options->per_node,
-        .speed = options->speed,
+        .per_node = options_have(options, OPTION_PER_NODE),
+        .speed = options_have(options, OPTION_SPEED),
         .peer = options->peer,
     };
     const Rewrite *rewrite = candidate->is_rewritten && candidate->source == reference ? &candidate->rewrite : NULL;
     Invocation invocation;
     Model *copy = NULL;
-    bool ok = begin(&invocation, reference, samples, options);
+    bool ok = begin(&invocation, JOB_COMPARE, reference, samples, options);
     bool is_as_read = !reference->source && !reference->is_rewritten;
     if (ok && is_as_read) settings.digest = model_digest(reference->model, &invocation.job.arena);
-    if (ok && options->per_node && rewrite && rewrite->is_standardized)
+    if (ok && settings.per_node && rewrite && rewrite->is_standardized)
         ok = copy_standardized(reference->model, &copy, &invocation.error);
     ok = ok && compare_models(&invocation.job, copy ? copy : reference->model, candidate->model, rewrite, &settings);
     model_free(copy);
@@ -159,14 +163,14 @@ bf16r_error *bf16r_tune(const bf16r_model *model, const bf16r_policy *policy, co
     TuneOptions settings = {
         .policy = policy ? &policy->policy : &usual,
         .criteria = &criteria,
-        .max_cost = options->max_cost,
-        .time_limit = options->time_limit,
+        .max_cost = options_number(options, OPTION_MAX_COST, NAN),
+        .time_limit = options_number(options, OPTION_TIME_LIMIT, 0),
     };
     Invocation invocation;
     bf16r_policy *made = bf16r_policy_new();
     Model *copy = NULL;
-    bool ok = begin(&invocation, model, samples, options);
-    if (ok && !policy_last(settings.policy, POLICY_KEEP_OPSET))
+    bool ok = begin(&invocation, JOB_TUNE, model, samples, options);
+    if (ok && !policy_last(settings.policy, OPTION_KEEP_OPSET))
         ok = copy_standardized(model->model, &copy, &invocation.error);
     ok = ok && tune_policy(&invocation.job, copy ? copy : model->model, &settings, &made->policy);
     model_free(copy);
@@ -194,7 +198,7 @@ bf16r_error *bf16r_gradients(const bf16r_model *model, const bf16r_policy *polic
     bf16r_model *copy = NULL;
     bf16r_arrays *made = bf16r_arrays_new();
     const Tensors *given = output_gradients ? &output_gradients->tensors : NULL;
-    bool ok = begin(&invocation, model, samples, options) && api_copy_model(model, &copy, &invocation.error) &&
+    bool ok = begin(&invocation, JOB_GRAD, model, samples, options) && api_copy_model(model, &copy, &invocation.error) &&
               demote_for_gradients(&invocation.job, copy, policy) &&
               gradients_compute(&invocation.job, copy->model, given, &made->arena, &made->tensors);
     bf16r_model_free(copy);
@@ -202,28 +206,35 @@ bf16r_error *bf16r_gradients(const bf16r_model *model, const bf16r_policy *polic
     return finish(&invocation, ok, report);
 }
 
-static TrainOptions train_options(const bf16r_options *options, const bf16r_policy *policy) {
-    bool adam = options->optimizer == OPTIMIZER_ADAM;
-    double usual_rate = adam ? 1e-3 : 1e-2;
+static OptimizerOptions optimizer_options(const bf16r_options *options) {
+    bool adam = !options_choose(options, OPTION_OPTIMIZER, "sgd");
     OptimizerOptions optimizer = {
         .adam = adam,
-        .rate = (float)(isnan(options->learning_rate) ? usual_rate : options->learning_rate),
-        .momentum = (float)options->momentum,
-        .weight_decay = (float)options->weight_decay,
-        .clip_norm = (float)options->clip_norm,
-        .warmup_steps = (int64_t)options->warmup,
-        .rate_decay = (RateDecay)options->schedule,
+        .rate = (float)options_number(options, OPTION_LEARNING_RATE, adam ? 1e-3 : 1e-2),
+        .momentum = (float)options_number(options, OPTION_MOMENTUM, 0.9),
+        .weight_decay = (float)options_number(options, OPTION_WEIGHT_DECAY, 0),
+        .clip_norm = (float)options_number(options, OPTION_CLIP_NORM, 0),
+        .warmup_steps = (int64_t)options_number(options, OPTION_WARMUP, 0),
     };
-    return (TrainOptions){
+    if (options_choose(options, OPTION_SCHEDULE, "linear")) optimizer.rate_decay = DECAY_LINEAR;
+    if (options_choose(options, OPTION_SCHEDULE, "cosine")) optimizer.rate_decay = DECAY_COSINE;
+    return optimizer;
+}
+
+static TrainOptions train_options(const bf16r_options *options, const bf16r_policy *policy) {
+    TrainOptions settings = {
         .policy = policy ? &policy->policy : NULL,
-        .labels = options->labels,
-        .loss = (Loss)options->loss,
-        .optimizer = optimizer,
-        .epochs = options->epochs,
-        .batch = options->batch_size,
-        .reinitialize = options->reinitialize,
-        .frozen = options->frozen,
+        .labels = options->settings[OPTION_LABELS].text,
+        .loss = LOSS_CROSS_ENTROPY,
+        .optimizer = optimizer_options(options),
+        .epochs = (int)options_number(options, OPTION_EPOCHS, 10),
+        .batch = (int)options_number(options, OPTION_BATCH_SIZE, 32),
+        .reinitialize = options_have(options, OPTION_REINITIALIZE),
+        .frozen = options->settings[OPTION_FREEZE].items,
     };
+    if (options_choose(options, OPTION_LOSS, "binary-cross-entropy")) settings.loss = LOSS_BINARY_CROSS_ENTROPY;
+    if (options_choose(options, OPTION_LOSS, "mse")) settings.loss = LOSS_MEAN_SQUARED_ERROR;
+    return settings;
 }
 
 bf16r_error *bf16r_train(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *data,
@@ -234,7 +245,7 @@ bf16r_error *bf16r_train(const bf16r_model *model, const bf16r_policy *policy, c
     Samples held_out = {0};
     bf16r_model *copy = NULL;
     int epochs = 0;
-    bool ok = begin(&invocation, model, data, options) && api_copy_model(model, &copy, &invocation.error) &&
+    bool ok = begin(&invocation, JOB_TRAIN, model, data, options) && api_copy_model(model, &copy, &invocation.error) &&
               (!validation || samples_open(&held_out, model->model, &validation->source, &invocation.error)) &&
               train_model(&invocation.job, copy->model, validation ? &held_out : NULL, &settings, &epochs);
     samples_close(&held_out);

@@ -72,12 +72,17 @@ bool api_copy_model(const bf16r_model *model, bf16r_model **copy, Error *error) 
 
 static bool convert(bf16r_model *handle, const bf16r_policy *policy, const bf16r_options *options, Error *error) {
     options = api_options(options);
-    if (options->opset && !model_raise_opset(handle->model, options->opset, error)) return false;
-    if (!policy) return !options->simulate || FAIL_USAGE(error, "--simulate needs a policy to simulate");
+    int opset = (int)options_number(options, OPTION_OPSET, 0);
+    RewriteOptions settings = {.simulate = options_have(options, OPTION_SIMULATE)};
+    if (opset && !model_raise_opset(handle->model, opset, error)) return false;
+    if (!policy && settings.simulate) return FAIL_USAGE(error, "--simulate needs a policy to simulate");
 
-    handle->is_rewritten = true;
-    return amp_rewrite(handle->model, &policy->policy, (RewriteOptions){.simulate = options->simulate},
-                       &handle->rewrite, error);
+    Rewrite *rewrite = &handle->rewrite;
+    handle->is_rewritten = policy;
+    if (policy && !amp_rewrite(handle->model, &policy->policy, settings, rewrite, error)) return false;
+    Strings ignored = options_ignored(options, policy ? JOB_REWRITE : JOB_CONVERT, &rewrite->arena);
+    for (int i = 0; i < ignored.count; i++) PUSH(&rewrite->arena, rewrite->warnings, ignored.items[i]);
+    return true;
 }
 
 bf16r_error *bf16r_convert(const bf16r_model *model, const bf16r_policy *policy, const bf16r_options *options,

@@ -2,204 +2,150 @@
 #include "api/options.h"
 
 #include "api/handles.h"
-#include "train/loss.h"
-#include "train/optimizer.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const bf16r_options defaults = {
-    .seed = NAN,
-    .criteria =
-        {.limits = {.max_error = NAN, .min_top1 = NAN, .min_cosine = NAN, .rtol = NAN, .atol = NAN, .etol = NAN},
-         .max_drop = NAN},
-    .max_cost = NAN,
-    .epochs = 10,
-    .batch_size = 32,
-    .learning_rate = NAN,
-    .momentum = 0.9,
-};
-
-/* With the type of the field. */
-typedef enum {
-    SWITCH,   /* bool */
-    TEXT,     /* const char * */
-    STAGE,    /* likewise; empty stands for the last */
-    ITEMS,    /* Strings, from between commas */
-    CHOICE,   /* int */
-    COUNT,    /* int, from 1 */
-    THREADS,  /* likewise */
-    WHOLE,    /* double, from 0 */
-    NUMBER,   /* likewise */
-    FRACTION, /* likewise */
-} Kind;
-
-typedef struct {
-    const char *name;
-    Kind kind;
-    size_t offset;
-    const char *const *choices; /* NULL after the last */
-} Option;
-
-static const char *const losses[] = {
-    [LOSS_CROSS_ENTROPY] = "cross-entropy",
-    [LOSS_BINARY_CROSS_ENTROPY] = "binary-cross-entropy",
-    [LOSS_MEAN_SQUARED_ERROR] = "mse",
-    NULL,
-};
-static const char *const deployments[] = {[DEPLOY_ANYWHERE] = "anywhere", [DEPLOY_HERE] = "here", NULL};
-static const char *const optimizers[] = {[OPTIMIZER_ADAM] = "adam", [OPTIMIZER_SGD] = "sgd", NULL};
-static const char *const schedules[] = {
-    [DECAY_NONE] = "constant", [DECAY_LINEAR] = "linear", [DECAY_COSINE] = "cosine", NULL};
-
-#define AT(field) offsetof(bf16r_options, field)
-
-static const Option table[] = {
-    {"threads", THREADS, AT(run.threads)},
-    {"no-fuse", SWITCH, AT(run.no_fuse)},
-    {"onednn", SWITCH, AT(run.onednn_only)},
-    {"dump-plan", STAGE, AT(run.dump_stage)},
-    {"seed", WHOLE, AT(seed)},
-
-    {"opset", COUNT, AT(opset)},
-    {"simulate", SWITCH, AT(simulate)},
-
-    {"carry", ITEMS, AT(carried)},
-    {"steps", COUNT, AT(steps)},
-    {"runs", COUNT, AT(runs)},
-    {"profile", SWITCH, AT(profile)},
-
-    {"max-error", NUMBER, AT(criteria.limits.max_error)},
-    {"rtol", NUMBER, AT(criteria.limits.rtol)},
-    {"atol", NUMBER, AT(criteria.limits.atol)},
-    {"etol", FRACTION, AT(criteria.limits.etol)},
-    {"min-top1", FRACTION, AT(criteria.limits.min_top1)},
-    {"min-cosine", FRACTION, AT(criteria.limits.min_cosine)},
-    {"outputs", ITEMS, AT(criteria.outputs)},
-    {"deploy", CHOICE, AT(criteria.deployment), deployments},
-    {"max-drop", NUMBER, AT(criteria.max_drop)},
-    {"max-cost", FRACTION, AT(max_cost)},
-    {"per-node", SWITCH, AT(per_node)},
-    {"speed", SWITCH, AT(speed)},
-    {"time-limit", NUMBER, AT(time_limit)},
-
-    {"labels", TEXT, AT(labels)},
-    {"loss", CHOICE, AT(loss), losses},
-    {"optimizer", CHOICE, AT(optimizer), optimizers},
-    {"schedule", CHOICE, AT(schedule), schedules},
-    {"epochs", COUNT, AT(epochs)},
-    {"batch-size", COUNT, AT(batch_size)},
-    {"learning-rate", NUMBER, AT(learning_rate)},
-    {"momentum", FRACTION, AT(momentum)},
-    {"weight-decay", NUMBER, AT(weight_decay)},
-    {"clip-norm", NUMBER, AT(clip_norm)},
-    {"warmup", WHOLE, AT(warmup)},
-    {"freeze", ITEMS, AT(frozen)},
-    {"reinitialize", SWITCH, AT(reinitialize)},
-};
-
-static bool store_number(const Option *option, const char *text, void *field, Error *error) {
-    /* Past 2^53 a double no longer holds every whole number. */
-    static const struct {
-        double least, most;
-        bool whole;
-        const char *words;
-    } ranges[] = {
-        [COUNT] = {.least = 1, .most = INT_MAX, .whole = true, .words = "whole number from 1 up"},
-        [THREADS] = {.least = 1, .most = 1024, .whole = true, .words = "whole number from 1 to 1024"},
-        [WHOLE] = {.most = 0x1p53, .whole = true, .words = "whole number from 0 up"},
-        [NUMBER] = {.most = 0x1p53, .words = "number from 0 up"},
-        [FRACTION] = {.most = 1, .words = "number from 0 to 1"},
-    };
-    Kind kind = option->kind;
-    double number;
-    bool in_range = text_to_double(text, &number) && number >= ranges[kind].least && number <= ranges[kind].most;
-    if (!in_range || (ranges[kind].whole && number != floor(number)))
-        return FAIL_USAGE(error, "--%s takes a %s, not \"%s\"", option->name, ranges[kind].words, text);
-
-    if (kind == COUNT || kind == THREADS)
-        *(int *)field = (int)number;
-    else
-        *(double *)field = number;
-    return true;
-}
-
-static bool store_choice(const Option *option, const char *text, int *field, Arena *arena, Error *error) {
-    Strings choices = {0};
-    for (int i = 0; option->choices[i]; i++) {
-        if (!strcmp(option->choices[i], text)) {
-            *field = i;
-            return true;
-        }
-        PUSH(arena, choices, option->choices[i]);
+/* NULL if the option is no limit on outputs. */
+static double *limit_of(Limits *limits, OptionId id) {
+    switch (id) {
+    case OPTION_MAX_ERROR: return &limits->max_error;
+    case OPTION_MIN_TOP1: return &limits->min_top1;
+    case OPTION_MIN_COSINE: return &limits->min_cosine;
+    case OPTION_RTOL: return &limits->rtol;
+    case OPTION_ATOL: return &limits->atol;
+    case OPTION_ETOL: return &limits->etol;
+    default: return NULL;
     }
-    return FAIL_USAGE(error, "--%s is one of %s; not \"%s\"", option->name, text_join(arena, &choices, ", "), text);
-}
-
-static bool store_stage(const char *text, const char **field, Arena *arena, Error *error) {
-    Strings stages = {0};
-    for (int i = 0; pipeline_stage_name(i); i++) PUSH(arena, stages, pipeline_stage_name(i));
-    if (*text && !strings_contain(&stages, text))
-        return FAIL_USAGE(error, "--dump-plan: there is no stage \"%s\"; they are %s", text,
-                          text_join(arena, &stages, ", "));
-
-    *field = *text ? arena_strdup(arena, text) : pipeline_stage_name(stages.count - 1);
-    return true;
-}
-
-static bool is_limit(const Option *option) {
-    return option->offset >= AT(criteria.limits) && option->offset < AT(criteria.limits) + sizeof(Limits);
 }
 
 /* NAME=LIMIT, where the name may itself hold '='. */
-static bool store_named_limit(bf16r_options *options, const Option *option, const char *text, Error *error) {
+static bool store_named_limit(bf16r_options *options, OptionId id, const char *text, Error *error) {
     Arena *arena = &options->arena;
     const char *sign = strrchr(text, '=');
     NamedLimits named = {.target = text_trim(arena, arena_strndup(arena, text, (size_t)(sign - text))),
                          .limits = NO_LIMITS};
-    if (!store_number(option, sign + 1, (char *)&named.limits + (option->offset - AT(criteria.limits)), error))
-        return false;
-    PUSH(arena, options->criteria.named, named);
+    if (!option_number(option_at(id), sign + 1, limit_of(&named.limits, id), error)) return false;
+    PUSH(arena, options->named_limits, named);
+    if (!options->settings[id].is_given) options->settings[id] = (Setting){.is_given = true, .number = NAN};
     return true;
 }
 
-static bool store(bf16r_options *options, const Option *option, const char *text, Error *error) {
-    void *field = (char *)options + option->offset;
-    Arena *arena = &options->arena;
-    if (is_limit(option) && strchr(text, '=')) return store_named_limit(options, option, text, error);
+/* Empty stands for the last. */
+static bool read_pass(const char *text, const char **pass, Arena *arena, Error *error) {
+    Strings passes = {0};
+    for (int i = 0; pipeline_stage_name(i); i++) PUSH(arena, passes, pipeline_stage_name(i));
+    *pass = *text ? arena_strdup(arena, text) : passes.items[passes.count - 1];
+    return strings_contain(&passes, *pass) || FAIL_USAGE(error, "--dump-plan: there is no stage \"%s\"; they are %s", text,
+                                                         text_join(arena, &passes, ", "));
+}
 
+static bool read_value(OptionId id, const char *text, Setting *setting, Arena *arena, Error *error) {
+    const Option *option = option_at(id);
+    if (id == OPTION_DUMP_PLAN) return read_pass(text, &setting->text, arena, error);
     switch (option->kind) {
-    case SWITCH:
-        if (*text) return FAIL_USAGE(error, "--%s takes no value", option->name);
-        *(bool *)field = true;
-        return true;
-    case TEXT: *(const char **)field = arena_strdup(arena, text); return true;
-    case ITEMS: text_split(arena, text, ",", field); return true;
-    case STAGE: return store_stage(text, field, arena, error);
-    case CHOICE: return store_choice(option, text, field, arena, error);
-    default: return store_number(option, text, field, error);
+    case KIND_SWITCH: return !*text || FAIL_USAGE(error, "--%s takes no value", option->name);
+    case KIND_TEXT: setting->text = arena_strdup(arena, text); return true;
+    case KIND_ITEMS: text_split(arena, text, ",", &setting->items); return true;
+    case KIND_CHOICE:
+        setting->text = option_choice(option, text, arena);
+        return setting->text ||
+               FAIL_USAGE(error, "--%s is one of %s; not \"%s\"", option->name, option_choices(option, arena), text);
+    default: return option_number(option, text, &setting->number, error);
     }
 }
 
+static bool store(bf16r_options *options, const char *name, const char *text, Error *error) {
+    OptionId id;
+    if (!option_find(name, &id) || option_at(id)->receiver != TO_OPTIONS)
+        return FAIL_USAGE(error, "there is no option \"%s\"%s", name, option_hint(name, TO_OPTIONS, &options->arena));
+    if (limit_of(&(Limits){0}, id) && strchr(text, '=')) return store_named_limit(options, id, text, error);
+
+    Setting setting = options->settings[id];
+    setting.is_given = true;
+    if (!read_value(id, text, &setting, &options->arena, error)) return false;
+    options->settings[id] = setting;
+    return true;
+}
+
 const bf16r_options *api_options(const bf16r_options *options) {
+    static const bf16r_options defaults;
     return options ? options : &defaults;
 }
 
+bool options_have(const bf16r_options *options, OptionId id) {
+    return options->settings[id].is_given;
+}
+
+double options_number(const bf16r_options *options, OptionId id, double fallback) {
+    return options_have(options, id) ? options->settings[id].number : fallback;
+}
+
+bool options_choose(const bf16r_options *options, OptionId id, const char *choice) {
+    return options_have(options, id) && !strcmp(options->settings[id].text, choice);
+}
+
+RunOptions options_for_running(const bf16r_options *options) {
+    return (RunOptions){
+        .threads = (int)options_number(options, OPTION_THREADS, 0),
+        .no_fuse = options_have(options, OPTION_NO_FUSE),
+        .onednn_only = options_have(options, OPTION_ONEDNN),
+        .dump_stage = options->settings[OPTION_DUMP_PLAN].text,
+    };
+}
+
+Criteria options_criteria(const bf16r_options *options) {
+    Criteria criteria = {
+        .named = {.items = options->named_limits.items, .count = options->named_limits.count},
+        .outputs = options->settings[OPTION_OUTPUTS].items,
+        .deployment = options_choose(options, OPTION_DEPLOY, "here") ? DEPLOY_HERE : DEPLOY_ANYWHERE,
+        .max_drop = options_number(options, OPTION_MAX_DROP, NAN),
+    };
+    for (OptionId id = 0; id < OPTION_COUNT; id++)
+        if (limit_of(&criteria.limits, id)) *limit_of(&criteria.limits, id) = options_number(options, id, NAN);
+    return criteria;
+}
+
+Strings options_ignored(const bf16r_options *options, JobKind job, Arena *arena) {
+    Strings warnings = {0};
+    for (OptionId id = 0; id < OPTION_COUNT; id++)
+        if (options_have(options, id) && !(option_at(id)->jobs & job))
+            PUSH(arena, warnings,
+                 arena_printf(arena, "the option %s does not apply to %s, and is ignored", option_at(id)->name,
+                              job_kind_name(job)));
+    return warnings;
+}
+
+const char *bf16r_option(size_t index, bf16r_option_form *form, bf16r_option_receiver *receiver, const char **value,
+                         const char **group) {
+    static const bf16r_option_receiver receivers[] = {
+        [TO_OPTIONS] = BF16R_TO_OPTIONS, [TO_POLICY] = BF16R_TO_POLICY, [TO_POLICY_FILE] = BF16R_TO_POLICY_FILE,
+        [TO_SAMPLES] = BF16R_TO_SAMPLES, [TO_CALLER] = BF16R_TO_CALLER,
+    };
+    if (index >= OPTION_COUNT) return NULL;
+    const Option *option = option_at((OptionId)index);
+    *form = BF16R_VALUES;
+    if (option->kind == KIND_SWITCH) *form = BF16R_SWITCH;
+    if (option->kind == KIND_TEXT || option->kind == KIND_CHOICE) *form = BF16R_ONE_VALUE;
+    if (option->kind == KIND_OPTIONAL) *form = BF16R_OPTIONAL_VALUE;
+    *receiver = receivers[option->receiver];
+    *value = option->value;
+    *group = option->group;
+    return option->name;
+}
+
+int bf16r_option_applies(const char *option, const char *job) {
+    OptionId id;
+    return option_find(option, &id) && option_at(id)->jobs & job_kind_named(job);
+}
+
 bf16r_options *bf16r_options_new(void) {
-    return memcpy(api_allocate(sizeof defaults), &defaults, sizeof defaults);
+    return api_allocate(sizeof(bf16r_options));
 }
 
 bf16r_error *bf16r_options_set(bf16r_options *options, const char *option, const char *value) {
     Error error;
-    Nearest nearest = {.wanted = option};
-    for (int i = 0; i < COUNT_OF(table); i++) {
-        if (!strcmp(table[i].name, option))
-            return api_outcome(store(options, &table[i], value ? value : "", &error), &error);
-        nearest_offer(&nearest, table[i].name);
-    }
-    const char *hint = nearest_hint(&nearest, &options->arena);
-    return api_outcome(FAIL_USAGE(&error, "there is no option \"%s\"%s", option, hint), &error);
+    return api_outcome(store(options, option, value ? value : "", &error), &error);
 }
 
 void bf16r_options_set_progress(bf16r_options *options, bf16r_progress *progress, void *argument) {

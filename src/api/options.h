@@ -2,40 +2,22 @@
 #pragma once
 
 #include "accuracy/compare.h"
-#include "accuracy/criteria.h"
-#include "accuracy/metrics.h"
+#include "base/option.h"
 #include "bf16rewrite.h"
-#include "runtime/runtime.h"
 
-typedef enum { OPTIMIZER_ADAM, OPTIMIZER_SGD } OptimizerKind;
+typedef struct {
+    bool is_given;
+    double number;    /* NAN where only limits on single outputs are given */
+    const char *text; /* of a text or a choice */
+    Strings items;
+} Setting;
 
-/* A number that has no default, and is not given, is NAN. */
 struct bf16r_options {
-    RunOptions run;
-    double seed;
-
-    int opset;
-    bool simulate;
-
-    Strings carried;
-    int steps, runs;
-    bool profile;
-
-    Criteria criteria; /* but for its scorer */
+    Setting settings[OPTION_COUNT];
+    LIST(NamedLimits) named_limits;
+    PeerTiming peer;
     bf16r_metric *metric;
     void *metric_argument;
-    double max_cost;
-    bool per_node, speed;
-    PeerTiming peer;
-    double time_limit;
-
-    const char *labels;
-    int loss, optimizer, schedule; /* a Loss, an OptimizerKind and a RateDecay */
-    int epochs, batch_size;
-    double learning_rate, momentum, weight_decay, clip_norm, warmup;
-    Strings frozen;
-    bool reinitialize;
-
     bf16r_progress *progress;
     void *argument;
     Arena arena;
@@ -43,3 +25,11 @@ struct bf16r_options {
 
 /* The defaults in place of NULL. */
 const bf16r_options *api_options(const bf16r_options *options);
+bool options_have(const bf16r_options *options, OptionId id);
+double options_number(const bf16r_options *options, OptionId id, double fallback);
+bool options_choose(const bf16r_options *options, OptionId id, const char *choice);
+RunOptions options_for_running(const bf16r_options *options);
+/* But for a scorer. */
+Criteria options_criteria(const bf16r_options *options);
+/* One warning for each option that is given, and that the job does not take. */
+Strings options_ignored(const bf16r_options *options, JobKind job, Arena *arena);

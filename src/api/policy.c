@@ -10,7 +10,7 @@ bf16r_policy *bf16r_policy_new(void) {
 
 bf16r_error *bf16r_policy_add(bf16r_policy *policy, const char *option, const char *values) {
     Error error;
-    PolicyOption which;
+    OptionId which;
     bool ok = policy_option_find(option, &which) ? policy_add_list(&policy->policy, which, values ? values : "", &error)
                                                  : FAIL_USAGE(&error, "there is no policy option \"%s\"", option);
     return api_outcome(ok, &error);

@@ -13,8 +13,6 @@ const Command bench_command = {
     .name = "bench",
     .least_paths = 1,
     .most_paths = 1,
-    .groups = TAKES_POLICY | TAKES_INPUTS,
-    .options = "runs profile json carry steps",
     .help = "bf16rewrite bench MODEL [--amp] [policy] [inputs] [--runs N] [--profile] [--json]\n"
             "                  [--carry OUT=IN,.. [--steps N]]\n\n"
             "Times the model as it is written, or rewritten with --amp. Inputs are made up if absent.\n"

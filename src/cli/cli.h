@@ -26,7 +26,8 @@ typedef struct {
 
     bool has_policy; /* --amp, or any policy option */
     bf16r_policy *policy;
-    bf16r_options *options;
+    bf16r_options *options;    /* of the work on samples */
+    bf16r_options *conversion; /* of the rewrite before that */
     bf16r_samples *samples;
 
     bf16r_model *model;
@@ -40,13 +41,9 @@ typedef struct {
     ExitStatus status;
 } Cli;
 
-enum { TAKES_POLICY = 1, TAKES_INPUTS = 2, TAKES_LIMITS = 4 };
-
 typedef struct {
     const char *name;
     int least_paths, most_paths;
-    unsigned groups;     /* of options that it takes */
-    const char *options; /* further ones, between spaces */
     const char *help;
     bool (*run)(Cli *cli);
 } Command;
@@ -62,6 +59,8 @@ static inline const char *options_value(const Cli *cli, const char *name) {
     return NULL;
 }
 
+/* Of those that only a run would read. */
+void options_warn_of_no_run(const Cli *cli);
 void options_print_help(const Command *command);
 
 /* Each of these prints the error, sets the status, and is false. cli_check takes NULL too, and is then true. */

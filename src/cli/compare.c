@@ -24,12 +24,11 @@ const Command compare_command = {
     .name = "compare",
     .least_paths = 1,
     .most_paths = 2,
-    .groups = TAKES_POLICY | TAKES_INPUTS | TAKES_LIMITS,
-    .options = "per-node report json carry steps",
     .help = "bf16rewrite compare MODEL [OTHER] [policy] [inputs] [limits] [--per-node] [--report F.html] [--json]\n\n"
             "Runs the fp32 model and its rewrite, or a second file, on your samples. A missed limit\n"
             "gives exit status 1. --per-node ranks the nodes by the error that their rounding adds.\n"
-            "--carry OUT=IN,.. and --steps N compare a whole generation.\n\n"
+            "--carry OUT=IN,.. and --steps N compare a whole generation. A limit's NAME is an output, a glob\n"
+            "or a slice such as 'boxes[:,4:]'.\n\n"
             "Example: bf16rewrite compare model.onnx --inputs samples/ --max-error 0.01 --per-node\n",
     .run = compare,
 };

@@ -11,7 +11,6 @@ const Command convert_command = {
     .name = "convert",
     .least_paths = 1,
     .most_paths = 1,
-    .options = "output opset",
     .help = "bf16rewrite convert MODEL -o OUT.onnx|OUT.xml [--opset N]\n\n"
             "Changes the format and not the precision. --opset also raises the opset, to 13 to 22.\n\n"
             "Example: bf16rewrite convert model.onnx -o model.xml\n",

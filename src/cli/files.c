@@ -15,7 +15,7 @@ bool files_load(Cli *cli) {
 }
 
 bool files_load_converted(Cli *cli, const bf16r_policy *policy) {
-    if (!cli_check(cli, bf16r_convert_file(cli->paths[0], policy, cli->options, &cli->model))) return false;
+    if (!cli_check(cli, bf16r_convert_file(cli->paths[0], policy, cli->conversion, &cli->model))) return false;
     print_warnings(cli->model);
     return true;
 }

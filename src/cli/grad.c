@@ -26,8 +26,6 @@ const Command grad_command = {
     .name = "grad",
     .least_paths = 1,
     .most_paths = 1,
-    .groups = TAKES_POLICY | TAKES_INPUTS,
-    .options = "output output-grads",
     .help = "bf16rewrite grad MODEL [--amp] [policy] inputs [--output-grads G.npz] -o GRADS.npz\n\n"
             "Saves the gradient of every float input and weight, by name. --output-grads gives those of\n"
             "the outputs, by name; without it they are ones. With --amp, backward runs in bf16 too.\n\n"

@@ -13,7 +13,6 @@ const Command info_command = {
     .name = "info",
     .least_paths = 0,
     .most_paths = 1,
-    .options = "ops",
     .help = "bf16rewrite info [MODEL] [--ops]\n\n"
             "Shows whether this CPU has bf16 instructions, and the model's inputs, outputs, ops, scopes\n"
             "and whatever in it cannot be executed. --ops lists the ops that bf16rewrite knows.\n\n"

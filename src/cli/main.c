@@ -40,6 +40,7 @@ static bool execute(Cli *cli, int argc, char **argv) {
     } else {
         command = &rewrite_command;
     }
+    if (command == &exec_command) return command->run(cli);
     if (!options_parse(cli, command, argc, argv)) return false;
 
     char *text;
@@ -58,6 +59,7 @@ static void cli_free(Cli *cli) {
     bf16r_model_free(cli->model);
     bf16r_samples_free(cli->samples);
     bf16r_options_free(cli->options);
+    bf16r_options_free(cli->conversion);
     bf16r_policy_free(cli->policy);
     free(cli->arguments);
     free((void *)cli->paths);
@@ -78,7 +80,7 @@ int main(int argc, char **argv) {
     /* So that a limit on file size is a failed write, which is cleaned up, and not sudden death. */
     signal(SIGXFSZ, SIG_IGN);
 
-    Cli cli = {.policy = bf16r_policy_new(), .options = bf16r_options_new(), .samples = bf16r_samples_new()};
+    Cli cli = {.policy = bf16r_policy_new(), .options = bf16r_options_new(), .conversion = bf16r_options_new(), .samples = bf16r_samples_new(),};
     bf16r_options_set_progress(cli.options, print_progress, &cli);
     if (execute(&cli, argc, argv) && (fflush(stdout) || ferror(stdout)) && errno != EPIPE)
         cli_fail(&cli, EXIT_BAD_FILE, "cannot write to standard output: %s", strerror(errno));

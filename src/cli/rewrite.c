@@ -3,9 +3,12 @@
 
 #include <string.h>
 
+static bool has_samples(const Cli *cli) {
+    return options_value(cli, "inputs") || options_value(cli, "input");
+}
+
 static bf16r_error *count_work(Cli *cli, bf16r_model *model) {
-    bool given = options_value(cli, "inputs") || options_value(cli, "input");
-    return given ? bf16r_count_work(model, cli->samples, cli->options) : NULL;
+    return has_samples(cli) ? bf16r_count_work(model, cli->samples, cli->options) : NULL;
 }
 
 static bool execute_beside_fp32(Cli *cli) {
@@ -39,6 +42,7 @@ static bool rewrite(Cli *cli) {
     if (dump && !is_dump_format(dump)) return FAIL_USAGE(cli, "--dump is text, json or dot, not \"%s\"", dump);
     if (!output && !dump && !why) return execute_beside_fp32(cli);
 
+    if (why || !has_samples(cli)) options_warn_of_no_run(cli);
     if (!files_load_converted(cli, cli->policy) || (output && !save(cli, output))) return false;
     /* The file is written, and a model that cannot be executed must not fail now. */
     bf16r_error *uncounted = why ? NULL : count_work(cli, cli->model);
@@ -54,8 +58,6 @@ const Command rewrite_command = {
     .name = "",
     .least_paths = 1,
     .most_paths = 1,
-    .groups = TAKES_POLICY | TAKES_INPUTS,
-    .options = "output dump why simulate",
     .help = "bf16rewrite: puts an fp32 model (ONNX or XML) in bf16, says why, and runs it.\n\n"
             "  bf16rewrite MODEL [policy] [inputs]            rewrite, run beside fp32, summarise\n"
             "  bf16rewrite MODEL [policy] --dump[=json|dot]   every cast and precision, with reasons\n"

@@ -17,8 +17,6 @@ const Command run_command = {
     .name = "run",
     .least_paths = 1,
     .most_paths = 1,
-    .groups = TAKES_POLICY | TAKES_INPUTS,
-    .options = "output carry steps",
     .help = "bf16rewrite run MODEL [--amp] [policy] inputs [--carry OUT=IN,.. [--steps N]] -o OUT.npz\n\n"
             "Executes the model as it is written; --amp or any policy option rewrites it in memory\n"
             "first. The outputs are saved by name, bf16 ones as float32.\n"

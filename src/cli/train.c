@@ -55,15 +55,7 @@ const Command train_command = {
     .name = "train",
     .least_paths = 1,
     .most_paths = 1,
-    .groups = TAKES_POLICY,
-    .options = "inputs seed output labels validation loss optimizer learning-rate momentum epochs batch-size freeze "
-               "reinitialize "
-               "weight-decay clip-norm warmup schedule json",
-    .help = "bf16rewrite train MODEL [--amp] [policy] --inputs DATA.npz|DIR --labels KEY -o OUT\n"
-            "    --validation F.npz|DIR  --loss cross-entropy|binary-cross-entropy|mse  --optimizer adam|sgd\n"
-            "    --learning-rate R  --warmup STEPS  --schedule constant|linear|cosine  --momentum M\n"
-            "    --weight-decay D  --clip-norm N  --epochs N  --batch-size N  --seed N  --freeze GLOB,..\n"
-            "    --reinitialize  --json\n\n"
+    .help = "bf16rewrite train MODEL [--amp] [policy] --inputs DATA.npz|DIR --labels KEY -o OUT\n\n"
             "Trains on the model's first output and saves it with fp32 weights. With --amp, forward and\n"
             "backward run in bf16. Ctrl-C saves the last finished epoch.\n\n"
             "Example: bf16rewrite train net.xml --amp --inputs data.npz --labels labels -o trained.xml\n",

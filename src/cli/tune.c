@@ -31,8 +31,6 @@ const Command tune_command = {
     .name = "tune",
     .least_paths = 1,
     .most_paths = 1,
-    .groups = TAKES_POLICY | TAKES_INPUTS | TAKES_LIMITS,
-    .options = "time-limit max-cost save-policy output json",
     .help = "bf16rewrite tune MODEL [policy] inputs limits [--time-limit S] [--save-policy F.xml] [-o OUT] [--json]\n\n"
             "Finds the nodes to keep in fp32 so that the limits are met at the least cost in speed.\n"
             "A third of the samples is held out, and the result is reported on those.\n"

@@ -46,6 +46,8 @@ void explain_ops(FILE *out) {
 }
 
 void explain_policy_options(FILE *out) {
-    for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++)
-        document_line(out, "%s%s", policy_option_name(option), policy_option_is_switch(option) ? "" : "=");
+    for (OptionId id = 0; id < OPTION_COUNT; id++) {
+        const Option *option = option_at(id);
+        if (option->receiver == TO_POLICY) document_line(out, "%s%s", option->name, option->kind == KIND_SWITCH ? "" : "=");
+    }
 }

@@ -9,18 +9,15 @@
 
 static bool read_rule(Policy *policy, const Element *element, Arena *arena, Error *error) {
     PolicyRule rule = {.place = arena_printf(arena, "%s:%d", element->path, element->line)};
-    if (!policy_option_find(element->name, &rule.option)) {
-        Nearest nearest = {.wanted = element->name};
-        for (PolicyOption option = 0; option < POLICY_OPTION_COUNT; option++)
-            nearest_offer(&nearest, policy_option_name(option));
-        return FAIL(error, "there is no such option%s", nearest_hint(&nearest, arena)) || element_blame(element, error);
-    }
+    if (!policy_option_find(element->name, &rule.option))
+        return FAIL(error, "there is no such option%s", option_hint(element->name, TO_POLICY, arena)) ||
+               element_blame(element, error);
 
     if (!element_allow(element, "reason", "", error)) return false;
     if (element_get(element, "reason")) rule.reason = xml_unescape_text(arena, element_get(element, "reason"));
     Strings values = {0};
     text_split(arena, element_text(element, arena), ",\n", &values);
-    if (!values.count && policy_option_is_switch(rule.option)) PUSH(arena, values, "");
+    if (!values.count && option_at(rule.option)->kind == KIND_SWITCH) PUSH(arena, values, "");
 
     for (int i = 0; i < values.count; i++) {
         rule.value = xml_unescape_text(arena, values.items[i]);
@@ -59,7 +56,7 @@ bool policy_write_file(const Policy *policy, const char *path, Error *error) {
     xmlTextWriter *writer = xml_begin(output.stream, "policy", XML_POLICY_VERSION);
     for (int i = 0; i < policy->rules.count; i++) {
         const PolicyRule *rule = &policy->rules.items[i];
-        xml_open(writer, policy_option_name(rule->option));
+        xml_open(writer, option_at(rule->option)->name);
         if (rule->reason) xml_attribute(writer, "reason", xml_escape_text(&arena, rule->reason, ""));
         xml_content(writer, xml_escape_text(&arena, rule->value, ","));
         xml_close(writer);

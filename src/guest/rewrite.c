@@ -27,9 +27,9 @@ static Model *open_original(const GuestOptions *options, Strings *warnings, Aren
     return NULL;
 }
 
-static bool names_something(PolicyOption option) {
-    return option != POLICY_NO_PROTECT && option != POLICY_GRAY && option != POLICY_PRESET &&
-           option != POLICY_ROUNDING && option != POLICY_KEEP_OPSET;
+static bool names_something(OptionId option) {
+    return option != OPTION_NO_PROTECT && option != OPTION_GRAY && option != OPTION_PRESET &&
+           option != OPTION_ROUNDING && option != OPTION_KEEP_OPSET;
 }
 
 /* It views the rules of `policy`. */
@@ -41,7 +41,7 @@ static Policy without_names(const Policy *policy, Arena *arena) {
 }
 
 static bool is_stored_name(const PolicyRule *rule) {
-    return rule->option == POLICY_FP32_NODES && rule->place && !strpbrk(rule->value, "*?[");
+    return rule->option == OPTION_FP32_NODES && rule->place && !strpbrk(rule->value, "*?[");
 }
 
 /* A tuned policy names each product with the light nodes around it, of which the host may have fused some away. As

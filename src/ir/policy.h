@@ -1,29 +1,10 @@
 /* What the user asks of the mixed-precision pass: a list of rules, each of which knows where it was given. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
-
-typedef enum {
-    POLICY_BF16_OPS,
-    POLICY_FP32_OPS,
-    POLICY_FP32_VARS,
-    POLICY_FP32_NODES,
-    POLICY_BF16_NODES,
-    POLICY_GUARD,
-    POLICY_FP32_SCOPE,
-    POLICY_NO_PROTECT,
-    POLICY_BF16_IO,
-    POLICY_GRAY,
-    POLICY_PRESET,
-    POLICY_ROUNDING,
-    POLICY_IGNORE_GUARDS,
-    POLICY_KEEP_OPSET,
-    POLICY_OPTION_COUNT
-} PolicyOption;
+#include "base/option.h"
 
 typedef struct {
-    PolicyOption option;
+    OptionId option;
     const char *value;  /* one name, glob or choice; empty for a switch */
     const char *place;  /* "policy.xml:3", or NULL for a flag */
     const char *reason; /* the author's remark, or NULL */
@@ -35,20 +16,18 @@ typedef struct {
     LIST(PolicyRule) rules;
 } Policy;
 
-/* The flag without its dashes, which is also the element in a policy file. */
-const char *policy_option_name(PolicyOption option);
-bool policy_option_find(const char *name, PolicyOption *option);
-bool policy_option_is_switch(PolicyOption option);
+/* By the flag without its dashes, which is also the element in a policy file. */
+bool policy_option_find(const char *name, OptionId *option);
 
 /* Checks the rule's value and copies its strings. */
 bool policy_add(Policy *policy, PolicyRule rule, Error *error);
 /* Adds one rule for each item of a comma-separated list. */
-bool policy_add_list(Policy *policy, PolicyOption option, const char *list, Error *error);
+bool policy_add_list(Policy *policy, OptionId option, const char *list, Error *error);
 void policy_append(Policy *policy, const Policy *other);
 void policy_free(Policy *policy);
 
 /* The last rule for an option, or NULL. */
-const PolicyRule *policy_last(const Policy *policy, PolicyOption option);
-bool policy_chooses(const Policy *policy, PolicyOption option, const char *choice);
+const PolicyRule *policy_last(const Policy *policy, OptionId option);
+bool policy_chooses(const Policy *policy, OptionId option, const char *choice);
 /* "--fp32-ops Add", or "fp32-ops Add (policy.xml:3)". */
 const char *policy_rule_text(const PolicyRule *rule, Arena *arena);

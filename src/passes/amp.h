@@ -37,6 +37,7 @@ typedef struct Decision {
     Precision precision;
     Rule rule;
     const char *reason;
+    const char *protection;         /* its name, if that is the rule */
     const struct Decision *because; /* the next link of the chain, or NULL */
     double work;                    /* multiply-adds, over all calls of its function */
     double terms;                   /* in each sum of a product; 0 if that is unknown */

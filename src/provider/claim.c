@@ -103,10 +103,7 @@ static OrtStatus *leave_all(const Claimer *claimer, const char *reason) {
 
 /* Frees the status. */
 static OrtStatus *leave_all_after(const Claimer *claimer, OrtStatus *status) {
-    static const char own[] = "bf16rewrite: ";
-    const char *message = ort->GetErrorMessage(status);
-    if (!strncmp(message, own, strlen(own))) message += strlen(own);
-    OrtStatus *outcome = leave_all(claimer, message);
+    OrtStatus *outcome = leave_all(claimer, ort->GetErrorMessage(status));
     ort->ReleaseStatus(status);
     return outcome;
 }

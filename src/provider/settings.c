@@ -25,21 +25,28 @@ static OrtStatus *read_text(const char *value, const char **text, Pool *pool) {
     return NULL;
 }
 
-static OrtStatus *read_policy_option(const char *name, const char *value, bf16r_policy *policy, Pool *pool) {
-    char *options;
-    TRY(status_from(bf16r_about("policy", NULL, &options)));
-    bool is_switch = strstr(pool_printf(pool, "\n%s", options), pool_printf(pool, "\n%s\n", name));
-    bf16r_free(options);
+static bool is_switch(const char *name) {
+    bf16r_option_form form;
+    bf16r_option_receiver receiver;
+    const char *other, *value, *group;
+    for (size_t i = 0; (other = bf16r_option(i, &form, &receiver, &value, &group)); i++)
+        if (!strcmp(other, name)) return form == BF16R_SWITCH;
+    return false;
+}
 
+static OrtStatus *read_policy_option(const char *name, const char *value, bf16r_policy *policy) {
     bool on = true;
-    if (is_switch) TRY(read_switch(name, value, &on));
-    return on ? status_from(bf16r_policy_add(policy, name, is_switch ? NULL : value)) : NULL;
+    if (!is_switch(name)) return status_from(bf16r_policy_add(policy, name, value));
+    TRY(read_switch(name, value, &on));
+    return on ? status_from(bf16r_policy_add(policy, name, NULL)) : NULL;
 }
 
 static OrtStatus *read_option(const char *key, const char *value, Settings *settings, Pool *pool) {
     char *name = pool_printf(pool, "%s", key);
     for (char *letter = name; *letter; letter++)
         if (*letter == '_') *letter = '-';
+    if (!bf16r_option_applies(name, "provider"))
+        return status_printf("bf16rewrite: there is no policy option \"%s\", nor one of the provider", name);
     if (!strcmp(name, "threads")) return read_threads(value, &settings->threads);
     if (!strcmp(name, "rewrite")) return read_switch(name, value, &settings->rewrites);
     if (!strcmp(name, "explain")) return read_switch(name, value, &settings->explains);
@@ -49,7 +56,7 @@ static OrtStatus *read_option(const char *key, const char *value, Settings *sett
 
     settings->has_policy = true;
     if (!strcmp(name, "policy")) return status_from(bf16r_policy_add_file(settings->policy, value));
-    return read_policy_option(name, value, settings->policy, pool);
+    return read_policy_option(name, value, settings->policy);
 }
 
 typedef enum { NEEDS_NODES, NEEDS_THREADS, NO_SPINNING, NO_FALLBACK } Demand;

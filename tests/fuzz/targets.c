@@ -63,7 +63,7 @@ static bool fuzz_model(Bytes input, bool writes, bool runs) {
     Policy policy = {0};
     Rewrite rewrite = {0};
     if (!model_load_memory("input", input, &model, &error)) return false;
-    policy_add_list(&policy, POLICY_PRESET, input.size % 2 ? "pure" : "default", &error);
+    policy_add_list(&policy, OPTION_PRESET, input.size % 2 ? "pure" : "default", &error);
     bool rewrites = writes || (runs && input.size % 4 < 2);
     bool ok =
         !rewrites || amp_rewrite(model, &policy, (RewriteOptions){.simulate = input.size % 3 == 0}, &rewrite, &error);

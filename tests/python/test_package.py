@@ -251,3 +251,43 @@ def test_each_carried_library_has_its_licence():
     licensed = {file.parent.name.replace("oneDNN", "libdnnl") for file in files if "licenses" in file.parts}
     assert "libdnnl" in carried
     assert carried - licensed == {"libbf16rewrite", "libbf16rewrite_provider"}
+
+
+@pytest.mark.parametrize(
+    ("call", "ignored"),
+    [
+        (lambda model, samples: bf16rewrite.load(model).rewrite(max_error=0.1), "max-error"),
+        (lambda model, samples: bf16rewrite.tune(model, samples, max_error=0.1, carry="a=b"), "carry"),
+        (lambda model, samples: bf16rewrite.compare(model, samples, timing=False, epochs=2), "epochs"),
+        (lambda model, samples: bf16rewrite.gradients(model, samples, min_top1={"y": 1}), "min-top1"),
+    ],
+)
+def test_an_option_of_another_job_is_named(call, ignored):
+    with pytest.warns(match=f"option {ignored} does not apply"):
+        call(*mlp())
+
+
+def test_none_and_false_give_no_policy():
+    model, inputs = mlp()
+    plain, spelt, low = (
+        bf16rewrite.gradients(model, inputs, **options)["w"]
+        for options in ({}, {"policy": None, "keep_opset": False}, {"keep_opset": True})
+    )
+    assert (plain == spelt).all() and (plain != low).any()
+
+
+def test_a_run_that_raises_carries_nothing():
+    nodes = [helper.make_node("Concat", ["past", "x"], ["present"], axis=0)]
+    session = bf16rewrite.Session(make_model(nodes, {"past": floats(1), "x": floats(1)}, {}, ["present"]))
+    session.carry({"present": "past"})
+    session.run(None, {"past": [1], "x": [2]})
+    with pytest.raises(bf16rewrite.UsageError):
+        session.run(["presnet"], {"x": [3]})
+    assert session.run(None, {"x": [4]})[0].tolist() == [1, 2, 4]
+
+
+def test_sessions_draw_alike_only_with_one_seed():
+    inputs = {"x": floats(8)}
+    model = make_model([helper.make_node("RandomNormalLike", ["x"], ["y"])], inputs, {}, ["y"])
+    draws = [bf16rewrite.Session(model, seed=seed).run(None, inputs)[0].tolist() for seed in (0, 0, None, None)]
+    assert draws[0] == draws[1] and draws[2] != draws[3]

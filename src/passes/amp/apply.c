@@ -222,7 +222,7 @@ void amp_apply(Pass *pass, bool master_weights) {
     Applier applier = {
         .pass = pass,
         .rewrite = rewrite,
-        .rounding = policy_chooses(pass->policy, POLICY_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
+        .rounding = policy_chooses(pass->policy, OPTION_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
         .sizes = amp_sizes(pass),
         .bf16_weights = NEW_ARRAY(&pass->scratch, Bf16Weight, ids),
     };

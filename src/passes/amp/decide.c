@@ -41,12 +41,12 @@ static void set_decision(Decision *decision, Precision precision, Rule rule, con
 }
 
 static void decide_by_default_list(const Policy *policy, Decision *decision) {
-    if (policy_chooses(policy, POLICY_PRESET, "pure")) {
+    if (policy_chooses(policy, OPTION_PRESET, "pure")) {
         set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
         return;
     }
     const OpDef *op = decision->node->op;
-    bool paddle = policy_chooses(policy, POLICY_PRESET, "paddle");
+    bool paddle = policy_chooses(policy, OPTION_PRESET, "paddle");
     AmpList list = AMP_FP32;
     if (op) list = paddle ? op->paddle : op->amp;
 
@@ -68,14 +68,14 @@ static const char *describe_pin(const Requests *requests, Arena *arena) {
 
 /* A list of ops is no wish for those of its nodes that hold no floats; a node's name is. */
 static void complain_if_refused(const Decider *decider, const PolicyRule *listed, const Decision *decision) {
-    if (!listed || listed->option == POLICY_FP32_OPS) return;
-    bool named = listed->option == POLICY_BF16_NODES;
+    if (!listed || listed->option == OPTION_FP32_OPS) return;
+    bool named = listed->option == OPTION_BF16_NODES;
     if (decision->precision == PRECISION_FP32 || (named && decision->precision == PRECISION_OTHER))
         complain(decider, decider->refused, listed, decision, decision->reason);
 }
 
 static void decide_by_user_list(const Decider *decider, const PolicyRule *listed, Decision *decision) {
-    Precision precision = listed->option == POLICY_FP32_OPS ? PRECISION_FP32 : PRECISION_BF16;
+    Precision precision = listed->option == OPTION_FP32_OPS ? PRECISION_FP32 : PRECISION_BF16;
     set_decision(decision, precision, RULE_USER_LIST, policy_rule_text(listed, decider->pass->arena));
 }
 
@@ -106,6 +106,7 @@ static void apply_protection(const Decider *decider, const Protection *protectio
     if (decision->rule != RULE_DEFAULT_LIST && decision->rule != RULE_GRAY) return;
 
     set_decision(decision, PRECISION_FP32, RULE_PROTECTION, protection->reason);
+    decision->protection = protection->name;
     if (protection->anchor != decision->node)
         decision->because = decision_of(decider->pass->rewrite, protection->anchor);
 }

@@ -93,8 +93,8 @@ static void cut(Pass *pass, const double *sizes) {
 void amp_place_gray(Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     const double *sizes = amp_sizes(pass);
-    bool follow = policy_last(pass->policy, POLICY_GRAY) ? policy_chooses(pass->policy, POLICY_GRAY, "follow")
-                                                         : policy_chooses(pass->policy, POLICY_PRESET, "paddle");
+    bool follow = policy_last(pass->policy, OPTION_GRAY) ? policy_chooses(pass->policy, OPTION_GRAY, "follow")
+                                                         : policy_chooses(pass->policy, OPTION_PRESET, "paddle");
     for (int i = 0; i < rewrite->decisions.count; i++)
         if (rewrite->decisions.items[i].rule == RULE_GRAY) follow_producers(pass, &rewrite->decisions.items[i], follow);
     rewrite->placed = rewrite->by_follow_rule = total_casts(pass, sizes);

@@ -92,7 +92,7 @@ static bool match_nodes(const Matcher *matcher, const PolicyRule *rule, const St
     for (int i = 0; i < matcher->count; i++) {
         const Node *node = matcher->decisions[i].node;
         if (!matched[i] && !matched[matcher->count + i]) continue;
-        if (rule->option == POLICY_FP32_NODES)
+        if (rule->option == OPTION_FP32_NODES)
             pin(matcher, node, rule, NULL);
         else
             matcher->requests[node->id].listed = rule;
@@ -138,7 +138,7 @@ static bool mark_scopes(const Matcher *matcher, const PolicyRule *rule, const ch
         if (!**verdict) continue;
 
         any = true;
-        if (rule->option == POLICY_GUARD)
+        if (rule->option == OPTION_GUARD)
             matcher->requests[decision->node->id].guarded = true;
         else
             pin(matcher, decision->node, rule, NULL);
@@ -199,14 +199,14 @@ static void hand_down(const Matcher *matcher, const Graph *graph, Requests outer
 
 static bool match_rule(const Matcher *matcher, const PolicyRule *rule, const Strings *labels, Table *lists) {
     switch (rule->option) {
-    case POLICY_BF16_OPS:
-    case POLICY_FP32_OPS: return match_op_types(matcher, rule, lists);
-    case POLICY_FP32_VARS: return match_tensors(matcher, rule);
-    case POLICY_FP32_NODES:
-    case POLICY_BF16_NODES: return match_nodes(matcher, rule, labels);
-    case POLICY_GUARD:
-    case POLICY_FP32_SCOPE: return match_scopes(matcher, rule);
-    case POLICY_BF16_IO: return match_io(matcher, rule);
+    case OPTION_BF16_OPS:
+    case OPTION_FP32_OPS: return match_op_types(matcher, rule, lists);
+    case OPTION_FP32_VARS: return match_tensors(matcher, rule);
+    case OPTION_FP32_NODES:
+    case OPTION_BF16_NODES: return match_nodes(matcher, rule, labels);
+    case OPTION_GUARD:
+    case OPTION_FP32_SCOPE: return match_scopes(matcher, rule);
+    case OPTION_BF16_IO: return match_io(matcher, rule);
     default: return true;
     }
 }
@@ -228,9 +228,9 @@ bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
                        .decisions = rewrite->decisions.items,
                        .count = rewrite->decisions.count};
     *requests = matcher.requests = NEW_ARRAY(matcher.scratch, Requests, pass->model->node_count);
-    *has_guards = policy_last(pass->policy, POLICY_GUARD);
+    *has_guards = policy_last(pass->policy, OPTION_GUARD);
     rewrite->bf16_io = NEW_ARRAY(pass->arena, bool, pass->model->value_count);
-    bool own_guards = !policy_last(pass->policy, POLICY_IGNORE_GUARDS);
+    bool own_guards = !policy_last(pass->policy, OPTION_IGNORE_GUARDS);
     Strings labels = list_labels(&matcher);
     Table lists = {0};
 

@@ -40,7 +40,7 @@ static Strings find_by_alias(const char *name, Arena *arena) {
 Strings amp_op_types_named(Pass *pass, const char *name, Nearest *nearest) {
     Arena *scratch = &pass->scratch;
     Strings types = {0};
-    if (policy_chooses(pass->policy, POLICY_PRESET, "paddle") && meaning_in_paddle(name)) {
+    if (policy_chooses(pass->policy, OPTION_PRESET, "paddle") && meaning_in_paddle(name)) {
         text_split(scratch, meaning_in_paddle(name), " ", &types);
         return types;
     }

@@ -4,10 +4,10 @@
 static bool is_lifted(const Policy *policy, const char *name) {
     for (int i = 0; i < policy->rules.count; i++) {
         const PolicyRule *rule = &policy->rules.items[i];
-        if (rule->option == POLICY_NO_PROTECT && (!strcmp(rule->value, name) || !strcmp(rule->value, "all")))
+        if (rule->option == OPTION_NO_PROTECT && (!strcmp(rule->value, name) || !strcmp(rule->value, "all")))
             return true;
     }
-    return policy_chooses(policy, POLICY_PRESET, "paddle");
+    return policy_chooses(policy, OPTION_PRESET, "paddle");
 }
 
 Protection *amp_protect(Pass *pass) {

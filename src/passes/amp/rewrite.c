@@ -3,7 +3,7 @@
 #include "passes/amp/internal.h"
 
 static void find_ceiling(Pass *pass) {
-    const PolicyRule *keep = policy_last(pass->policy, POLICY_KEEP_OPSET);
+    const PolicyRule *keep = policy_last(pass->policy, OPTION_KEEP_OPSET);
     const Node *obstacle = NULL;
     pass->ceiling = keep ? 0 : model_upgrade_limit(pass->model, HIGHEST_RAISED_OPSET, &obstacle);
     if (keep) pass->why_ceiling = arena_printf(pass->arena, "%s holds it", policy_rule_text(keep, pass->arena));
@@ -23,7 +23,7 @@ static int opset_needed(const Pass *pass, bool simulate) {
             needed = MAX(needed, opset);
     }
 
-    if (!needed && policy_last(pass->policy, POLICY_BF16_IO) && graph_opset(pass->model->graph) < FIRST_BF16_OPSET &&
+    if (!needed && policy_last(pass->policy, OPTION_BF16_IO) && graph_opset(pass->model->graph) < FIRST_BF16_OPSET &&
         pass->ceiling >= FIRST_BF16_OPSET)
         needed = FIRST_BF16_OPSET;
     return needed;
@@ -62,7 +62,7 @@ static bool run(Pass *pass, RewriteOptions options) {
     Rewrite *rewrite = pass->rewrite;
     rewrite->opset_before = graph_opset(model->graph);
     rewrite->weight_bytes_before = model_weight_bytes(model);
-    rewrite->is_standardized = !policy_last(pass->policy, POLICY_KEEP_OPSET);
+    rewrite->is_standardized = !policy_last(pass->policy, OPTION_KEEP_OPSET);
     if (rewrite->is_standardized && !model_standardize(model, pass->error)) return false;
     find_ceiling(pass);
 
