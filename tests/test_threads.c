@@ -59,26 +59,6 @@ START_TEST(both_sides_of_a_fork_can_run) {
     ck_assert(right && !status);
 }
 
-static const struct {
-    const char *name, *membership, *files;
-    int cores;
-} quotas[] = {
-    {"version 2", "0::/a/b", "echo 150000 100000 > a/b/cpu.max", 2},
-    {"a lower one above", "0::/a/b", "echo max 100000 > a/b/cpu.max; echo 300000 100000 > a/cpu.max", 3},
-    {"a container, which sees only its own", "0::/elsewhere", "echo 50000 100000 > cpu.max", 1},
-    {"none", "0::/a", "echo max 100000 > a/cpu.max", INT_MAX},
-    {"version 1", "5:cpuset:/a\n4:cpu,cpuacct:/a\n0::/",
-     "cd cpu,cpuacct/a; echo 400000 > cpu.cfs_quota_us; echo 100000 > cpu.cfs_period_us", 4},
-    {"none in version 1", "4:cpu,cpuacct:/a",
-     "cd cpu,cpuacct/a; echo -1 > cpu.cfs_quota_us; echo 100000 > cpu.cfs_period_us", INT_MAX},
-};
-
-START_TEST(a_cgroup_bounds_the_cores) {
-    succeed(TEXT("cd $T; mkdir -p a/b cpu,cpuacct/a; %s", quotas[_i].files));
-    int cores = cores_in_quota(write_text("cgroup", quotas[_i].membership), scratch(""));
-    ck_assert_msg(cores == quotas[_i].cores, "%s: %d cores", quotas[_i].name, cores);
-}
-
 START_TEST(starved_threads_are_given_up_and_tried_again) {
     Backoff backoff = {0};
     for (int window = 0; window < 6; window++) backoff_update(&backoff, 8, 1, 9.80 + 0.02 * window);
@@ -111,7 +91,6 @@ void add_thread_tests(TCase *tests) {
     tcase_add_loop_test(tests, openmp_may_grant_fewer_threads, 0, COUNT_OF(settings));
     tcase_add_test(tests, a_run_inside_the_callers_own_team);
     tcase_add_test(tests, both_sides_of_a_fork_can_run);
-    tcase_add_loop_test(tests, a_cgroup_bounds_the_cores, 0, COUNT_OF(quotas));
     tcase_add_test(tests, starved_threads_are_given_up_and_tried_again);
     tcase_add_test(tests, a_default_team_shrinks_to_its_cores);
 }

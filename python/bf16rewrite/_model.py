@@ -107,7 +107,7 @@ Source = Model | FilePath | bytes | bytearray | memoryview | Serializable
 
 
 def load(source: Source) -> Model:
-    """From a path, from bytes, or from an `onnx.ModelProto`. A file must not change while the model lives."""
+    """From a path, from bytes, or from an `onnx.ModelProto`. If the file is overwritten, what still needs it raises."""
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):

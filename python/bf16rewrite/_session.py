@@ -1,7 +1,9 @@
 """Running a model."""
 
+import os
 import threading
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -31,6 +33,7 @@ class Session:
         self._inputs: dict[str, Array] = {}  # the library reads them in place
         self._warnings = 0
         self._lock = threading.Lock()
+        _sessions.add(self)
 
     def get_inputs(self) -> list[TensorInfo]:
         return self.model.get_inputs()
@@ -76,3 +79,13 @@ class Session:
         """Starts the carried inputs anew."""
         with self._lock:
             lib.bf16r_reset(self._context)
+
+
+def _renew_locks() -> None:
+    """The thread that held one is not in the child."""
+    for session in _sessions:
+        session._lock = threading.Lock()
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_renew_locks)

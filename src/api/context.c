@@ -1,5 +1,6 @@
 /* The public functions for running. */
 #include "api/handles.h"
+#include "base/forks.h"
 #include "session/samples.h"
 
 #include <stdlib.h>
@@ -49,9 +50,11 @@ static bool place_output(void *argument, int output, Tensor *tensor, Error *erro
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context) {
     Error error;
     bf16r_model *shared = api_retain(model);
+    forks_hold();
     pthread_mutex_lock(&shared->lock);
     bool ok = shared->executable || executable_create(shared->model, &shared->executable, &error);
     pthread_mutex_unlock(&shared->lock);
+    forks_release();
     *context = NULL;
     if (!ok) {
         bf16r_model_free(shared);

@@ -6,12 +6,12 @@
 #include "base/cores.h"
 
 #include "base/arena.h"
+#include "base/cgroup.h"
 #include "base/clock.h"
 #include "base/parallel.h"
 
 #include <math.h>
 #include <omp.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,21 +23,22 @@ static const double WINDOW = 0.02, FIRST_PAUSE = 0.25, LONGEST_PAUSE = 4;
  * threads spin for 50 ms. On a machine that was crowded a moment ago, one is all that is allowed. */
 enum { PASSING_WINDOWS = 6 };
 
-static int quota;
-
-static void read_quota(void) {
-    quota = cores_in_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+static int cores_within_quota(int cores) {
+    return (int)fmin(cores, ceil(cgroup_limits().cores));
 }
 
-static int cores_within_quota(int cores) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_quota);
-    return MIN(cores, quota);
+/* OpenMP's default is the affinity at the time when it was loaded. */
+static int threads_at_load;
+
+__attribute__((constructor)) static void note_threads_at_load(void) {
+    threads_at_load = omp_get_max_threads();
 }
 
 int cores_allowed(void) {
-    int cores = omp_get_max_threads(), granted = cores_within_quota(cores);
-    return granted < cores && getenv("OMP_NUM_THREADS") ? cores : granted;
+    int threads = omp_get_max_threads();
+    if (getenv("OMP_NUM_THREADS")) return threads;
+    int cores = omp_get_num_procs();
+    return cores_within_quota(threads == threads_at_load ? cores : MIN(threads, cores));
 }
 
 /* OpenMP keeps a pool for each thread that calls it, so these belong to that thread too. */

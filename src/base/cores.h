@@ -5,9 +5,6 @@
 
 /* The cores that this process may run on, within its cgroup's quota; or OMP_NUM_THREADS, if that is set. */
 int cores_allowed(void);
-/* The lowest CPU quota, in whole cores, among a process's cgroups and their ancestors; INT_MAX if there is none.
- * `membership` is a file like /proc/self/cgroup, and `root` the folder where the hierarchies are mounted. */
-int cores_in_quota(const char *membership, const char *root);
 
 /* Those of the allowed cores that the calling thread has not lately found taken. Unless `wanted` is 0, it stands for
  * OpenMP's setting. */

@@ -2,10 +2,12 @@
 #include "base/parallel.h"
 
 #include "base/arena.h"
+#include "base/clock.h"
 
 #include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 /* This thread came through a fork without the threads that OpenMP has in its books for it. */
 static _Thread_local bool is_orphan;
@@ -24,11 +26,47 @@ void parallel_for(int threads, int64_t count, ParallelBody *body, void *argument
     }
 }
 
+static void *wait_for_gate(void *gate) {
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+    return NULL;
+}
+
+/* How many more threads can live at once, up to `wanted`. glibc keeps their stacks for the next ones. */
+static int count_startable(int wanted) {
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    pthread_t *threads = calloc((size_t)wanted, sizeof *threads);
+    int started = 0;
+    pthread_mutex_lock(&gate);
+    while (threads && started < wanted && !pthread_create(&threads[started], NULL, wait_for_gate, &gate)) started++;
+    pthread_mutex_unlock(&gate);
+    for (int i = 0; i < started; i++) pthread_join(threads[i], NULL);
+    free(threads);
+    return started;
+}
+
+/* libgomp ends the process if it cannot start a thread, so that is tried before a team grows. A team that is dismissed
+ * after each run is trusted for a second. */
+static _Thread_local int proven_threads = 1;
+static _Thread_local double dismissed_at;
+
+static int prove_threads(int wanted) {
+    if (dismissed_at && clock_seconds() > dismissed_at + 1) proven_threads = 1;
+    dismissed_at = 0;
+    proven_threads = wanted <= proven_threads ? wanted : proven_threads + count_startable(wanted - proven_threads);
+    return proven_threads;
+}
+
 Team team_enter(int wanted) {
     Team team = {.outer_threads = omp_get_max_threads(), .outer_dynamic = omp_get_dynamic()};
     bool may_branch = !omp_in_parallel() && omp_get_max_active_levels() > 0 && !is_orphan;
-    team.lost_to_fork = is_orphan && wanted > 1;
-    team.threads = may_branch ? MIN(wanted, omp_get_thread_limit()) : 1;
+    int granted = may_branch ? MIN(wanted, omp_get_thread_limit()) : 1;
+    team.threads = granted > 1 ? prove_threads(granted) : 1;
+    if (team.threads < granted)
+        team.shortage = "some threads cannot be started, which is slow; raise the limit on processes or memory";
+    if (is_orphan && wanted > 1)
+        team.shortage = "after a fork, this runs on one thread, which is slow: another library has loaded an old "
+                        "OpenMP. A thread that the child starts has all cores";
     omp_set_dynamic(false);
     omp_set_num_threads(team.threads);
     return team;
@@ -41,6 +79,7 @@ void team_leave(Team team) {
 
 void team_dismiss(void) {
     omp_pause_resource_all(omp_pause_soft);
+    dismissed_at = clock_seconds();
 }
 
 static void become_orphan(void) {

@@ -27,7 +27,7 @@ void parallel_for(int threads, int64_t count, ParallelBody *body, void *argument
 /* The calling thread's OpenMP settings, as a team found them. */
 typedef struct {
     int threads;
-    bool lost_to_fork; /* there would be more threads, if a fork had not left OpenMP waiting for its old ones */
+    const char *shortage; /* NULL, or a warning of why there are no more */
     int outer_threads, outer_dynamic;
 } Team;
 

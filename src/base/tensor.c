@@ -2,6 +2,7 @@
 #include "base/tensor.h"
 
 #include "base/bf16.h"
+#include "base/cgroup.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -19,8 +20,9 @@ typedef union {
 bool memory_check(size_t size, Error *error) {
     if (size < (size_t)64 << 20) return true;
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    return (double)size <= installed ||
-           FAIL(error, "needs %.1f GB of memory, and this machine has %.1f GB", (double)size / 1e9, installed / 1e9);
+    double allowed = fmin(installed, cgroup_limits().bytes);
+    return (double)size <= allowed || FAIL(error, "needs %.1f GB of memory, and this %s has %.1f GB", (double)size / 1e9,
+                                           allowed < installed ? "container" : "machine", allowed / 1e9);
 }
 
 size_t tensor_bytes(const Tensor *tensor) {

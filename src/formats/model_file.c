@@ -97,7 +97,9 @@ static bool prepare_model(Saver *saver, const char *side_path, Output *output, E
     if (!output_open(output, saver->path, error)) return false;
     saver->side.name = path_base(side_path);
     if (saver->xml) xml_write_model(saver->model, &saver->side, saver->typer, output->stream);
-    if (saver->xml || onnx_write(saver->model, &saver->side, output->stream, error)) return output_flush(output, error);
+    if ((saver->xml || onnx_write(saver->model, &saver->side, output->stream, error)) &&
+        model_check_files(saver->model, error))
+        return output_flush(output, error);
     output_discard(output);
     return FAIL_IN(error, "cannot write %s", saver->path);
 }
@@ -152,5 +154,5 @@ bool model_write_file(const Model *model, const char *path, AttributeTyper *type
 bool model_write_stream(const Model *model, FILE *stream, Error *error) {
     if (!onnx_fits_one_file(model))
         return FAIL_UNSUPPORTED(error, "%s is past ONNX's limit of 2 GB in one piece; save it to a file", model->path);
-    return onnx_write(model, &(SideFile){0}, stream, error);
+    return onnx_write(model, &(SideFile){0}, stream, error) && model_check_files(model, error);
 }

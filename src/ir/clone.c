@@ -96,9 +96,10 @@ Model *model_create_like(const Model *model) {
     clone->opsets = clone_opsets(&clone->arena, &model->opsets);
     clone->extra = model->extra;
     clone->external_weights = model->external_weights;
-    /* The source keeps the mappings; the copy only needs to know which files it must not overwrite. */
-    for (int i = 0; i < model->files.count; i++)
-        PUSH(&clone->arena, clone->files, (SourceFile){.path = model->files.items[i].path});
+    for (int i = 0; i < model->files.count; i++) {
+        const SourceFile *file = &model->files.items[i];
+        PUSH(&clone->arena, clone->files, (SourceFile){.path = file->path, .mapping = file->mapping, .is_borrowed = true});
+    }
     return clone;
 }
 

@@ -158,7 +158,9 @@ struct Graph {
 
 typedef struct {
     const char *path;
-    Bytes bytes;
+    Bytes bytes;             /* none in a copy of the model */
+    struct Mapping *mapping; /* NULL for a file without a name, which nobody can change */
+    bool is_borrowed;        /* from the model that this one is a copy of */
 } SourceFile;
 
 /* Gives the memory that stands for a side file of this name; none if there is no such. */
@@ -200,6 +202,8 @@ Model *model_create(const char *path);
 void model_free(Model *model);
 /* Maps a file for as long as the model lives. */
 bool model_map_file(Model *model, const char *path, Bytes *bytes, Error *error);
+/* Fails if one of those has changed, so that what was read from it cannot be trusted. */
+bool model_check_files(const Model *model, Error *error);
 /* Every node, in graph order with subgraphs after their owners, then those of the functions. */
 Nodes model_nodes(const Model *model, Arena *arena);
 /* Every value that is an input, an initializer or a result, in the same order. */

@@ -1,5 +1,6 @@
 /* A model as a whole: its life, its files, its opsets and its names. */
 #include "base/file.h"
+#include "base/mapping.h"
 #include "ir/graph.h"
 
 Model *model_create(const char *path) {
@@ -13,14 +14,32 @@ Model *model_create(const char *path) {
 
 void model_free(Model *model) {
     if (!model) return;
-    for (int i = 0; i < model->files.count; i++) file_unmap(model->files.items[i].bytes);
+    for (int i = 0; i < model->files.count; i++) {
+        const SourceFile *file = &model->files.items[i];
+        if (file->mapping && !file->is_borrowed)
+            mapping_close(file->mapping);
+        else
+            file_unmap(file->bytes);
+    }
     Arena arena = model->arena;
     arena_free(&arena);
 }
 
 bool model_map_file(Model *model, const char *path, Bytes *bytes, Error *error) {
-    if (!file_map(path, bytes, error)) return false;
-    PUSH(&model->arena, model->files, (SourceFile){arena_strdup(&model->arena, path), *bytes});
+    SourceFile file = {.path = arena_strdup(&model->arena, path)};
+    if (!mapping_open(path, &file.mapping, bytes, error)) return false;
+    file.bytes = *bytes;
+    PUSH(&model->arena, model->files, file);
+    return true;
+}
+
+bool model_check_files(const Model *model, Error *error) {
+    for (int i = 0; i < model->files.count; i++) {
+        const SourceFile *file = &model->files.items[i];
+        if (file->mapping && !mapping_is_intact(file->mapping))
+            return FAIL(error, "%s has changed since it was loaded; load it again. Replacing it by a rename is safe",
+                        file->path);
+    }
     return true;
 }
 

@@ -10,6 +10,8 @@ void model_inline_calls(Model *model);
 /* Does so for one node and all inside it. What it becomes lies between its former neighbours. */
 void node_inline_calls(Node *node);
 
+/* Copies the constants that planning reads out of the mapped file. */
+void model_own_small_constants(Model *model);
 /* Says, once for each op and cause, what keeps an inferred model without calls from running. */
 Strings obstacles_find(Model *model, Arena *arena);
 /* The first obstacle in one node of such a model, or inside it; NULL if there is none. */

@@ -6,6 +6,9 @@
  * values are computed in every run instead, each from the one before. */
 enum { DEEPEST_FIXED = 128 };
 
+/* In bytes: whatever may be folded. */
+enum { SMALL_CONSTANT = FOLD_LIMIT * sizeof(double) };
+
 typedef enum { NO_VALUE, A_CONSTANT, A_RESULT, SEEN_BEFORE } Mark;
 
 static void key_add_number(Key *key, Arena *arena, int64_t number) {
@@ -18,10 +21,30 @@ static void key_add_constant(Key *key, Arena *arena, const Constant *constant) {
     KEY_ADD(key, arena, facts);
     key_add_sized(key, arena, constant->shape.dims, (size_t)MAX(constant->shape.rank, 0) * sizeof(int64_t));
     key_add_number(key, arena, (int64_t)constant->bytes.size);
-    if (constant->bytes.size > FOLD_LIMIT * sizeof(double))
+    if (constant->bytes.size > SMALL_CONSTANT)
         key_add_number(key, arena, (intptr_t)constant->bytes.data);
     else
         key_add(key, arena, constant->bytes.data, constant->bytes.size);
+}
+
+static void own_if_small(const Constant **constant, Arena *arena) {
+    if (!*constant || !(*constant)->mapped || (*constant)->bytes.size > SMALL_CONSTANT) return;
+    Constant *own = arena_copy(arena, *constant, sizeof *own);
+    own->bytes.data = arena_copy(arena, own->bytes.data, own->bytes.size);
+    own->mapped = false;
+    *constant = own;
+}
+
+void model_own_small_constants(Model *model) {
+    Arena scratch = {0};
+    Values values = model_values(model, &scratch);
+    Nodes nodes = model_nodes(model, &scratch);
+    for (int i = 0; i < values.count; i++) own_if_small(&values.items[i]->constant, &model->arena);
+    for (int i = 0; i < nodes.count; i++) {
+        const Attributes *attributes = &nodes.items[i]->attributes;
+        for (int j = 0; j < attributes->count; j++) own_if_small(&attributes->items[j].tensor, &model->arena);
+    }
+    arena_free(&scratch);
 }
 
 static void key_add_attribute(Key *key, Arena *arena, const Attribute *attribute) {

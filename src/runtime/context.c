@@ -1,6 +1,7 @@
 /* Executables, contexts, and the course of one run. */
 #include "base/clock.h"
 #include "base/cores.h"
+#include "base/forks.h"
 #include "runtime/internal.h"
 
 /* Plans nest, so their number needs a bound beyond that of each plan cache. */
@@ -149,13 +150,23 @@ static bool run(Context *context, const Tensor *given, Error *error) {
     return states_stage(states, plan->appends, context->inputs, context->results.items, error);
 }
 
+/* Another thread was in a run when this process was forked. What that was changing cannot be freed safely. */
+static void abandon_run(Context *context) {
+    context->cache = NULL;
+    context->run_arena = (Arena){0};
+    context->results.count = 0;
+    for (int i = 0; i < context->states.count; i++) {
+        State *state = &context->states.items[i];
+        state->moved = state->spare = (Pages){0};
+    }
+}
+
 bool context_try(Context *context, const Tensor *inputs, Results *results, Error *error) {
+    if (atomic_exchange(&context->is_running, true)) abandon_run(context);
     int wanted = context->options.threads;
     double started = clock_seconds();
     Team team = team_enter(wanted > 0 ? wanted : cores_free(context->threading.cores));
-    if (team.lost_to_fork)
-        context_warn(context, "after a fork, this runs on one thread, which is slow: another library has loaded an old "
-                              "OpenMP. A thread that the child starts has all cores");
+    if (team.shortage) context_warn(context, team.shortage);
     context->target = choose_target(&context->options, team.threads);
     bool ok = run(context, inputs, error);
     if (wanted <= 0) cores_observe(team.threads, started);
@@ -163,11 +174,14 @@ bool context_try(Context *context, const Tensor *inputs, Results *results, Error
     if (context->threading.no_spin && team.threads > 1) team_dismiss();
     *results = (Results){context->results.items, ok ? context->results.count : 0};
     context->can_commit = ok;
+    context->is_running = false;
     return ok;
 }
 
 void context_commit(Context *context) {
+    forks_hold();
     if (context->can_commit) states_commit(&context->states);
+    forks_release();
     context->can_commit = false;
 }
 

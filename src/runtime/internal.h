@@ -9,6 +9,8 @@
 #include "runtime/lower.h"
 #include "runtime/state.h"
 
+#include <stdatomic.h>
+
 typedef struct PlanCache PlanCache;
 
 struct Executable {
@@ -25,6 +27,7 @@ struct Context {
     int generation;      /* of the options and the carried pairs; plans of an earlier one are not used */
     PlanCache *cache;
     States states;
+    atomic_bool is_running;
     bool can_commit; /* the last run has succeeded, and its states are staged */
 
     Tensor *inputs; /* of the last run */

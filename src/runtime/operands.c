@@ -17,7 +17,10 @@ View view_of(Lowering *lowering, const Value *value) {
         view->storage = NEW(&value->graph->model->arena, Storage);
         *view->storage = (Storage){.kind = STORAGE_FIXED, .root = value};
         view->layout = layout_dense(value->type, &value->shape);
-        if (value->constant && !value->constant->from_f32) view->storage->data = (char *)value->constant->bytes.data;
+        /* A file may change, so steps read it only while they make weights. */
+        const Constant *constant = value->constant;
+        if (constant && !constant->from_f32 && !(constant->mapped && lowering->lowered->defer_fixed))
+            view->storage->data = (char *)constant->bytes.data;
     }
     return *view;
 }

@@ -31,6 +31,8 @@ static void round_weight(const Constant *constant, void *to, int threads) {
 }
 
 bool constant_materialize(const Value *value, KernelTarget target, Pages *buffer, const void **data, Error *error) {
+    *data = value->constant->bytes.data;
+    if (!value->constant->from_f32) return true;
     if (!pages_reserve(buffer, constant_size(value->constant), error)) return false;
     round_weight(value->constant, buffer->data, target.threads);
     *data = buffer->data;

@@ -5,7 +5,7 @@
 
 /* Computes a fixed value that does not lie in the file as it is: dense, in its type, and somewhere in `buffer`. */
 typedef bool Materializer(const Value *value, KernelTarget target, Pages *buffer, const void **data, Error *error);
-/* For a bf16 weight that is stored in fp32. */
+/* For a constant, which may be stored in fp32 and meant in fewer bits. */
 Materializer constant_materialize;
 /* For that, and for the result of any nodes on constants. */
 Materializer fixed_materialize;

@@ -55,8 +55,11 @@ static bool refuse_obstacles(Model *model, Error *error) {
 }
 
 bool pipeline_prepare(const Model *model, Model **copy, Error *error) {
-    return copy_without_calls(model, copy, error) && refuse_obstacles(*copy, error) &&
-           (graph_opset((*copy)->graph) >= HIGHEST_RAISED_OPSET || model_upgrade(*copy, HIGHEST_RAISED_OPSET, error));
+    if (!copy_without_calls(model, copy, error) || !refuse_obstacles(*copy, error)) return false;
+    if (graph_opset((*copy)->graph) < HIGHEST_RAISED_OPSET && !model_upgrade(*copy, HIGHEST_RAISED_OPSET, error))
+        return false;
+    model_own_small_constants(*copy);
+    return model_check_files(model, error);
 }
 
 /* One plan on its way. */
@@ -139,7 +142,10 @@ static bool fuse(Planning *planning) {
 static bool complete(Plan *plan, Schedule *schedule, Error *error) {
     Context *context = plan->context;
     context_take_note(context, schedule);
-    return schedule_get_weights(schedule, context->executable->weights, fixed_materialize, context->target, error);
+    WeightStore *store = context->executable->weights;
+    int made = weights_made(store);
+    return schedule_get_weights(schedule, store, fixed_materialize, context->target, error) &&
+           (weights_made(store) == made || model_check_files(plan->model, error));
 }
 
 /* Makes the steps, and the weights that they ask for. */

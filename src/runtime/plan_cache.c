@@ -1,5 +1,6 @@
 /* A graph and its plans: finding the one for the inputs, and running it. */
 #include "ir/clone.h"
+#include "base/forks.h"
 #include "runtime/internal.h"
 
 PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermost) {
@@ -34,7 +35,9 @@ PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values
 
 void plan_cache_free(PlanCache *cache) {
     if (!cache) return;
+    forks_hold();
     for (int i = 0; i < MOST_PLANS && cache->plans[i]; i++) plan_free(cache->plans[i]);
+    forks_release();
     pages_free(&cache->buffer);
     pages_free(&cache->spare);
     model_free(cache->owned);
@@ -82,7 +85,7 @@ static bool make_plan(PlanCache *cache, const Tensor *inputs, bool traced, Error
     return true;
 }
 
-bool plan_cache_prepare(PlanCache *cache, const Tensor *inputs, Error *error) {
+static bool prepare(PlanCache *cache, const Tensor *inputs, Error *error) {
     for (int at = 0; at < MOST_PLANS && cache->plans[at]; at++) {
         Plan *plan = cache->plans[at];
         if (!plan_fits(plan, inputs)) continue;
@@ -108,6 +111,14 @@ bool plan_cache_prepare(PlanCache *cache, const Tensor *inputs, Error *error) {
         return true;
     }
     return make_plan(cache, inputs, has_compatible, error);
+}
+
+/* Planning takes the locks of the weights and of oneDNN. */
+bool plan_cache_prepare(PlanCache *cache, const Tensor *inputs, Error *error) {
+    forks_hold();
+    bool ok = prepare(cache, inputs, error);
+    forks_release();
+    return ok;
 }
 
 static bool holds_an_input(const PlanCache *cache, const Tensor *inputs) {

@@ -156,13 +156,15 @@ static bool validate(Trainer *trainer, const Examples *examples, Score *score) {
 
 static void update_weights(Trainer *trainer, const Examples *examples) {
     int threads = trainer->job->run.threads;
+    Team team = team_enter(threads ? threads : cores_free(0));
     TrainingStep step = {
         .number = ++trainer->steps,
         .total = (int64_t)trainer->options->epochs * examples->batches.count,
-        .threads = threads ? threads : cores_free(0),
+        .threads = team.threads,
     };
     parameters_update(trainer->parameters, trainer->learner.results.items + FIRST_GRADIENT, trainer->weights.count,
                       &trainer->options->optimizer, step);
+    team_leave(team);
 }
 
 static void tell_progress(Trainer *trainer, const Epoch *epoch, double done) {

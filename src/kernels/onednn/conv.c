@@ -55,8 +55,16 @@ static bool is_thinner_than_window(const Kernel *kernel) {
            kernel->operands[X].shape.dims[2] <= (window->size[0] - 1) * window->dilations[0];
 }
 
+/* oneDNN reads bf16 channels in pairs. The last of an odd number then meets the next group's first, times zero, and
+ * takes over its NaN. Depthwise convolutions have a kernel of their own. */
+static bool pairs_across_groups(const Kernel *kernel) {
+    int64_t groups = kernel->spec->window.groups;
+    int64_t read = kernel->operands[0].shape.dims[1] / groups, written = kernel->results[0].shape.dims[1] / groups;
+    return groups > 1 && read % 2 && read * written > 1;
+}
+
 static Primitive *build_forward(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
-    if (attempt.type == TYPE_BF16 && is_thinner_than_window(kernel)) return NULL;
+    if (attempt.type == TYPE_BF16 && (is_thinner_than_window(kernel) || pairs_across_groups(kernel))) return NULL;
     Layout *y = &kernel->results[0];
     Problem problem = pose(kernel, &kernel->operands[X], attempt.type, y, primitive_result_type(y, attempt),
                            &kernel->operands[WEIGHTS], attempt.type);
@@ -92,6 +100,7 @@ static const_dnnl_primitive_desc_t forward_hint(Kernel *kernel, const Problem *p
 
 static Primitive *build_data_grad(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
     (void)request;
+    if (attempt.type == TYPE_BF16 && pairs_across_groups(kernel)) return NULL;
     Layout *dx = &kernel->results[0], *dy = &kernel->operands[0];
     Problem problem = pose(kernel, dx, primitive_result_type(dx, attempt), dy, attempt.type, &kernel->operands[WEIGHTS],
                            attempt.type);
