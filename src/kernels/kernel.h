@@ -95,5 +95,7 @@ struct Kernel {
 /* The reply of the first back end that takes the request; NULL if none does. */
 const Kernel *kernel_create(const KernelRequest *request, Arena *arena);
 void kernel_destroy(const Kernel *kernel);
+/* oneDNN keeps the code of kernels that are gone, for any like them that may come. This lets go of that. */
+void kernel_forget_code(void);
 /* A kernel that copies between two layouts of one shape; NULL if it cannot convert between their types. */
 const Kernel *kernel_create_copy(const Layout *from, const Layout *to, KernelTarget target, Arena *arena);

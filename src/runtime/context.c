@@ -4,8 +4,12 @@
 #include "base/forks.h"
 #include "runtime/internal.h"
 
+#include <malloc.h>
+
 /* Plans nest, so their number needs a bound beyond that of each plan cache. */
 enum { MOST_PLANS_ALIVE = 1024 };
+
+static atomic_int executables_alive;
 
 bool executable_create(const Model *model, Executable **executable, Error *error) {
     Model *copy;
@@ -16,6 +20,7 @@ bool executable_create(const Model *model, Executable **executable, Error *error
     }
     *executable = NEW(&copy->arena, Executable);
     **executable = (Executable){.model = copy, .source = model, .weights = weights_create()};
+    executables_alive++;
     return true;
 }
 
@@ -23,6 +28,12 @@ void executable_free(Executable *executable) {
     if (!executable) return;
     weights_free(executable->weights);
     model_free(executable->model);
+
+    /* Plans are many small blocks, whose pages glibc would keep. */
+    forks_hold();
+    if (!--executables_alive) kernel_forget_code();
+    forks_release();
+    malloc_trim(0);
 }
 
 Context *context_create(Executable *executable, const RunOptions *options) {

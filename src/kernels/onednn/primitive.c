@@ -3,7 +3,28 @@
 
 #include "base/table.h"
 
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Each kept primitive takes some 60 kB, and new sizes would fill oneDNN's 1,024 places. Where every product is oneDNN's,
+ * sizes that come again need them all. */
+static void limit_cache(void) {
+    enum { PRIMITIVES = 32 };
+    if (!getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY") && !(cpu_has_bf16() && cpu_is_intel()))
+        dnnl_set_primitive_cache_capacity(PRIMITIVES);
+}
+
+void kernel_forget_code(void) {
+    int capacity;
+    dnnl_get_primitive_cache_capacity(&capacity);
+    dnnl_set_primitive_cache_capacity(0);
+    dnnl_set_primitive_cache_capacity(capacity);
+}
+
 Primitive *primitive_open(Kernel *kernel) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, limit_cache);
     Primitive *primitive = NEW(kernel->arena, Primitive);
     Primitives *state = kernel->state;
     PUSH(kernel->arena, state->primitives, primitive);
