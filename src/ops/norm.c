@@ -178,16 +178,23 @@ static bool group_expand(Emitter *emitter, Node *node) {
     return true;
 }
 
-static bool channels_are_known(const Node *node) {
-    const Value *x = node->inputs[0];
-    return x->shape.rank > 1 && x->shape.dims[1] > 0 && groups_of(node) > 0 && x->shape.dims[1] % groups_of(node) == 0;
+static bool has_groups(const Node *node) {
+    return groups_of(node) > 0;
+}
+
+static Value *emit_group_size(Emitter *emitter, const Node *node) {
+    Value *x = node->inputs[0];
+    if (x->guessed || x->shape.rank < 2)
+        return EMIT(emitter, div, emit_sizes(emitter, x, 1, 2), emit_ints(emitter, INTS(groups_of(node))));
+    return emit_ints(emitter, INTS(channels_of(node) / groups_of(node)));
 }
 
 /* Before opset 21, scale and bias had an entry for each group. */
 static void repeat_per_channel(Emitter *emitter, Node *node) {
+    Value *size = emit_group_size(emitter, node);
     for (int slot = 1; slot <= 2; slot++) {
         Value *column = EMIT(emitter, unsqueeze, node->inputs[slot], emit_ints(emitter, INTS(1)));
-        Value *table = emit_expand(emitter, column, SHAPE(groups_of(node), channels_of(node) / groups_of(node)));
+        Value *table = EMIT(emitter, expand, column, size);
         node_set_input(node, slot, EMIT(emitter, reshape, table, emit_ints(emitter, INTS(-1))));
     }
 }
@@ -196,7 +203,7 @@ static void repeat_per_channel(Emitter *emitter, Node *node) {
 
 const OpDef op_instance_normalization = {OVER_GROUPS("InstanceNormalization"), .aliases = "instance_norm"};
 const OpDef op_group_normalization = {OVER_GROUPS("GroupNormalization"), .aliases = "group_norm",
-                                      .upgrades = {{21, .apply = repeat_per_channel, channels_are_known}}};
+                                      .upgrades = {{21, .apply = repeat_per_channel, has_groups}}};
 
 static bool batch_supports(const Node *node, Error *error) {
     bool trains = attribute_int(node, "training_mode", 0) || node_output(node, 1) || node_output(node, 2);

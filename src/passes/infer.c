@@ -12,6 +12,7 @@ typedef struct {
     Arena arena;
     Table symbols;   /* name to size */
     Table arguments; /* id of a function's input to a Value that says what all its callers agree on */
+    int64_t factor;  /* of each typical size */
     Error *error;
 } Inference;
 
@@ -41,7 +42,7 @@ static void adopt_declaration(Inference *inference, Value *value) {
         int64_t *dim = &value->shape.dims[axis];
         const char *symbol = declared->symbols ? declared->symbols[axis] : NULL;
         if (*dim != UNKNOWN) continue;
-        *dim = typical_size(axis, value->shape.rank, symbol);
+        *dim = inference->factor * typical_size(axis, value->shape.rank, symbol);
         if (!symbol) continue;
         void **first = table_slot(&inference->symbols, &inference->arena, symbol);
         if (!*first) *first = arena_copy(&inference->arena, dim, sizeof *dim);
@@ -216,7 +217,11 @@ static bool check_outputs(const Model *model, Error *error) {
 }
 
 bool model_infer(Model *model, Error *error) {
-    Inference inference = {.error = error};
+    return model_infer_larger(model, 1, error);
+}
+
+bool model_infer_larger(Model *model, int factor, Error *error) {
+    Inference inference = {.factor = factor, .error = error};
     for (int i = 0; i < model->graph->inputs.count; i++) {
         Value *input = model->graph->inputs.items[i];
         if (!input->constant) assume_like(input, NULL, false);

@@ -14,6 +14,8 @@ bool model_resolve(Model *model, Error *error);
 
 /* Finds types and shapes. Symbolic dimensions get typical sizes, and what follows from them is marked as guessed. */
 bool model_infer(Model *model, Error *error);
+/* The same with other guesses, which shows what rests on them. */
+bool model_infer_larger(Model *model, int factor, Error *error);
 
 /* The newest opset, at most `wanted`, that every node can be raised to, and the first node that stands in the way. */
 int model_upgrade_limit(const Model *model, int wanted, const Node **obstacle);

@@ -67,6 +67,7 @@ bool model_upgrade(Model *model, int opset, Error *error) {
         /* A new node that does not fit a guessed shape is no failure; inference judges below. */
         Emitter emitter = emitter_at(nodes.items[i], error);
         emitter.for_file = true;
+        emitter.ignores_misfits = true;
         node_upgrade(&emitter, nodes.items[i], graph_opset(emitter.graph), opset);
     }
 

@@ -44,9 +44,8 @@ double hazards_count_terms(const Hazards *hazards, const Node *node) {
 }
 
 bool hazards_has_few_terms(const Hazards *hazards, const Node *node) {
-    enum { MOST_COORDINATES = 4 }; /* homogeneous ones, in space */
     double terms = hazards_count_terms(hazards, node);
-    return terms > 0 && terms <= MOST_COORDINATES;
+    return terms > 0 && terms <= FEW_TERMS;
 }
 
 static void find_fixed(Hazards *hazards) {

@@ -43,7 +43,10 @@ typedef struct {
 /* By node id; `name` is NULL where no protection applies. */
 Protection *amp_protect(Pass *pass);
 
-/* Gives each decision its multiply-adds. */
+/* As many as a point in space has homogeneous coordinates. */
+enum { FEW_TERMS = 4 };
+
+/* Gives each decision its multiply-adds, and the terms of its sums. */
 void amp_estimate_work(Pass *pass);
 bool amp_decide(Pass *pass);
 /* Places the gray nodes, and totals the casts of both placements. */
