@@ -92,7 +92,15 @@ START_TEST(the_summary_names_what_is_left) {
              "27.2% of the work, in MatMul \"p\"; --no-protect geometry lowers it");
 }
 
+START_TEST(lifting_one_protection_widens_no_other) {
+    const char *model = "x:8,8; " DENSE "a=MatMul(x w); p=Add(a x); s=Mul(p p); ax:i64:1=-1; m=ReduceMean(s ax); r=Sqrt(m); "
+                        "n=Div(p r); c=MatMul(n w); y=Add(c n)";
+    ck_assert(!decision_for_p(model, "no-protect=difference")->protection);
+    ck_assert(!decision_for_p(model, "no-protect=difference no-protect=norm")->protection);
+}
+
 void add_protection_tests(TCase *tests) {
+    tcase_add_test(tests, lifting_one_protection_widens_no_other);
     tcase_add_loop_test(tests, protection, 0, COUNT_OF(cases));
     tcase_add_test(tests, a_large_table_is_stored_in_bf16);
     tcase_add_test(tests, the_summary_names_what_is_left);

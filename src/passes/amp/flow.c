@@ -109,3 +109,20 @@ bool flood_through_contents(void *context, const Node *node, int slot, const Nod
     (void)origin;
     return !op_has(node, OP_READS_SHAPE);
 }
+
+const Node *value_arithmetic_behind(const Value *value) {
+    enum { MOST_SKIPPED = 8 }; /* more than exporters write, and so few that a long chain stays linear */
+    const Node *node = value->producer;
+    for (int i = 0; i < MOST_SKIPPED; i++) {
+        if (!node || !op_has(node, OP_CONVERTS | OP_MOVES)) break;
+        node = node->inputs[0]->producer;
+    }
+    return node;
+}
+
+bool node_squares(const Node *node) {
+    if (!node) return false;
+    if (!op_has(node, OP_MULTIPLIES)) return op_has(node, OP_SQUARES);
+    const Value *left = node->inputs[0], *right = node->inputs[1];
+    return left == right || (left->producer && value_arithmetic_behind(left) == value_arithmetic_behind(right));
+}

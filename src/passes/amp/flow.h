@@ -45,3 +45,8 @@ static inline bool flood_has_operand(const Flood *flood, const Node *node) {
         if (flood_has(flood, node->inputs[slot])) return true;
     return false;
 }
+
+/* The node that makes a value, looking through casts and reshapes; or NULL. */
+const Node *value_arithmetic_behind(const Value *value);
+/* Takes NULL too. */
+bool node_squares(const Node *node);

@@ -26,16 +26,14 @@ Protection *amp_protect(Pass *pass) {
         {"spectrum", "computes the quiet bins of the spectrum for", protect_spectrum},
         {"offset", "a constant dwarfs the signal at", protect_offset},
         {"state", "a value that is carried or summed many times, at", protect_state},
-        /* Last, since it asks which values the others have left unrounded. */
+        /* A second phase, since it asks which values the others have left unrounded. */
         {"difference", "no product has rounded what may cancel at", protect_difference},
     };
     Arena scratch = {0};
-    Hazards hazards = {.pass = pass, .nodes = model_nodes(pass->model, &scratch)};
+    Facts facts;
+    facts_find(&facts, pass, &scratch);
+    Hazards hazards = {.pass = pass, .facts = &facts};
     hazards.protections = NEW_ARRAY(&pass->scratch, Protection, pass->model->node_count);
-    hazards.normalizes = NEW_ARRAY(&scratch, bool, pass->model->node_count);
-    hazards.flow = flow_create(pass->model, &hazards.nodes, &scratch);
-    hazards_classify(&hazards);
-
     for (int i = 0; i < COUNT_OF(protections); i++) {
         if (is_lifted(pass->policy, protections[i].name)) continue;
         hazards.name = protections[i].name;

@@ -32,13 +32,13 @@ static double root_mean_square(Value *value) {
 
 /* The size of a product's sums for operands of size 1, which is also assumed of what no product with weights makes. */
 static double signal_of(const Hazards *hazards, const Node *node) {
-    double terms = node ? hazards_count_terms(hazards, node) : 0;
+    double terms = node ? facts_count_terms(hazards->facts, node) : 0;
     double weight = terms ? fmax(root_mean_square(node->inputs[0]), root_mean_square(node->inputs[1])) : 0;
     return weight ? weight * sqrt(terms) : 1;
 }
 
 static bool reads_raw_inputs(const Hazards *hazards, const Node *node) {
-    return node && op_has(node, OP_MATMUL_OR_CONV) && !flood_has_operand(&hazards->features, node);
+    return node && op_has(node, OP_MATMUL_OR_CONV) && !flood_has_operand(&hazards->facts->features, node);
 }
 
 /* `maker` gives the signal, and may be NULL. */
@@ -59,9 +59,9 @@ static const Node *find_dwarfed(const Hazards *hazards, const Node *node) {
     }
     if (!op_has(node, OP_ADDS) || node->input_count != 2) return NULL;
 
-    bool constant_first = hazards->fixed[node->inputs[0]->id];
+    bool constant_first = hazards->facts->fixed[node->inputs[0]->id];
     Value *constant = node->inputs[constant_first ? 0 : 1], *signal = node->inputs[constant_first ? 1 : 0];
-    if (!flood_has(&hazards->features, signal)) return NULL;
+    if (!flood_has(&hazards->facts->features, signal)) return NULL;
     const Node *maker = value_arithmetic_behind(signal);
     if (!dwarfs(hazards, constant, maker)) return NULL;
     return maker ? maker : node;
@@ -73,20 +73,20 @@ static bool protect_carrier(void *context, const Node *node, int slot, const Nod
     Hazards *hazards = context;
     if (op_has(node, OP_READS_SHAPE)) return false;
     hazards_protect(hazards, node, origin);
-    return !op_has(node, OP_MATMUL_OR_CONV | OP_BOUNDED | OP_SUBTRACTS) && !hazards->normalizes[node->id];
+    return !op_has(node, OP_MATMUL_OR_CONV | OP_BOUNDED | OP_SUBTRACTS) && !hazards->facts->normalizes[node->id];
 }
 
 /* In 1 - sigmoid(x), the 1 is the offset. */
 static bool complements_a_gate(const Hazards *hazards, const Node *node) {
-    if (!op_has(node, OP_SUBTRACTS) || !hazards->fixed[node->inputs[0]->id]) return false;
+    if (!op_has(node, OP_SUBTRACTS) || !hazards->facts->fixed[node->inputs[0]->id]) return false;
     const Node *gate = value_arithmetic_behind(node->inputs[1]);
     return gate && op_has(gate, OP_BOUNDED) && op_has(gate, OP_ELEMENTWISE);
 }
 
 void protect_offset(Hazards *hazards) {
-    Flood carriers = flood_create(&hazards->flow), sources = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    Flood carriers = flood_create(&hazards->facts->flow), sources = flood_create(&hazards->facts->flow);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         const Node *maker = find_dwarfed(hazards, node);
         if (!maker && !complements_a_gate(hazards, node)) continue;
         hazards_protect(hazards, node, node);

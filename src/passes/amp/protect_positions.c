@@ -4,8 +4,8 @@
 /* Goes back through arithmetic, and no further into the features than the op that last made or squashed them. */
 static bool protect_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
     Hazards *hazards = context;
-    bool features = flood_has(&hazards->features, node->outputs[slot]);
-    if (features && op_has(node, OP_MATMUL_OR_CONV) && !hazards_has_few_terms(hazards, node)) return false;
+    bool features = flood_has(&hazards->facts->features, node->outputs[slot]);
+    if (features && op_has(node, OP_MATMUL_OR_CONV) && !facts_has_few_terms(hazards->facts, node)) return false;
     hazards_protect(hazards, node, origin);
     return !(features && op_has(node, OP_BOUNDED));
 }
@@ -16,7 +16,7 @@ static bool ends_in_choice(const Hazards *hazards, const Node *node, int slot) {
     bool converts = op_has(node, OP_CONVERTS);
     if (converts && slot == 0 && value_is_integer(node->outputs[0])) return true;
     bool tests = op_has(node, OP_COMPARES) || (converts && node->outputs[0]->type == TYPE_BOOL);
-    return tests && hazards_is_positional(hazards, operand) && !value_source_weight(operand);
+    return tests && facts_is_positional(hazards->facts, operand) && !value_source_weight(operand);
 }
 
 static void seed_indices(Hazards *hazards, const Node *node, Flood *flood) {
@@ -33,39 +33,26 @@ static void seed_indices(Hazards *hazards, const Node *node, Flood *flood) {
 }
 
 void protect_index(Hazards *hazards) {
-    Flood flood = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++)
-        if (hazards->nodes.items[i]->op) seed_indices(hazards, hazards->nodes.items[i], &flood);
+    Flood flood = flood_create(&hazards->facts->flow);
+    for (int i = 0; i < hazards->facts->nodes.count; i++)
+        if (hazards->facts->nodes.items[i]->op) seed_indices(hazards, hazards->facts->nodes.items[i], &flood);
     flood_backward(&flood, protect_arithmetic, hazards);
-}
-
-/* What lies behind two products or more. One product of raw inputs may make an angle, as in Fourier features. */
-static Flood find_deep_features(const Hazards *hazards) {
-    Flood deep = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
-        if (op_has(node, OP_MATMUL_OR_CONV) && flood_has_operand(&hazards->features, node))
-            flood_add_results(&deep, node, node);
-    }
-    flood_forward(&deep, flood_everywhere, NULL);
-    return deep;
 }
 
 static bool protect_angle_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
     Hazards *hazards = context;
-    if (!op_has(node, OP_MATMUL_OR_CONV) || flood_has(&hazards->excluded, origin->inputs[0]))
+    if (!op_has(node, OP_MATMUL_OR_CONV) || flood_has(&hazards->facts->deep_features, origin->inputs[0]))
         return protect_arithmetic(context, node, slot, origin);
     hazards_protect(hazards, node, origin);
     return true;
 }
 
 void protect_angle(Hazards *hazards) {
-    Flood flood = flood_create(&hazards->flow);
-    hazards->excluded = find_deep_features(hazards);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    Flood flood = flood_create(&hazards->facts->flow);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         if (!op_has(node, OP_PERIODIC) || !dtype_is_float(node->inputs[0]->type)) continue;
-        if (flood_has(&hazards->excluded, node->inputs[0]) && !hazards_is_positional(hazards, node->inputs[0]))
+        if (flood_has(&hazards->facts->deep_features, node->inputs[0]) && !facts_is_positional(hazards->facts, node->inputs[0]))
             continue;
         hazards_protect(hazards, node, node);
         flood_add_operands(&flood, node, node);

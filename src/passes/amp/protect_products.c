@@ -4,15 +4,15 @@
 /* In a model with no wider product, these are all that there is to gain. */
 void protect_geometry(Hazards *hazards) {
     bool has_wider = false;
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
-        has_wider |= op_has(node, OP_MATMUL_OR_CONV) && !hazards_has_few_terms(hazards, node);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
+        has_wider |= op_has(node, OP_MATMUL_OR_CONV) && !facts_has_few_terms(hazards->facts, node);
     }
 
-    Flood flood = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
-        if (!has_wider || !hazards_has_few_terms(hazards, node)) continue;
+    Flood flood = flood_create(&hazards->facts->flow);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
+        if (!has_wider || !facts_has_few_terms(hazards->facts, node)) continue;
         hazards_protect(hazards, node, node);
         flood_add_operands(&flood, node, node);
     }
@@ -21,12 +21,12 @@ void protect_geometry(Hazards *hazards) {
 
 /* The values, of any type, on which a product or the lookup of a weight depends. */
 static Flood find_used(const Hazards *hazards) {
-    Flood used = flood_create(&hazards->flow);
+    Flood used = flood_create(&hazards->facts->flow);
     used.takes_integers = true;
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         bool picks_weights =
-            op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) && hazards->fixed[node->inputs[0]->id];
+            op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) && hazards->facts->fixed[node->inputs[0]->id];
         if (picks_weights || op_has(node, OP_MATMUL_OR_CONV)) flood_add_operands(&used, node, node);
     }
     flood_backward(&used, flood_through_contents, NULL);
@@ -43,26 +43,27 @@ static bool scores_a_vocabulary(const Node *product) {
 /* Back to the product that makes the scores. What is summed into them, such as a squared length, is no score. */
 static bool protect_scoring(void *context, const Node *node, int slot, const Node *origin) {
     (void)slot;
-    Hazards *hazards = context;
+    Search *search = context;
+    Hazards *hazards = search->hazards;
     bool is_product = op_has(node, OP_MATMUL_OR_CONV);
     if (is_product && scores_a_vocabulary(node)) return false;
     hazards_protect(hazards, node, origin);
-    if (is_product) flood_add_operands(&hazards->excluded, node, origin);
+    if (is_product) flood_add_operands(&search->other, node, origin);
     return !is_product && !op_has(node, OP_REDUCES);
 }
 
 void protect_choice(Hazards *hazards) {
-    Flood used = find_used(hazards), scores = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    Flood used = find_used(hazards), scores = flood_create(&hazards->facts->flow);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         if (!op_has(node, OP_RANKS)) continue;
         for (int slot = 0; slot < node->output_count; slot++)
             if (flood_has(&used, node->outputs[slot])) flood_add_operands(&scores, node, node);
     }
 
-    hazards->excluded = flood_create(&hazards->flow);
-    flood_backward(&scores, protect_scoring, hazards);
-    hazards_protect_upstream(hazards, &hazards->excluded);
+    Search search = {hazards, flood_create(&hazards->facts->flow)};
+    flood_backward(&scores, protect_scoring, &search);
+    hazards_protect_upstream(hazards, &search.other);
 }
 
 static bool is_dequantized(const Node *product, int slot) {
@@ -71,10 +72,11 @@ static bool is_dequantized(const Node *product, int slot) {
 }
 
 static bool protect_until_quantized(void *context, const Node *node, int slot, const Node *origin) {
-    Hazards *hazards = context;
+    Search *search = context;
+    Hazards *hazards = search->hazards;
     (void)slot;
     if (op_has(node, OP_QUANTIZES)) return false;
-    bool ends_quantized = flood_has(&hazards->excluded, node_output(node, 0));
+    bool ends_quantized = flood_has(&search->other, node_output(node, 0));
     if (ends_quantized) hazards_protect(hazards, node, origin);
     return ends_quantized;
 }
@@ -82,16 +84,16 @@ static bool protect_until_quantized(void *context, const Node *node, int slot, c
 /* Runtimes turn the nodes between a dequantisation and a quantisation into one integer kernel, unless a cast is in the
  * way. */
 void protect_quantized(Hazards *hazards) {
-    Flood flood = flood_create(&hazards->flow);
-    hazards->excluded = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    Flood flood = flood_create(&hazards->facts->flow);
+    Search search = {hazards, flood_create(&hazards->facts->flow)};
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         if (op_has(node, OP_MATMUL_OR_CONV) && is_dequantized(node, 0) && is_dequantized(node, 1))
             hazards_protect(hazards, node, node);
         if (op_has(node, OP_DEQUANTIZES)) flood_add_results(&flood, node, node);
-        if (op_has(node, OP_QUANTIZES)) flood_add(&hazards->excluded, node->inputs[0], node);
+        if (op_has(node, OP_QUANTIZES)) flood_add(&search.other, node->inputs[0], node);
     }
-    flood_backward(&hazards->excluded, flood_through_light_nodes, NULL);
+    flood_backward(&search.other, flood_through_light_nodes, NULL);
 
-    flood_forward(&flood, protect_until_quantized, hazards);
+    flood_forward(&flood, protect_until_quantized, &search);
 }

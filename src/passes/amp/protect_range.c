@@ -43,7 +43,7 @@ static bool protect_overflowing(void *context, const Node *node, int slot, const
 }
 
 void protect_range(Hazards *hazards) {
-    Flood flood = flood_create(&hazards->flow);
+    Flood flood = flood_create(&hazards->facts->flow);
     const Values *values = &hazards->pass->values;
     for (int i = 0; i < values->count; i++) {
         Value *value = values->items[i];

@@ -6,7 +6,7 @@ static bool keeps_roundings(void *context, const Node *node, int slot, const Nod
     (void)slot;
     (void)origin;
     const Hazards *hazards = context;
-    return !op_has(node, OP_MATMUL_OR_CONV | OP_BOUNDED) && !hazards->normalizes[node->id];
+    return !op_has(node, OP_MATMUL_OR_CONV | OP_BOUNDED) && !hazards->facts->normalizes[node->id];
 }
 
 static bool updates(const Node *node) {
@@ -35,16 +35,16 @@ static bool starts_from(const Node *node, const Flood *states) {
 /* The updates on the way from a loop's state to its next one. So too from an input to an output, which the
  * caller may feed back. */
 static void seed_carried(Hazards *hazards, Flood *seeds) {
-    Flood read = flood_create(&hazards->flow), written = flood_create(&hazards->flow);
+    Flood read = flood_create(&hazards->facts->flow), written = flood_create(&hazards->facts->flow);
     const Graph *graph = hazards->pass->model->graph;
     for (int i = 0; i < graph->inputs.count; i++) flood_add(&read, graph->inputs.items[i], graph->sink);
     flood_add_operands(&written, graph->sink, graph->sink);
-    for (int i = 0; i < hazards->nodes.count; i++) add_feedback(hazards->nodes.items[i], &read, &written);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) add_feedback(hazards->facts->nodes.items[i], &read, &written);
     flood_forward(&read, keeps_roundings, hazards);
     flood_backward(&written, keeps_roundings, hazards);
 
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         Value *result = node_output(node, 0);
         if (updates(node) && flood_has(&read, result) && flood_has(&written, result)) flood_add(seeds, result, node);
         /* The state of a bf16 recurrence is fp32 within a run, but would be rounded from each to the next. */
@@ -56,13 +56,13 @@ static void seed_carried(Hazards *hazards, Flood *seeds) {
 static void seed_chains(Hazards *hazards, Flood *seeds) {
     /* Above the longest activation that exporters spell out, and the six residual sums of a stage of ResNet-50. */
     enum { MOST_UPDATES = 16 };
-    int *lengths = NEW_ARRAY(hazards->flow.arena, int, hazards->flow.value_count);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    int *lengths = NEW_ARRAY(hazards->facts->flow.arena, int, hazards->facts->flow.value_count);
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         if (!keeps_roundings(hazards, node, 0, node)) continue;
         int length = 0;
         for (int slot = 0; slot < node->input_count; slot++)
-            if (hazards_is_data(hazards, node->inputs[slot])) length = MAX(length, lengths[node->inputs[slot]->id]);
+            if (facts_is_data(hazards->facts, node->inputs[slot])) length = MAX(length, lengths[node->inputs[slot]->id]);
         if (updates(node)) length++;
 
         for (int slot = 0; slot < node->output_count; slot++)
@@ -71,15 +71,22 @@ static void seed_chains(Hazards *hazards, Flood *seeds) {
     }
 }
 
+/* A norm that is spelled out in single ops subtracts and sums nearly equal numbers. */
+void protect_norm(Hazards *hazards) {
+    const Facts *facts = hazards->facts;
+    for (int i = 0; i < facts->nodes.count; i++) {
+        const Node *node = facts->nodes.items[i];
+        if (facts->norm_of[node->id]) hazards_protect(hazards, node, facts->norm_of[node->id]);
+    }
+}
+
 void protect_state(Hazards *hazards) {
-    Flood seeds = flood_create(&hazards->flow);
+    Flood seeds = flood_create(&hazards->facts->flow);
     seed_carried(hazards, &seeds);
     seed_chains(hazards, &seeds);
     hazards_protect_upstream(hazards, &seeds);
 }
 
-/* Rounding waits until a product needs it. The cut would round before a sum wherever the tensors are smaller there, and
- * what is left of two large terms would be their rounding errors. */
 typedef struct {
     Flood rounded; /* what bf16 nodes make, and the gray nodes after them */
     Flood raw;     /* inputs and protected results, and the gray nodes on them alone */
@@ -89,7 +96,7 @@ typedef struct {
  */
 static bool has_exact_terms(const Hazards *hazards, const Origins *origins, const Node *node) {
     bool has_data = false;
-    for (int slot = 0; slot < node->input_count; slot++) has_data |= hazards_is_data(hazards, node->inputs[slot]);
+    for (int slot = 0; slot < node->input_count; slot++) has_data |= facts_is_data(hazards->facts, node->inputs[slot]);
     return has_data && (!flood_has_operand(&origins->rounded, node) || flood_has_operand(&origins->raw, node));
 }
 
@@ -99,7 +106,7 @@ static void pass_origins_on(const Hazards *hazards, Origins *origins, const Node
     if ((precision == PRECISION_BF16 && !op_has(node, OP_MOVES)) ||
         (is_gray && flood_has_operand(&origins->rounded, node)))
         flood_add_results(&origins->rounded, node, node);
-    else if (hazards_is_data(hazards, node_output(node, 0)) &&
+    else if (facts_is_data(hazards->facts, node_output(node, 0)) &&
              (hazards->protections[node->id].name || (is_gray && flood_has_operand(&origins->raw, node))))
         flood_add_results(&origins->raw, node, node);
 }
@@ -107,15 +114,15 @@ static void pass_origins_on(const Hazards *hazards, Origins *origins, const Node
 /* Rounding waits until a product needs it. The cut would round before a sum wherever the tensors are smaller there, and
  * what is left of two large terms would be their rounding errors. */
 void protect_difference(Hazards *hazards) {
-    Origins origins = {flood_create(&hazards->flow), flood_create(&hazards->flow)};
-    Flood terms = flood_create(&hazards->flow);
+    Origins origins = {flood_create(&hazards->facts->flow), flood_create(&hazards->facts->flow)};
+    Flood terms = flood_create(&hazards->facts->flow);
     const Graph *graph = hazards->pass->model->graph;
     origins.raw.takes_integers = true;
     for (int i = 0; i < graph->inputs.count; i++)
         if (!graph->inputs.items[i]->constant) flood_add(&origins.raw, graph->inputs.items[i], graph->sink);
 
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         Precision precision = hazards_precision(hazards, node);
         if (precision == PRECISION_GRAY && op_has(node, OP_ADDS) && has_exact_terms(hazards, &origins, node)) {
             hazards_protect(hazards, node, node);

@@ -9,13 +9,14 @@ static bool is_not_ranking(void *context, const Node *node, int slot, const Node
 }
 
 static bool protect_last_arithmetic(void *context, const Node *node, int slot, const Node *origin) {
-    Hazards *hazards = context;
+    Search *search = context;
+    Hazards *hazards = search->hazards;
     if (op_has(node, OP_MATMUL_OR_CONV)) return false;
     /* A product that also reads the result would round it anyway; but near its bound, a squashed score is all ties. */
     bool ties_matter = op_has(origin, OP_RANKS) || op_has(node, OP_BOUNDED);
     if (op_has(node, OP_CONVERTS) && node->inputs[0]->type == TYPE_F32 && node->outputs[0]->type == TYPE_BF16)
         return true;
-    if (flood_has(&hazards->excluded, node->outputs[slot]) && !ties_matter) return false;
+    if (flood_has(&search->other, node->outputs[slot]) && !ties_matter) return false;
     hazards_protect(hazards, node, origin);
     return true;
 }
@@ -30,20 +31,20 @@ static void seed_end(Hazards *hazards, const Node *end, const Flood *after_produ
 }
 
 void protect_tail(Hazards *hazards) {
-    Flood after_products = flood_create(&hazards->flow), flood = flood_create(&hazards->flow);
-    hazards->excluded = flood_create(&hazards->flow);
-    for (int i = 0; i < hazards->nodes.count; i++) {
-        const Node *node = hazards->nodes.items[i];
+    Flood after_products = flood_create(&hazards->facts->flow), flood = flood_create(&hazards->facts->flow);
+    Search search = {hazards, flood_create(&hazards->facts->flow)};
+    for (int i = 0; i < hazards->facts->nodes.count; i++) {
+        const Node *node = hazards->facts->nodes.items[i];
         if (!op_has(node, OP_MATMUL_OR_CONV)) continue;
         flood_add_results(&after_products, node, node);
-        flood_add_operands(&hazards->excluded, node, node);
+        flood_add_operands(&search.other, node, node);
     }
     flood_forward(&after_products, flood_everywhere, NULL);
-    flood_backward(&hazards->excluded, is_not_ranking, NULL);
+    flood_backward(&search.other, is_not_ranking, NULL);
 
-    for (int i = 0; i < hazards->nodes.count; i++)
-        if (op_has(hazards->nodes.items[i], OP_RANKS))
-            seed_end(hazards, hazards->nodes.items[i], &after_products, &flood);
+    for (int i = 0; i < hazards->facts->nodes.count; i++)
+        if (op_has(hazards->facts->nodes.items[i], OP_RANKS))
+            seed_end(hazards, hazards->facts->nodes.items[i], &after_products, &flood);
     seed_end(hazards, hazards->pass->model->graph->sink, &after_products, &flood);
-    flood_backward(&flood, protect_last_arithmetic, hazards);
+    flood_backward(&flood, protect_last_arithmetic, &search);
 }
