@@ -50,7 +50,7 @@ static bool compare_outputs(Comparer *comparer, const Model *reference, const Mo
         return false;
 
     RunOptions quiet = job->run;
-    quiet.dump_stage = NULL;
+    quiet.dump_pass = NULL;
     bool jitters = has_float_input(reference);
     if (jitters) runner_open_beside(&runners[JITTERED], &runners[REFERENCE], &quiet);
     runners[JITTERED].jitters = jitters;

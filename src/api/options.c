@@ -34,9 +34,9 @@ static bool store_named_limit(bf16r_options *options, OptionId id, const char *t
 /* Empty stands for the last. */
 static bool read_pass(const char *text, const char **pass, Arena *arena, Error *error) {
     Strings passes = {0};
-    for (int i = 0; pipeline_stage_name(i); i++) PUSH(arena, passes, pipeline_stage_name(i));
+    for (int i = 0; pipeline_pass_name(i); i++) PUSH(arena, passes, pipeline_pass_name(i));
     *pass = *text ? arena_strdup(arena, text) : passes.items[passes.count - 1];
-    return strings_contain(&passes, *pass) || FAIL_USAGE(error, "--dump-plan: there is no stage \"%s\"; they are %s", text,
+    return strings_contain(&passes, *pass) || FAIL_USAGE(error, "--dump-plan: there is no pass \"%s\"; they are %s", text,
                                                          text_join(arena, &passes, ", "));
 }
 
@@ -90,7 +90,7 @@ RunOptions options_for_running(const bf16r_options *options) {
         .threads = (int)options_number(options, OPTION_THREADS, 0),
         .no_fuse = options_have(options, OPTION_NO_FUSE),
         .onednn_only = options_have(options, OPTION_ONEDNN),
-        .dump_stage = options->settings[OPTION_DUMP_PLAN].text,
+        .dump_pass = options->settings[OPTION_DUMP_PLAN].text,
     };
 }
 

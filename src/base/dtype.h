@@ -41,6 +41,6 @@ static inline bool dtype_is_unsigned(DType type) {
 }
 
 /* The two types that kernels read and write. */
-static inline bool dtype_is_fast(DType type) {
+static inline bool dtype_is_f32_or_bf16(DType type) {
     return type == TYPE_F32 || type == TYPE_BF16;
 }

@@ -26,7 +26,7 @@ Kernel kernel_draft(const KernelRequest *request, Arena *arena);
 
 /* Whether the vector routines read and write this type. */
 static inline bool is_vector_type(DType type) {
-    return dtype_is_fast(type) || type == TYPE_F16 || type == TYPE_BOOL;
+    return dtype_is_f32_or_bf16(type) || type == TYPE_F16 || type == TYPE_BOOL;
 }
 
 static inline char *element_at(const void *memory, DType type, int64_t at) {

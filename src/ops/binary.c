@@ -118,7 +118,7 @@ static bool pow_lower(const Node *node, KernelSpec *spec) {
 
 /* An integer exponent would keep a float power off the kernels. */
 static bool pow_expand(Emitter *emitter, Node *node) {
-    if (!dtype_is_fast(node->inputs[0]->type) || dtype_is_fast(node->inputs[1]->type)) return false;
+    if (!dtype_is_f32_or_bf16(node->inputs[0]->type) || dtype_is_f32_or_bf16(node->inputs[1]->type)) return false;
     emit_replace(emitter, node->outputs[0],
                  EMIT(emitter, pow, node->inputs[0], emit_cast(emitter, node->inputs[1], TYPE_F32)));
     return true;

@@ -80,11 +80,11 @@ Value *emit_indices(Emitter *emitter, Value *value, int axis) {
 
 Value *emit_split_heads(Emitter *emitter, Value *value, int64_t heads) {
     if (heads < 1) return emit_refuse(emitter, value, "attention without heads");
-    return emit_transpose(emitter, emit_dims(emitter, value, INTS(0, 0, heads, -1)), INTS(0, 2, 1, 3));
+    return emit_transpose(emitter, emit_reshape_symbolic(emitter, value, INTS(0, 0, heads, -1)), INTS(0, 2, 1, 3));
 }
 
 Value *emit_join_heads(Emitter *emitter, Value *value) {
-    return emit_dims(emitter, emit_transpose(emitter, value, INTS(0, 2, 1, 3)), INTS(0, 0, -1));
+    return emit_reshape_symbolic(emitter, emit_transpose(emitter, value, INTS(0, 2, 1, 3)), INTS(0, 0, -1));
 }
 
 static bool assume_expand(Emitter *emitter, Node *node) {

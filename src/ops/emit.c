@@ -99,11 +99,11 @@ Value *emit_refuse(Emitter *emitter, Value *any, const char *what) {
     return any;
 }
 
-Value *emit_dims(Emitter *emitter, Value *value, Ints dims) {
+Value *emit_reshape_symbolic(Emitter *emitter, Value *value, Ints dims) {
     return EMIT(emitter, reshape, value, emit_ints(emitter, dims));
 }
 
-Value *emit_part(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end) {
+Value *emit_slice_symbolic(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end) {
     return EMIT(emitter, slice, value, emit_ints(emitter, INTS(start)), emit_ints(emitter, INTS(end)),
                 emit_ints(emitter, INTS(axis)));
 }

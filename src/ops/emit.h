@@ -46,8 +46,8 @@ bool emit_decide(Emitter *emitter, Value *condition);
 /* The value; but a run in which the condition does not hold everywhere fails. */
 Value *emit_require(Emitter *emitter, Value *value, Value *condition, const char *complaint);
 /* A Reshape, in which 0 keeps a size and -1 takes the rest, and a Slice. Neither looks at its operand's shape. */
-Value *emit_dims(Emitter *emitter, Value *value, Ints dims);
-Value *emit_part(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end);
+Value *emit_reshape_symbolic(Emitter *emitter, Value *value, Ints dims);
+Value *emit_slice_symbolic(Emitter *emitter, Value *value, int axis, int64_t start, int64_t end);
 Value *emit_zeros(Emitter *emitter, const Value *like, Shape shape);
 
 /* Each of these returns its operand where there is nothing to do. */

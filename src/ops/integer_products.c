@@ -36,9 +36,9 @@ static bool matmul_expand(Emitter *emitter, Node *node) {
     int64_t depth = input_shape(node, 0)->dims[input_shape(node, 0)->rank - 1];
     Value *total = NULL;
     for (int64_t first = 0; first < MAX(depth, 1); first += EXACT_TERMS) {
-        Value *rows = emit_part(emitter, b, input_shape(node, 1)->rank > 1 ? -2 : -1, first, first + EXACT_TERMS);
+        Value *rows = emit_slice_symbolic(emitter, b, input_shape(node, 1)->rank > 1 ? -2 : -1, first, first + EXACT_TERMS);
         total = emit_add_exactly(emitter, total,
-                                 emit_product(emitter, emit_part(emitter, a, -1, first, first + EXACT_TERMS), rows));
+                                 emit_product(emitter, emit_slice_symbolic(emitter, a, -1, first, first + EXACT_TERMS), rows));
     }
     emit_replace(emitter, node->outputs[0], total);
     return true;
@@ -74,7 +74,7 @@ static Value *emit_channels(Emitter *emitter, Value *x, int64_t groups, int64_t 
     Value *grouped = emit_reshape(
         emitter, x, SHAPE(shape.dims[0], groups, shape.dims[1] / groups, shape_span(&shape, 2, shape.rank)));
     shape.dims[1] = groups * count;
-    return emit_reshape(emitter, emit_part(emitter, grouped, 2, first, first + count), shape);
+    return emit_reshape(emitter, emit_slice_symbolic(emitter, grouped, 2, first, first + count), shape);
 }
 
 static bool conv_expand(Emitter *emitter, Node *node) {
@@ -93,7 +93,7 @@ static bool conv_expand(Emitter *emitter, Node *node) {
     for (int64_t first = 0; first < MAX(channels, 1); first += step) {
         int64_t count = MIN(step, channels - first);
         Node *conv = BEGIN(emitter, conv, emit_channels(emitter, x, attribute_int(node, "group", 1), first, count),
-                           emit_part(emitter, w, 1, first, first + count));
+                           emit_slice_symbolic(emitter, w, 1, first, first + count));
         attributes_copy(conv, node);
         total = emit_add_exactly(emitter, total, emit_end_wide(emitter, conv));
     }
@@ -113,7 +113,7 @@ static Value *emit_requantized(Emitter *emitter, const Node *node, Value *sums, 
     Value *factor = EMIT(emitter, div, scale, emit_spread(emitter, node->inputs[Y_SCALE], 1));
     Value *scaled = EMIT(emitter, mul, emit_cast(emitter, sums, TYPE_F32), factor);
     return EMIT(emitter, quantize_linear, scaled, emit_number(emitter, scaled, 1),
-                emit_dims(emitter, node->inputs[Y_ZERO], INTS(1)));
+                emit_reshape_symbolic(emitter, node->inputs[Y_ZERO], INTS(1)));
 }
 
 static void linear_matmul_define(Emitter *emitter, const Node *node, Value **results) {

@@ -26,8 +26,8 @@ static Value *emit_within_bounds(Emitter *emitter, const Operands *operands) {
     Value *starts = EMIT(emitter, where, EMIT(emitter, equal, emit_sizes(emitter, bounds, 0, 1), twice), last, zero);
 
     Value *key = emit_indices(emitter, operands->keys, 2);
-    Value *begun = EMIT(emitter, less_or_equal, emit_dims(emitter, starts, INTS(-1, 1, 1, 1)), key);
-    return EMIT(emitter, and, begun, EMIT(emitter, less, key, emit_dims(emitter, ends, INTS(-1, 1, 1, 1))));
+    Value *begun = EMIT(emitter, less_or_equal, emit_reshape_symbolic(emitter, starts, INTS(-1, 1, 1, 1)), key);
+    return EMIT(emitter, and, begun, EMIT(emitter, less, key, emit_reshape_symbolic(emitter, ends, INTS(-1, 1, 1, 1))));
 }
 
 static Value *emit_unmasked(Emitter *emitter, const Operands *operands) {
@@ -92,7 +92,7 @@ static const char *mask_may_overflow(const Node *node) {
 static Value *emit_columns(Emitter *emitter, Value *value, int64_t start, int64_t end) {
     int last = value->shape.rank - 1;
     if (!emitter->for_file || !value_is_constant(value) || last < 0 || start > end || end > value->shape.dims[last])
-        return emit_part(emitter, value, -1, start, end);
+        return emit_slice_symbolic(emitter, value, -1, start, end);
 
     Arena scratch = {0};
     char *whole = arena_alloc(&scratch, constant_size(value->constant));
@@ -137,8 +137,8 @@ static void attention_define(Emitter *emitter, const Node *node, Value **results
             emitter, (Value *[]){emit_unsqueeze(emitter, parts[1], 1), emit_unsqueeze(emitter, parts[2], 1)}, 2, 0);
     if (past) {
         results[1] = emit_concat(emitter, (Value *[]){past, results[1]}, 2, 3);
-        operands.keys = emit_squeeze(emitter, emit_part(emitter, results[1], 0, 0, 1), 1);
-        operands.values = emit_squeeze(emitter, emit_part(emitter, results[1], 0, 1, 2), 1);
+        operands.keys = emit_squeeze(emitter, emit_slice_symbolic(emitter, results[1], 0, 0, 1), 1);
+        operands.values = emit_squeeze(emitter, emit_slice_symbolic(emitter, results[1], 0, 1, 2), 1);
         operands.past_length = emit_sizes(emitter, past, 3, 4);
     }
     results[0] = emit_attention(emitter, node, &operands);
@@ -150,7 +150,7 @@ static Value *emit_unpacked(Emitter *emitter, const Node *node, int slot) {
     while (holder && !node_input(node, holder)) holder--;
     Value *operand = node->inputs[holder];
     if (operand->shape.rank == 5)
-        return emit_dims(emitter, emit_part(emitter, operand, 3, slot - holder, slot - holder + 1), INTS(0, 0, -1));
+        return emit_reshape_symbolic(emitter, emit_slice_symbolic(emitter, operand, 3, slot - holder, slot - holder + 1), INTS(0, 0, -1));
     return holder == slot && operand->shape.rank != UNKNOWN
                ? operand
                : emit_refuse(emitter, operand, "its form of queries, keys and values");

@@ -18,13 +18,13 @@ static void rotary_define(Emitter *emitter, const Node *node, Value **results) {
         emit_refuse(emitter, x, "is_packed_batching or scale");
     int64_t rotated = attribute_int(node, "rotary_embedding_dim", 0), heads = attribute_int(node, "num_heads", 0);
     if (rotated)
-        for (int i = 0; i < COUNT_OF(tables); i++) tables[i] = emit_part(emitter, tables[i], 1, 0, rotated / 2);
+        for (int i = 0; i < COUNT_OF(tables); i++) tables[i] = emit_slice_symbolic(emitter, tables[i], 1, 0, rotated / 2);
 
     bool is_flat = x->shape.rank == 3;
     if (is_flat && heads)
         x = emit_split_heads(emitter, x, heads);
     else if (is_flat)
-        x = emit_move_axis(emitter, emit_dims(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2, 1);
+        x = emit_move_axis(emitter, emit_reshape_symbolic(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2, 1);
     /* A single number is the position of the first token. */
     if (positions->shape.rank < 2) positions = EMIT(emitter, add, positions, emit_indices(emitter, x, 2));
 
@@ -98,9 +98,9 @@ static void emit_heads(Emitter *emitter, const Node *node, Step *step) {
     for (int slot = QUERY; slot <= VALUE; slot++) {
         int64_t count = slot == QUERY ? queries : keys;
         if (packed)
-            step->heads[slot] = emit_part(emitter, packed, 1, first, first + count);
+            step->heads[slot] = emit_slice_symbolic(emitter, packed, 1, first, first + count);
         else if (step->borrows && slot != QUERY)
-            step->heads[slot] = emit_part(emitter, past_of(node, slot), 2, 0, 0);
+            step->heads[slot] = emit_slice_symbolic(emitter, past_of(node, slot), 2, 0, 0);
         else
             step->heads[slot] = emit_split_heads(emitter, node->inputs[slot], count);
         first += count;
@@ -111,8 +111,8 @@ static void emit_lengths(Emitter *emitter, const Node *node, Step *step) {
     Value *zero = emit_ints(emitter, INTS(0)), *last = emit_cast(emitter, node->inputs[LAST_POSITIONS], TYPE_I64);
     step->tokens = emit_sizes(emitter, node->inputs[QUERY], 1, 2);
     step->capacity = node_input(node, PAST_KEY) ? emit_sizes(emitter, node->inputs[PAST_KEY], 2, 3) : zero;
-    step->total = emit_dims(emitter, emit_cast(emitter, node->inputs[TOTAL_LENGTH], TYPE_I64), INTS(1));
-    step->lengths = EMIT(emitter, add, emit_dims(emitter, last, INTS(-1, 1)), emit_ints(emitter, INTS(1)));
+    step->total = emit_reshape_symbolic(emitter, emit_cast(emitter, node->inputs[TOTAL_LENGTH], TYPE_I64), INTS(1));
+    step->lengths = EMIT(emitter, add, emit_reshape_symbolic(emitter, last, INTS(-1, 1)), emit_ints(emitter, INTS(1)));
     /* A prompt starts at 0, and may be padded on the right. */
     step->is_prompt = EMIT(emitter, equal, step->tokens, step->total);
     step->starts = EMIT(emitter, where, step->is_prompt, zero, EMIT(emitter, sub, step->lengths, step->tokens));
@@ -121,7 +121,7 @@ static void emit_lengths(Emitter *emitter, const Node *node, Step *step) {
 /* A prompt counts on from the first of them. */
 static Value *emit_given_positions(Emitter *emitter, const Node *node, const Step *step) {
     Value *given = node->inputs[POSITION_IDS],
-          *first = emit_part(emitter, emit_dims(emitter, given, INTS(-1)), 0, 0, 1);
+          *first = emit_slice_symbolic(emitter, emit_reshape_symbolic(emitter, given, INTS(-1)), 0, 0, 1);
     Value *counted = EMIT(emitter, add, first, emit_indices(emitter, node->inputs[QUERY], 1));
     return EMIT(emitter, where, step->is_prompt, counted, given);
 }
@@ -189,7 +189,7 @@ static Value *emit_roomy(Emitter *emitter, const Step *step, Value *past) {
 /* The past of each sequence, then its new tokens, then zeros. */
 static Value *emit_present(Emitter *emitter, const Node *node, const Step *step, int slot) {
     Value *fresh = step->heads[slot], *past = past_of(node, slot);
-    if (!past) past = emit_part(emitter, fresh, 2, 0, 0);
+    if (!past) past = emit_slice_symbolic(emitter, fresh, 2, 0, 0);
     bool grows = !step->borrows && emit_decide(emitter, emit_fills(emitter, step));
 
     Node *write = BEGIN(emitter, cache_write, grows ? past : emit_roomy(emitter, step, past), fresh,
@@ -209,7 +209,7 @@ static void emit_scattering(Emitter *emitter, const Node *node, const Step *step
 
     Value *key = emit_indices(emitter, operands[KEY], 2),
           *query = emit_unsqueeze(emitter, positions, 1U << 1 | 1U << 3);
-    Value *visible = EMIT(emitter, less, key, emit_dims(emitter, step->lengths, INTS(-1, 1, 1, 1)));
+    Value *visible = EMIT(emitter, less, key, emit_reshape_symbolic(emitter, step->lengths, INTS(-1, 1, 1, 1)));
     if (attribute_int(node, "causal", 1))
         visible = EMIT(emitter, and, visible, EMIT(emitter, less_or_equal, key, query));
     int64_t window = attribute_int(node, "local_window_size", -1);

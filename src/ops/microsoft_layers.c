@@ -97,7 +97,7 @@ static Value *emit_mask_lengths(Emitter *emitter, const Node *node) {
         return EMIT(emitter, expand, emit_typed_number(emitter, TYPE_I32, 0),
                     emit_sizes(emitter, node->inputs[WORD_IDS], 0, 1));
     Value *counted = emit_cast(emitter, EMIT(emitter, equal, mask, one), TYPE_I32);
-    return emit_dims(emitter, EMIT(emitter, reduce_sum, counted, emit_ints(emitter, INTS(1))), INTS(-1));
+    return emit_reshape_symbolic(emitter, EMIT(emitter, reduce_sum, counted, emit_ints(emitter, INTS(1))), INTS(-1));
 }
 
 static void embed_norm_define(Emitter *emitter, const Node *node, Value **results) {
@@ -191,7 +191,7 @@ enum { ROWS, CODES, SCALES, ZERO_POINTS, GROUP_INDICES, BIAS };
 
 /* The first `count` codes of each column of the weights, in fp32. */
 static Value *emit_codes(Emitter *emitter, const Node *node, int slot, int64_t count) {
-    Value *lines = emit_dims(emitter, node->inputs[slot], INTS(attribute_int(node, "N", 0), -1));
+    Value *lines = emit_reshape_symbolic(emitter, node->inputs[slot], INTS(attribute_int(node, "N", 0), -1));
     if (lines->type != TYPE_U8) return emit_cast(emitter, lines, TYPE_F32);
     Node *unpack = BEGIN(emitter, unpack, lines, emit_typed_number(emitter, TYPE_I64, (double)count));
     attribute_set_int(unpack, "bits", attribute_int(node, "bits", 4));
@@ -210,14 +210,14 @@ static void matmul_n_bits_define(Emitter *emitter, const Node *node, Value **res
     }
 
     int64_t blocks = (depth + block - 1) / block;
-    Value *codes = emit_dims(emitter, emit_codes(emitter, node, CODES, blocks * block), INTS(0, blocks, block));
+    Value *codes = emit_reshape_symbolic(emitter, emit_codes(emitter, node, CODES, blocks * block), INTS(0, blocks, block));
     Value *zero = node_input(node, ZERO_POINTS)
                       ? emit_unsqueeze(emitter, emit_codes(emitter, node, ZERO_POINTS, blocks), 1U << 2)
                       : emit_number(emitter, codes, 1 << (bits - 1));
-    Value *scales = emit_dims(emitter, emit_widen(emitter, node->inputs[SCALES]), INTS(-1, blocks, 1));
-    Value *columns = emit_dims(emitter, EMIT(emitter, mul, EMIT(emitter, sub, codes, zero), scales), INTS(0, -1));
+    Value *scales = emit_reshape_symbolic(emitter, emit_widen(emitter, node->inputs[SCALES]), INTS(-1, blocks, 1));
+    Value *columns = emit_reshape_symbolic(emitter, EMIT(emitter, mul, EMIT(emitter, sub, codes, zero), scales), INTS(0, -1));
     Value *weights =
-        emit_swap_last_two(emitter, emit_cast(emitter, emit_part(emitter, columns, 1, 0, depth), rows->type));
+        emit_swap_last_two(emitter, emit_cast(emitter, emit_slice_symbolic(emitter, columns, 1, 0, depth), rows->type));
     results[0] = node_input(node, BIAS) ? emit_biased(emitter, emit_product(emitter, rows, weights), node->inputs[BIAS])
                                         : EMIT(emitter, matmul, rows, weights);
 }

@@ -34,9 +34,9 @@ static bool one_hot_expand(Emitter *emitter, Node *node) {
     index = EMIT(emitter, where, EMIT(emitter, less, index, emit_number(emitter, index, 0)), from_end, index);
 
     Value *hot = EMIT(emitter, equal, index, emit_positions_along(emitter, shape, axis));
-    Value *values = emit_dims(emitter, node->inputs[2], INTS(2));
+    Value *values = emit_reshape_symbolic(emitter, node->inputs[2], INTS(2));
     emit_replace(emitter, node->outputs[0],
-                 EMIT(emitter, where, hot, emit_part(emitter, values, 0, 1, 2), emit_part(emitter, values, 0, 0, 1)));
+                 EMIT(emitter, where, hot, emit_slice_symbolic(emitter, values, 0, 1, 2), emit_slice_symbolic(emitter, values, 0, 0, 1)));
     return true;
 }
 
@@ -184,7 +184,7 @@ const OpDef op_center_crop_pad = {.name = "CenterCropPad",
 
 static void compress_define(Emitter *emitter, const Node *node, Value **results) {
     bool flattens = !attribute_get(node, "axis", ATTRIBUTE_INT);
-    Value *x = flattens ? emit_dims(emitter, node->inputs[0], INTS(-1)) : node->inputs[0];
+    Value *x = flattens ? emit_reshape_symbolic(emitter, node->inputs[0], INTS(-1)) : node->inputs[0];
     Value *chosen = emit_squeeze(emitter, EMIT(emitter, non_zero, node->inputs[1]), 1U << 0);
     results[0] = emit_gather(emitter, x, chosen, (int)attribute_int(node, "axis", 0));
 }

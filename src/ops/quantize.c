@@ -58,7 +58,7 @@ static bool quantization_expand(Emitter *emitter, Node *node) {
     bool quantizes = node->op == &op_quantize_linear;
     DType levels = quantizes ? node->outputs[0]->type : node->inputs[0]->type;
     if (attribute_int(node, "block_size", 0) > 0 || dtype_size(levels) > 2 ||
-        (quantizes && !dtype_is_fast(node->inputs[0]->type)))
+        (quantizes && !dtype_is_f32_or_bf16(node->inputs[0]->type)))
         return false;
 
     Value *x = emit_cast(emitter, node->inputs[0], TYPE_F32), *scale = emit_parameter(emitter, node, 1);

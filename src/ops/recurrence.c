@@ -34,7 +34,7 @@ static void unroll(Emitter *emitter, Recurrence *recurrence, int64_t steps) {
         for (int i = 0; i < MOST_SEQUENCES; i++)
             if (recurrence->sequences[i])
                 items[i] =
-                    emit_squeeze(emitter, emit_part(emitter, recurrence->sequences[i], 0, step, step + 1), 1U << 0);
+                    emit_squeeze(emitter, emit_slice_symbolic(emitter, recurrence->sequences[i], 0, step, step + 1), 1U << 0);
         recurrence->step(emitter, recurrence->context, recurrence->states, items, given);
         for (int i = 0; i < MOST_COLLECTED; i++)
             slices[i * steps + step] = given[i] ? emit_unsqueeze(emitter, given[i], 1U << 0) : NULL;

@@ -89,7 +89,7 @@ static Value *apply(Emitter *emitter, const OpDef *op, Value *value) {
 static bool reduce_expand(Emitter *emitter, Node *node) {
     const Reducer *reducer = node->op->family;
     Value *value = node->inputs[0], *largest = NULL;
-    if (!dtype_is_fast(value->type) || !shape_count(&value->shape)) return false;
+    if (!dtype_is_f32_or_bf16(value->type) || !shape_count(&value->shape)) return false;
 
     value = emit_widen(emitter, value);
     if (reducer->before_op == &op_exp) {

@@ -120,14 +120,14 @@ static bool is_last_result(const Context *context, const Tensor *input) {
 }
 
 /* A plan cache keeps the results that come back as its inputs out of its own way. It cannot do so for those of its
- * later stages, which are therefore copied. */
+ * later segments, which are therefore copied. */
 static bool take_inputs(Context *context, const Tensor *given, Error *error) {
     const Plan *last = plan_cache_last(context->cache);
     Arena arena = {0};
     bool ok = true;
     for (int i = 0; i < context->executable->model->graph->inputs.count; i++) {
         context->inputs[i] = given[i];
-        if (ok && last && last->next_stage && is_last_result(context, &given[i]))
+        if (ok && last && last->next_segment && is_last_result(context, &given[i]))
             ok = tensor_clone(&context->inputs[i], &given[i], given[i].type, &arena, error);
     }
 
@@ -145,7 +145,7 @@ static bool run(Context *context, const Tensor *given, Error *error) {
         return false;
 
     const Plan *plan = plan_cache_last(context->cache);
-    if (context->plans_alive > MOST_PLANS_ALIVE && plan && plan->next_stage) {
+    if (context->plans_alive > MOST_PLANS_ALIVE && plan && plan->next_segment) {
         plan_cache_free(context->cache);
         context->cache = NULL;
     }

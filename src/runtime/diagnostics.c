@@ -34,7 +34,7 @@ void context_profile(Context *context) {
 }
 
 static void list_steps(const PlanCache *cache, Arena *arena, StepInfos *steps) {
-    for (const Plan *plan = plan_cache_last(cache); plan; plan = plan_cache_last(plan->next_stage)) {
+    for (const Plan *plan = plan_cache_last(cache); plan; plan = plan_cache_last(plan->next_segment)) {
         if (plan->is_bound) schedule_list(&plan->lowered.steady, arena, steps);
         list_steps(plan->span.cache, arena, steps);
     }
@@ -84,12 +84,12 @@ const char *step_title(const StepInfo *step, Arena *arena) {
     return arena_printf(arena, "%s%s", step->op, step->fused_epilogue ? "+" : "");
 }
 
-void plan_dump(const Plan *plan, const char *stage) {
+void plan_dump(const Plan *plan, const char *pass) {
     const Context *context = plan->context;
     Arena arena = {0};
     Strings lines = plan->lowered.graph ? describe_steps(plan, &arena) : graph_describe(plan->model->graph, &arena);
     context->options.dump(context->options.listener,
-                          arena_printf(&arena, "plan %d, after %s:", context->counts.plans_made, stage));
+                          arena_printf(&arena, "plan %d, after %s:", context->counts.plans_made, pass));
     for (int i = 0; i < lines.count; i++)
         context->options.dump(context->options.listener, arena_printf(&arena, "  %s", lines.items[i]));
     arena_free(&arena);

@@ -1,4 +1,4 @@
-/* Running the dynamic ops of a plan, which find the shapes that its next stage is planned for. */
+/* Running the dynamic ops of a plan, which find the shapes that its next segment is planned for. */
 #include "ops/infer.h"
 #include "runtime/internal.h"
 

@@ -77,7 +77,7 @@ struct Plan {
     Model *dynamic_graph, *next_graph;
     LIST(DynamicOp) dynamic_ops;
     Span span;
-    PlanCache *next_stage;
+    PlanCache *next_segment;
 };
 
 enum { MOST_PLANS = 16 };
@@ -108,14 +108,14 @@ PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values
 void plan_cache_free(PlanCache *cache);
 /* Finds, rebinds or makes the plan for the inputs. Of their data it reads only what decides shapes. */
 bool plan_cache_prepare(PlanCache *cache, const Tensor *inputs, Error *error);
-/* Runs that plan, and the stages after it. What cannot live in a plan's buffer comes from `arena`. */
+/* Runs that plan, and the segments after it. What cannot live in a plan's buffer comes from `arena`. */
 bool plan_cache_run(PlanCache *cache, const Tensor *inputs, Arena *arena, Results *results, Error *error);
 /* NULL before the first. */
 const Plan *plan_cache_last(const PlanCache *cache);
 
 /* The copy for execution, which the caller frees even after a failure. */
 bool pipeline_prepare(const Model *model, Model **copy, Error *error);
-/* Takes the cache's graph through the stages. If it is `traced`, the plan may come to hold for other sizes too. */
+/* Takes the cache's graph through the passes. If it is `traced`, the plan may come to hold for other sizes too. */
 bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool traced, Plan **plan, Error *error);
 /* Lowers the plan's gaps anew, once its rebinder has bound its graph to other inputs. */
 bool pipeline_rebind_plan(Plan *plan, Error *error);
@@ -127,13 +127,13 @@ void plan_set_signature(Plan *plan, const PlanCache *cache, const Tensor *inputs
 /* Whether the inputs differ from its signature at most in sizes and contents, and the context is as it was. */
 bool plan_is_compatible(const Plan *plan, const Tensor *inputs);
 bool plan_fits(const Plan *plan, const Tensor *inputs);
-void plan_dump(const Plan *plan, const char *stage);
+void plan_dump(const Plan *plan, const char *pass);
 /* Runs the steps, leaving their results in plan->outputs. `is_last` if those are the model's. */
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, bool is_last, Error *error);
 /* Asks the context's placer for the outputs' memory, and moves the storages there that can be. */
 bool plan_place_outputs(Plan *plan, const Tensor *inputs, Error *error);
 
-/* Moves the nodes without known shapes out of the plan's graph, into its dynamic graph and its next stage. */
+/* Moves the nodes without known shapes out of the plan's graph, into its dynamic graph and its next segment. */
 bool plan_split(Plan *plan, Error *error);
-/* Runs the dynamic graph on the plan's inputs and outputs, giving the inputs of the next stage. */
+/* Runs the dynamic graph on the plan's inputs and outputs, giving the inputs of the next segment. */
 bool plan_run_dynamic_ops(Plan *plan, const Tensor *inputs, Arena *arena, const Tensor **next_inputs, Error *error);

@@ -29,7 +29,7 @@ static const KernelSpec *spec_of(const Lowering *lowering, const Node *node) {
 bool lower_is_widening(const Lowering *lowering, const Node *node) {
     const Value *operand = node_input(node, 0), *result = node_output(node, 0);
     if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || !result || result->type != TYPE_F32 ||
-        !dtype_is_fast(operand->type) || !shape_equal(&operand->shape, &result->shape))
+        !dtype_is_f32_or_bf16(operand->type) || !shape_equal(&operand->shape, &result->shape))
         return false;
     KernelSpec spec = {0};
     return !lowering->lowered->reference && node->op->lower && node->op->lower(node, &spec) &&

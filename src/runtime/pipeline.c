@@ -1,7 +1,7 @@
 /* The whole way from a model to steps. session/load.c has read it, and passes/amp/rewrite.c may have put it in bf16.
  *
- * A model is prepared once. It goes through the stages for each set of input shapes that no plan fits or can be rebound
- * to. A rebinding repeats only the last stage, and only for the nodes that the sizes reach. */
+ * A model is prepared once. It goes through the passes for each set of input shapes that no plan fits or can be rebound
+ * to. A rebinding repeats only the last pass, and only for the nodes that the sizes reach. */
 #include "base/text.h"
 #include "ir/clone.h"
 #include "runtime/internal.h"
@@ -123,7 +123,7 @@ static bool split(Planning *planning) {
 static bool grow(Planning *planning) {
     Plan *plan = planning->plan;
     const States *states = &plan->context->states;
-    if (!planning->cache->outermost || plan->next_stage || planning->options->reference) return true;
+    if (!planning->cache->outermost || plan->next_segment || planning->options->reference) return true;
     plan->appends = NEW_ARRAY(&plan->model->arena, const Node *, planning->graph->inputs.count);
     for (int i = 0; i < states->count; i++) {
         const State *state = &states->items[i];
@@ -169,7 +169,7 @@ static bool lower(Planning *planning) {
 static const struct {
     const char *name;
     bool (*run)(Planning *planning);
-} stages[] = {
+} passes[] = {
     {"bind", bind},
     {"specialize", specialize},
     {"differentiate", differentiate_graph},
@@ -180,8 +180,8 @@ static const struct {
     {"lower", lower},
 };
 
-const char *pipeline_stage_name(int index) {
-    return index < COUNT_OF(stages) ? stages[index].name : NULL;
+const char *pipeline_pass_name(int index) {
+    return index < COUNT_OF(passes) ? passes[index].name : NULL;
 }
 
 bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool traced, Plan **made, Error *error) {
@@ -200,12 +200,12 @@ bool pipeline_make_plan(const PlanCache *cache, const Tensor *inputs, bool trace
     /* A transform bakes sizes into what it adds. */
     if (traced && !plan->model->needs_gradients) plan->trace = trace_create(plan->model);
 
-    for (int i = 0; i < COUNT_OF(stages); i++) {
-        if (!stages[i].run(&planning)) {
+    for (int i = 0; i < COUNT_OF(passes); i++) {
+        if (!passes[i].run(&planning)) {
             plan_free(plan);
             return false;
         }
-        if (options->dump_stage && !strcmp(options->dump_stage, stages[i].name)) plan_dump(plan, stages[i].name);
+        if (options->dump_pass && !strcmp(options->dump_pass, passes[i].name)) plan_dump(plan, passes[i].name);
     }
     *made = plan;
     return true;

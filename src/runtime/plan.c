@@ -21,7 +21,7 @@ Plan *plan_open(const PlanCache *cache) {
 void plan_free(Plan *plan) {
     for (int i = 0; i < plan->dynamic_ops.count; i++) plan_cache_free(plan->dynamic_ops.items[i].body);
     plan_cache_free(plan->span.cache);
-    plan_cache_free(plan->next_stage);
+    plan_cache_free(plan->next_segment);
     schedule_free(&plan->lowered.sized);
     schedule_free(&plan->lowered.steady);
     trace_free(plan->trace);

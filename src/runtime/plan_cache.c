@@ -149,11 +149,11 @@ bool plan_cache_run(PlanCache *cache, const Tensor *inputs, Arena *arena, Result
         Plan *plan = cache->plans[0];
         if (options->observe && !options->observe(options->observer, plan, !cache->outermost, error)) return false;
         if (!reserve_buffer(cache, inputs, error) ||
-            !plan_run(plan, cache->buffer.data, inputs, is_model && !plan->next_stage, error))
+            !plan_run(plan, cache->buffer.data, inputs, is_model && !plan->next_segment, error))
             return false;
         *results = (Results){plan->outputs, plan->model->graph->sink->input_count};
-        if (!plan->next_stage) return true;
-        cache = plan->next_stage;
+        if (!plan->next_segment) return true;
+        cache = plan->next_segment;
         if (!plan_run_dynamic_ops(plan, inputs, arena, &inputs, error) || !plan_cache_prepare(cache, inputs, error))
             return false;
     }

@@ -24,8 +24,8 @@ typedef struct {
     bool (*transform)(void *argument, Graph *graph, Error *error);
     void *argument;
 
-    /* Unless NULL, each plan is given to `dump` after the stage of this name, a line at a time. */
-    const char *dump_stage;
+    /* Unless NULL, each plan is given to `dump` after the pass of this name, a line at a time. */
+    const char *dump_pass;
     void (*dump)(void *listener, const char *line);
     void *listener;
 
@@ -36,8 +36,8 @@ typedef struct {
     SkippedRoundings *skipped; /* NULL, or where each plan notes the roundings that its fusions skip */
 } RunOptions;
 
-/* The names of the stages, in order; NULL past the last. */
-const char *pipeline_stage_name(int index);
+/* The names of the passes, in order; NULL past the last. */
+const char *pipeline_pass_name(int index);
 
 /* The model must outlive the executable, and is not changed. Fails with a list of all that cannot run. */
 bool executable_create(const Model *model, Executable **executable, Error *error);
@@ -121,6 +121,6 @@ typedef struct {
     int plans_made, plans_rebound, weights_packed;
     int threads;         /* of the last run */
     bool emulates_bf16;  /* some bf16 product runs in fp32 */
-    size_t buffer_bytes; /* of the activations of the first stage */
+    size_t buffer_bytes; /* of the activations of the first segment */
 } RunCounts;
 RunCounts context_counts(const Context *context);

@@ -127,7 +127,7 @@ bool job_run_first(Job *job, Runner *runner) {
 bool job_count_work(Job *job, const Model *model, SampleSet set, Tally *tally) {
     RunOptions options = job->run;
     options.no_fuse = true;
-    options.dump_stage = NULL;
+    options.dump_pass = NULL;
     Runner runner;
     Sweep sweep = {.activity = "counting the work", .runners = &runner, .runner_count = 1};
 

@@ -118,12 +118,12 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     Layout *q = &kernel->operands[ATTENTION_QUERIES];
     const Layout *k = &kernel->operands[ATTENTION_KEYS], *v = &kernel->operands[ATTENTION_VALUES];
     const Layout *bias = &kernel->operands[ATTENTION_BIAS];
-    if (is_for_onednn(request) || !dtype_is_fast(q->type) || !dtype_is_fast(k->type) || !dtype_is_fast(v->type) ||
+    if (is_for_onednn(request) || !dtype_is_f32_or_bf16(q->type) || !dtype_is_f32_or_bf16(k->type) || !dtype_is_f32_or_bf16(v->type) ||
         !attention_masks_fit(request))
         return false;
 
     int64_t queries = q->shape.dims[2], depth = q->shape.dims[3], keys = k->shape.dims[3];
-    kernel->results[0] = attention_result_layout(request, fast_or_f32(request->results[0].type));
+    kernel->results[0] = attention_result_layout(request, bf16_or_f32(request->results[0].type));
     if (q->strides[3] != 1 || q->strides[2] < depth) *q = layout_dense(q->type, &q->shape);
 
     /* These panels live in scratch for one head, so without bf16 instructions they are widened as they are packed. */
@@ -135,7 +135,7 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     state->blocks = divide_up(queries, BLOCK_ROWS);
     /* An odd number of lines keeps the rows of a tile in different sets of the cache. */
     state->stride = padded(keys) | ROW_PADDING;
-    state->bias_is_residual = dtype_is_fast(bias->type) && bias->shape.dims[3] == keys && bias->strides[3] == 1 &&
+    state->bias_is_residual = dtype_is_f32_or_bf16(bias->type) && bias->shape.dims[3] == keys && bias->strides[3] == 1 &&
                               !kernel->operands[ATTENTION_VISIBLE].type;
     for (int i = 0; i < BLOCK_ROWS; i++) state->scales[i] = request->spec->scale;
     tasks_plan(kernel, work, attention_heads(kernel) * state->blocks, kernel->threads);

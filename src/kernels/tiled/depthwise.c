@@ -115,7 +115,7 @@ bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
     if (kernel->spec->window.rank > 2 || kernel->spec->window.groups == 1) return false;
     Depthwise *state = kernel->state = NEW(kernel->arena, Depthwise);
     state->tiles = request->target.tiles;
-    state->patches = patches_of_conv(kernel, fast_or_f32(x->type));
+    state->patches = patches_of_conv(kernel, bf16_or_f32(x->type));
     const Patches *patches = &state->patches;
     int64_t channels = patches->channels;
     bool fits =
@@ -126,7 +126,7 @@ bool depthwise_create(const KernelRequest *request, Kernel *kernel) {
 
     *x = layout_channels_last(patches->type, &x->shape);
     *weights = (Layout){TYPE_F32, weights->shape, {1, 1, DEPTHWISE_SIZE * channels, channels}};
-    *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
+    *result = layout_channels_last(bf16_or_f32(result->type), &result->shape);
     state->rows = patches->images * patches->out[0];
     int64_t shares = shape_count(&result->shape) < SMALLEST_PARALLEL / 4 ? 1 : MIN(kernel->threads, state->rows);
     tasks_plan(kernel, work, shares * MAX(state->rows / shares / ROWS_IN_TASK, 1), shares);

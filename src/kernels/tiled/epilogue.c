@@ -47,7 +47,7 @@ void tile_epilogue_set_layouts(const TileEpiloguePlan *plan, const KernelRequest
     }
     if (!plan->residual.with) return;
     Layout *residual = &kernel->operands[plan->residual.operand];
-    *residual = epilogue_residual_layout(kernel, &plan->residual, fast_or_f32(residual->type));
+    *residual = epilogue_residual_layout(kernel, &plan->residual, bf16_or_f32(residual->type));
     kernel_offer_in_place(request, kernel, plan->residual.operand);
 }
 

@@ -207,7 +207,7 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     Layout left = choose_matrix_layout(&kernel->operands[X], type, true),
            right = choose_matrix_layout(weights, type, false);
     memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
-    *result = layout_dense(fast_or_f32(result->type), &result->shape);
+    *result = layout_dense(bf16_or_f32(result->type), &result->shape);
     complete(request, kernel, &gemm, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
     return true;
 }
@@ -244,7 +244,7 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
 
     *x = by_planes ? planar : layout_channels_last(type, &x->shape);
     *weights = (by_planes ? layout_dense : layout_channels_last)(type, &weights->shape);
-    *result = layout_channels_last(fast_or_f32(result->type), &result->shape);
+    *result = layout_channels_last(bf16_or_f32(result->type), &result->shape);
     complete(request, kernel, &gemm, patches);
     return true;
 }

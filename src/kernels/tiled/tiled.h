@@ -10,13 +10,13 @@
 
 #define NO_ACTIVATION ((MapInstruction){MAP_CLIP, .alpha = -INFINITY, .beta = INFINITY})
 
-static inline DType fast_or_f32(DType type) {
-    return dtype_is_fast(type) ? type : TYPE_F32;
+static inline DType bf16_or_f32(DType type) {
+    return dtype_is_f32_or_bf16(type) ? type : TYPE_F32;
 }
 
 /* bf16 if the first two operands are, else fp32. */
 static inline DType product_type(const KernelRequest *request) {
-    return request->operands[0].layout.type == TYPE_BF16 ? fast_or_f32(request->operands[1].layout.type) : TYPE_F32;
+    return request->operands[0].layout.type == TYPE_BF16 ? bf16_or_f32(request->operands[1].layout.type) : TYPE_F32;
 }
 
 static inline bool is_for_onednn(const KernelRequest *request) {

@@ -111,7 +111,7 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
         !trace_scores(node->inputs[0], &scores, 0))
         return;
     const Value *first_factor = scores.product->inputs[0];
-    if (!dtype_is_fast(first_factor->type) || !shape_count(&first_factor->shape)) return;
+    if (!dtype_is_f32_or_bf16(first_factor->type) || !shape_count(&first_factor->shape)) return;
     KernelSpec spec = {.kind = KERNEL_ATTENTION};
     Node *second = find_second_product(node, &spec.nan_rows_to_zero);
     if (!second) return;

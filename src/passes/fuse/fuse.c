@@ -12,7 +12,7 @@ static void start_round(Fuser *fuser) {
 static bool apply_everywhere(const Fuser *fuser, Fusion *fusion, Error *error) {
     EACH_NODE (node, fuser->graph) {
         const Value *result = node_output(node, 0);
-        if (!result || !result->uses || !dtype_is_fast(result->type) || !shape_count(&result->shape)) continue;
+        if (!result || !result->uses || !dtype_is_f32_or_bf16(result->type) || !shape_count(&result->shape)) continue;
         if (fuser_is_fixed(fuser, result)) continue;
 
         Emitter emitter = emitter_at(node, error);

@@ -24,7 +24,7 @@ static bool pass_arithmetic(Walk *walk) {
     Value *before = walk->value;
     if (!node || walk->steps++ >= LONGEST_WAY) return false;
 
-    if (node->op == &op_cast && dtype_is_fast(node->inputs[0]->type)) {
+    if (node->op == &op_cast && dtype_is_f32_or_bf16(node->inputs[0]->type)) {
         bool narrows = walk->value->type == TYPE_BF16;
         if (!(narrows && walk->widened)) walk->value = node->inputs[0];
         walk->widened |= !narrows;
@@ -112,7 +112,7 @@ Value *fuse_emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, dou
     Walk walk = {.value = operand, .scale = scale ? *scale : 1, .takes_scales = scale};
     int64_t order[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
-    if (dtype_is_fast(operand->type)) {
+    if (dtype_is_f32_or_bf16(operand->type)) {
         walk_to_source(&walk, order);
         if (wanted.grouped && order[1] == 1 && pass_repetition(&walk)) walk_to_source(&walk, order);
     }

@@ -11,7 +11,7 @@ static bool spec_of(const Node *node, KernelSpec *spec) {
 static bool is_cast(const Node *node) {
     KernelSpec spec;
     return node->op == &op_map && node->input_count == 1 && spec_of(node, &spec) && map_is_copy(&spec.program) &&
-           dtype_is_fast(node->inputs[0]->type) && dtype_is_fast(node->outputs[0]->type) &&
+           dtype_is_f32_or_bf16(node->inputs[0]->type) && dtype_is_f32_or_bf16(node->outputs[0]->type) &&
            shape_equal(&node->inputs[0]->shape, &node->outputs[0]->shape);
 }
 
@@ -23,7 +23,7 @@ static bool can_host(const Value *operand, const Node *map) {
     if (value_sole_reader(operand) != map || !spec_of(node, &spec) || op_has(node, OP_ELEMENTWISE | OP_MOVES) ||
         node_output(node, 1))
         return false;
-    if (!dtype_is_fast(operand->type) || !dtype_is_fast(result->type) || !shape_equal(&operand->shape, &result->shape))
+    if (!dtype_is_f32_or_bf16(operand->type) || !dtype_is_f32_or_bf16(result->type) || !shape_equal(&operand->shape, &result->shape))
         return false;
     return spec.kind == KERNEL_MATMUL || spec.kind == KERNEL_CONV || is_cast(map);
 }

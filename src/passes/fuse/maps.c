@@ -9,7 +9,7 @@ typedef struct {
 } Region;
 
 static bool fits_register(const Value *value) {
-    return !value || dtype_is_fast(value->type) || value->type == TYPE_BOOL;
+    return !value || dtype_is_f32_or_bf16(value->type) || value->type == TYPE_BOOL;
 }
 
 static bool program_of(const Node *node, MapProgram *program) {

@@ -28,7 +28,7 @@ Node *match_sole_reader(const Value *value, const OpDef *op) {
 
 Value *match_after_cast(Value *value) {
     const Node *cast = match_sole_reader(value, &op_cast);
-    return cast && dtype_is_fast(cast->outputs[0]->type) ? cast->outputs[0] : value;
+    return cast && dtype_is_f32_or_bf16(cast->outputs[0]->type) ? cast->outputs[0] : value;
 }
 
 Value *match_other_operand(const Node *node, const Value *operand) {

@@ -1,23 +1,23 @@
-/* Shapes that depend on data: cutting a graph into stages at its dynamic ops. */
+/* Shapes that depend on data: cutting a graph into segments at its dynamic ops. */
 #include "ir/clone.h"
 #include "runtime/internal.h"
 
 /* In the order in which they run. */
-typedef enum { NOW, DYNAMIC, SPAN, LATER } Stage;
+typedef enum { NOW, DYNAMIC, SPAN, LATER } Segment;
 
 static bool is_tensor_of_known_shape(const Value *value) {
     return !value || (value->type != TYPE_SEQUENCE && shape_is_known(&value->shape));
 }
 
-static Stage stage_of_value(const Stage *stages, const Value *value) {
-    return value->producer ? stages[value->producer->id] : NOW;
+static Segment segment_of_value(const Segment *segments, const Value *value) {
+    return value->producer ? segments[value->producer->id] : NOW;
 }
 
-static Stage stage_of_node(const Stage *stages, const Node *node, Arena *scratch) {
+static Segment segment_of_node(const Segment *segments, const Node *node, Arena *scratch) {
     Values operands = node_operands(node, scratch);
-    Stage latest = NOW;
+    Segment latest = NOW;
     bool known = true;
-    for (int i = 0; i < operands.count; i++) latest = MAX(latest, stage_of_value(stages, operands.items[i]));
+    for (int i = 0; i < operands.count; i++) latest = MAX(latest, segment_of_value(segments, operands.items[i]));
     for (int slot = 0; slot < node->output_count; slot++) known &= is_tensor_of_known_shape(node->outputs[slot]);
     if (op_is_dynamic(node->op)) return MAX(latest, DYNAMIC);
     return known && latest == NOW ? NOW : LATER;
@@ -32,10 +32,10 @@ static int depth_of(const Node *node, const int *depths, Arena *scratch) {
     return op_is_dynamic(node->op) ? depth + 1 : depth;
 }
 
-/* Each stage copies all that comes after it, so a long chain of dynamic ops would take quadratic time and memory. Its
+/* Each segment copies all that comes after it, so a long chain of dynamic ops would take quadratic time and memory. Its
  * first half then becomes a span: a plan cache of its own, which takes the dynamic graph's place and is halved in its
  * turn. */
-static bool mark_span(const Graph *graph, Stage *stages, Arena *scratch) {
+static bool mark_span(const Graph *graph, Segment *segments, Arena *scratch) {
     enum { LONGEST_CHAIN = 8 };
     int *depths = NEW_ARRAY(scratch, int, graph->model->node_count), deepest = 0;
     EACH_NODE (node, graph) {
@@ -44,11 +44,11 @@ static bool mark_span(const Graph *graph, Stage *stages, Arena *scratch) {
     }
     if (deepest <= LONGEST_CHAIN) return false;
     EACH_NODE (node, graph)
-        if (stages[node->id] != NOW) stages[node->id] = depths[node->id] <= deepest / 2 ? SPAN : LATER;
+        if (segments[node->id] != NOW) segments[node->id] = depths[node->id] <= deepest / 2 ? SPAN : LATER;
     return true;
 }
 
-/* The graph of the span, or of the next stage. */
+/* The graph of the span, or of the next segment. */
 typedef struct {
     Graph *graph;
     Cloner cloner;
@@ -57,20 +57,20 @@ typedef struct {
 
 typedef struct {
     Plan *plan;
-    const Stage *stages;
+    const Segment *segments;
     const bool *fixed;
     Cloner dynamic_graph;
-    Part span, next_stage;
+    Part span, next_segment;
     Values span_results; /* in the dynamic graph */
 } Splitter;
 
-/* The value in the dynamic graph, whose inputs are the first stage's inputs, then its outputs. */
+/* The value in the dynamic graph, whose inputs are the first segment's inputs, then its outputs. */
 static Value *in_dynamic_graph(Splitter *splitter, Value *value) {
     Value *clone = cloner_find(&splitter->dynamic_graph, value);
     if (clone) return clone;
     Model *dynamic_graph = splitter->plan->dynamic_graph;
     clone = graph_add_value(dynamic_graph->graph, value->name);
-    if (stage_of_value(splitter->stages, value) == SPAN) {
+    if (segment_of_value(splitter->segments, value) == SPAN) {
         graph_add_output(splitter->span.graph, cloner_find(&splitter->span.cloner, value));
         PUSH(&dynamic_graph->arena, splitter->span_results, clone);
     } else {
@@ -112,13 +112,13 @@ static void move_to_dynamic_graph(Splitter *splitter, const Node *node, const Va
     PUSH(arena, plan->dynamic_ops, dynamic);
 }
 
-/* Marks a stage's nodes, and the fixed ones that they need, so that it gets weights as weights. What decides shapes
+/* Marks a segment's nodes, and the fixed ones that they need, so that it gets weights as weights. What decides shapes
  * must be an input. */
-static bool *nodes_needed(const Splitter *splitter, Stage stage, Arena *scratch) {
+static bool *nodes_needed(const Splitter *splitter, Segment segment, Arena *scratch) {
     const Graph *graph = splitter->plan->model->graph;
     bool *needed = NEW_ARRAY(scratch, bool, graph->model->node_count);
     EACH_NODE_REVERSED (node, graph) {
-        needed[node->id] |= splitter->stages[node->id] == stage;
+        needed[node->id] |= splitter->segments[node->id] == segment;
         if (!needed[node->id]) continue;
         Values operands = node_operands(node, scratch);
         for (int i = 0; i < operands.count; i++) {
@@ -130,9 +130,9 @@ static bool *nodes_needed(const Splitter *splitter, Stage stage, Arena *scratch)
     return needed;
 }
 
-static Model *fill_part(Splitter *splitter, Part *part, Stage stage, Arena *scratch) {
+static Model *fill_part(Splitter *splitter, Part *part, Segment segment, Arena *scratch) {
     Model *model = model_create_like(splitter->plan->model);
-    const bool *needed = nodes_needed(splitter, stage, scratch);
+    const bool *needed = nodes_needed(splitter, segment, scratch);
     *part = (Part){.graph = model->graph, .cloner = {.scratch = scratch}};
     EACH_NODE (node, splitter->plan->model->graph) {
         if (!needed[node->id]) continue;
@@ -143,12 +143,12 @@ static Model *fill_part(Splitter *splitter, Part *part, Stage stage, Arena *scra
     return model;
 }
 
-static void split(Plan *plan, Stage *stages, Arena *scratch) {
+static void split(Plan *plan, Segment *segments, Arena *scratch) {
     Graph *graph = plan->model->graph;
-    bool has_span = mark_span(graph, stages, scratch);
+    bool has_span = mark_span(graph, segments, scratch);
     Splitter splitter = {
         .plan = plan,
-        .stages = stages,
+        .segments = segments,
         .fixed = graph_find_fixed_values(graph, scratch),
         .dynamic_graph = {.scratch = scratch},
     };
@@ -161,29 +161,29 @@ static void split(Plan *plan, Stage *stages, Arena *scratch) {
         cloner_bind(&splitter.dynamic_graph, graph->inputs.items[i], clone);
     }
     EACH_NODE (node, graph) {
-        if (stages[node->id] != DYNAMIC) continue;
+        if (segments[node->id] != DYNAMIC) continue;
         Values operands = node_operands(node, scratch);
         move_to_dynamic_graph(&splitter, node, &operands);
     }
 
     if (has_span) plan->span.model = fill_part(&splitter, &splitter.span, SPAN, scratch);
-    plan->next_graph = fill_part(&splitter, &splitter.next_stage, LATER, scratch);
+    plan->next_graph = fill_part(&splitter, &splitter.next_segment, LATER, scratch);
     for (int i = 0; i < outputs.count; i++) {
-        bring_to(&splitter, &splitter.next_stage, outputs.items[i]);
-        graph_add_output(plan->next_graph->graph, cloner_find(&splitter.next_stage.cloner, outputs.items[i]));
+        bring_to(&splitter, &splitter.next_segment, outputs.items[i]);
+        graph_add_output(plan->next_graph->graph, cloner_find(&splitter.next_segment.cloner, outputs.items[i]));
     }
-    for (int i = 0; i < splitter.next_stage.sources.count; i++)
-        graph_add_output(plan->dynamic_graph->graph, splitter.next_stage.sources.items[i]);
+    for (int i = 0; i < splitter.next_segment.sources.count; i++)
+        graph_add_output(plan->dynamic_graph->graph, splitter.next_segment.sources.items[i]);
     graph_prune(graph);
 
-    plan->next_stage = plan_cache_create(plan->context, plan->next_graph->graph, false);
+    plan->next_segment = plan_cache_create(plan->context, plan->next_graph->graph, false);
     if (!has_span) return;
     plan->span.cache = plan_cache_create(plan->context, plan->span.model->graph, false);
     plan->span.operands = splitter.span.sources;
     plan->span.results = splitter.span_results;
 }
 
-/* The next stage must learn something, or planning would never end. */
+/* The next segment must learn something, or planning would never end. */
 static bool awaits_a_value(const Node *node) {
     for (int slot = 0; slot < node->input_count; slot++)
         if (node->inputs[slot] && slots_have(node->op->shape_operands, slot) && !node->inputs[slot]->known) return true;
@@ -193,15 +193,15 @@ static bool awaits_a_value(const Node *node) {
 bool plan_split(Plan *plan, Error *error) {
     const Graph *graph = plan->model->graph;
     Arena scratch = {0};
-    Stage *stages = NEW_ARRAY(&scratch, Stage, plan->model->node_count);
+    Segment *segments = NEW_ARRAY(&scratch, Segment, plan->model->node_count);
     const Node *first = NULL;
     EACH_NODE (node, graph) {
-        stages[node->id] = stage_of_node(stages, node, &scratch);
-        if (stages[node->id] != NOW && !first) first = node;
+        segments[node->id] = segment_of_node(segments, node, &scratch);
+        if (segments[node->id] != NOW && !first) first = node;
     }
 
-    bool ok = !first || stages[first->id] == DYNAMIC || awaits_a_value(first);
-    if (ok && first) split(plan, stages, &scratch);
+    bool ok = !first || segments[first->id] == DYNAMIC || awaits_a_value(first);
+    if (ok && first) split(plan, segments, &scratch);
     arena_free(&scratch);
     return ok || FAIL_UNSUPPORTED(error, "the type or shape of an operand cannot be found") || node_blame(first, error);
 }
