@@ -38,12 +38,12 @@ static const struct {
     Precision precision;
 } paddle_cases[] = {
     {"", "Exp", PRECISION_FP32},
-    {"", "Add", PRECISION_BF16},
+    {"", "Add", PRECISION_LOW},
     {"", "LSTM", PRECISION_FP32},
-    {"bf16-ops=exp", "Exp", PRECISION_BF16},
-    {"bf16-ops=tanh", "Tanh", PRECISION_BF16},
-    {"bf16-ops=lstm", "LSTM", PRECISION_BF16},
-    {"bf16-ops=reshape2", "Reshape", PRECISION_BF16},
+    {"bf16-ops=exp", "Exp", PRECISION_LOW},
+    {"bf16-ops=tanh", "Tanh", PRECISION_LOW},
+    {"bf16-ops=lstm", "LSTM", PRECISION_LOW},
+    {"bf16-ops=reshape2", "Reshape", PRECISION_LOW},
     {"fp32-ops=elementwise_add", "Add", PRECISION_FP32},
     {"fp32-ops=matmul_v2", "MatMul", PRECISION_FP32},
     {"fp32-ops=lstm", "LSTM", PRECISION_FP32},
@@ -68,7 +68,7 @@ START_TEST(paddle_network) {
     uint16_t weight[9];
     constant_read(model->graph->first->inputs[0]->constant, weight);
     ck_assert_uint_eq(weight[0], 0x404C);
-    ck_assert(rewrite.decisions.items[1].precision == PRECISION_BF16 &&
+    ck_assert(rewrite.decisions.items[1].precision == PRECISION_LOW &&
               rewrite.decisions.items[3].precision == PRECISION_FP32);
     const Runner *runner = run_seeded(model, (RunOptions){0});
     for (int i = 0; i < 2; i++) ck_assert_double_eq_tol(tensor_get(&runner->results.items[i], 8), 1.6, 0.016);
@@ -105,7 +105,7 @@ START_TEST(minimum_cut_is_minimal) {
     Rewrite rewrite;
     rewritten(load_text(xml_of(22, text)), "no-protect=all", &rewrite);
     for (int node = 0; node < NODES; node++)
-        chosen |= (unsigned)(rewrite.decisions.items[node].precision == PRECISION_BF16) << node;
+        chosen |= (unsigned)(rewrite.decisions.items[node].precision == PRECISION_LOW) << node;
     int cost = cast_elements(first, second, sizes, chosen);
     ck_assert((chosen & ~gray) == fixed && rewrite.placed.bytes == 4.0 * cost);
     for (unsigned other = 0; other < 1U << NODES; other++) {

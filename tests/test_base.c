@@ -1,4 +1,5 @@
 /* Rounding and layouts, against arithmetic. */
+#include "base/fp16.h"
 #include "bf16rewrite.h"
 #include "support.h"
 
@@ -29,8 +30,8 @@ START_TEST(rounds) {
 }
 
 START_TEST(every_f16_survives_widening) {
-    for (int half = 0; half < 0x7C01; half++) ck_assert(f16_from_double(f16_to_float((uint16_t)half)) == half);
-    ck_assert(f16_to_float(0x3C00) == 1 && f16_to_float(1) == 0x1p-24F && f16_to_float(0xFBFF) == -65504);
+    for (int half = 0; half < 0x7C01; half++) ck_assert(fp16_from_double(fp16_to_float((uint16_t)half)) == half);
+    ck_assert(fp16_to_float(0x3C00) == 1 && fp16_to_float(1) == 0x1p-24F && fp16_to_float(0xFBFF) == -65504);
 }
 
 START_TEST(reshapes_by_strides_only_where_it_can) {

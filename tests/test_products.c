@@ -1,5 +1,6 @@
 /* The tiled products at the sizes of real layers, through the kernels' own interface, with a bound on each element.
  * The expected values are sums in double precision. */
+#include "base/fp16.h"
 #include "kernels/vector/tiles.h"
 #include "runtime/schedule.h"
 #include "support.h"
@@ -111,7 +112,7 @@ START_TEST(real_layers_on_this_cpu) {
 }
 
 START_TEST(real_layers_on_the_avx512_bf16_source) {
-    ck_assert(tiles_stand_ins.native && tiles_stand_ins.lanes == 16);
+    ck_assert(tiles_form(&tiles_stand_ins, TYPE_BF16, TYPE_BF16).rows == TYPE_BF16 && tiles_stand_ins.lanes == 16);
     check_layer(&layers[_i], TYPE_BF16, &tiles_stand_ins);
     if (layers[_i].rows < 100) check_layer(&layers[_i], TYPE_F32, &tiles_stand_ins);
 }
@@ -125,19 +126,19 @@ START_TEST(f16_converts_as_the_scalar_code_does) {
     for (int i = 0; i < HALVES; i++) halves[i] = (uint16_t)i;
     routines->load(floats, 1, halves, TYPE_F16, 1, HALVES);
     for (int i = 0; i < HALVES; i++)
-        if (isnan(floats[i]) ? !isnan(f16_to_float(halves[i]))
-                             : f16_from_double(floats[i]) != i || floats[i] != f16_to_float(halves[i]))
+        if (isnan(floats[i]) ? !isnan(fp16_to_float(halves[i]))
+                             : fp16_from_double(floats[i]) != i || floats[i] != fp16_to_float(halves[i]))
             ck_abort_msg("%04x loads as %g", i, floats[i]);
 
     for (int side = -1; side <= 1; side++) {
         for (int i = 0; i < HALVES; i++) {
-            float next = i % 0x8000 == 0x7BFF ? copysignf(65536, floats[i - 1]) : f16_to_float((uint16_t)(i + 1));
-            float middle = (f16_to_float((uint16_t)i) + next) / 2;
+            float next = i % 0x8000 == 0x7BFF ? copysignf(65536, floats[i - 1]) : fp16_to_float((uint16_t)(i + 1));
+            float middle = (fp16_to_float((uint16_t)i) + next) / 2;
             floats[i] = side ? nextafterf(middle, (float)side * INFINITY) : middle;
         }
         routines->store(floats, 1, halves, TYPE_F16, 1, HALVES);
         for (int i = 0; i < HALVES; i++)
-            if (isnan(floats[i]) ? !isnan(f16_to_float(halves[i])) : halves[i] != f16_from_double(floats[i]))
+            if (isnan(floats[i]) ? !isnan(fp16_to_float(halves[i])) : halves[i] != fp16_from_double(floats[i]))
                 ck_abort_msg("%a is stored as %04x", floats[i], halves[i]);
     }
 }

@@ -70,7 +70,7 @@ START_TEST(protection) {
     const Decision *lifted = decision_for_p(cases[_i].hazard, TEXT("no-protect=%s", name));
     ck_assert_msg(!strstr(lifted->reason, TEXT("%s protection", name)), "%s is not lifted", name);
     const Decision *harmless = decision_for_p(cases[_i].harmless, "");
-    ck_assert_msg(harmless->precision == PRECISION_BF16, "beside %s: %s", name, harmless->reason);
+    ck_assert_msg(harmless->precision == PRECISION_LOW, "beside %s: %s", name, harmless->reason);
 }
 
 START_TEST(a_large_table_is_stored_in_bf16) {

@@ -7,8 +7,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-static bool touches_bf16(const Node *node) {
-    return node->outputs[0]->type == TYPE_BF16 || (node_input(node, 0) && node->inputs[0]->type == TYPE_BF16);
+static bool touches_narrow(const Node *node) {
+    return dtype_is_narrow(node->outputs[0]->type) || (node_input(node, 0) && dtype_is_narrow(node->inputs[0]->type));
 }
 
 /* The candidate's node that makes the same result, or NULL. `namesake` makes the one of the same name. */
@@ -36,7 +36,7 @@ void node_errors_open(NodeErrors *errors, const Model *reference, const Model *c
             .label = node_label(node),
             .scope = node_scope(node, arena),
             .reason = decision ? decision->reason : "as written",
-            .demoted = touches_bf16(rewritten) && node->op != &op_cast,
+            .demoted = touches_narrow(rewritten) && node->op != &op_cast,
             .is_traced = node->graph == reference->graph,
             .total = {.name = node->outputs[0]->name},
         };

@@ -32,13 +32,13 @@ typedef struct {
     Runner runner;
 } Sensitivity;
 
-static Value *round_trip(Emitter *emitter, Value *value) {
-    return emit_cast(emitter, emit_cast(emitter, value, TYPE_BF16), TYPE_F32);
+static Value *round_trip(Emitter *emitter, Value *value, DType low) {
+    return emit_cast(emitter, emit_cast(emitter, value, low), TYPE_F32);
 }
 
-/* What a bf16 value is a rearrangement of. */
+/* What a narrow value is a rearrangement of. */
 static const Value *before_moves(const Value *value) {
-    while (value->producer && op_has(value->producer, OP_MOVES) && value->type == TYPE_BF16)
+    while (value->producer && op_has(value->producer, OP_MOVES) && dtype_is_narrow(value->type))
         value = value->producer->inputs[0];
     return value;
 }
@@ -50,16 +50,16 @@ static bool is_skipped(const Sensitivity *sensitivity, const Value *value) {
 /* A rounding lies between two nodes, and is blamed on the product if one of them is; else on the reader. */
 static bool rounds_operand(const Sensitivity *sensitivity, const Node *rewritten, int slot) {
     const Value *operand = node_input(rewritten, slot);
-    if (!operand || operand->type != TYPE_BF16) return false;
+    if (!operand || !dtype_is_narrow(operand->type)) return false;
 
     const Value *source = before_moves(operand);
-    if (source->producer && op_has(source->producer, OP_MATMUL_OR_CONV) && source->type == TYPE_BF16) return false;
+    if (source->producer && op_has(source->producer, OP_MATMUL_OR_CONV) && dtype_is_narrow(source->type)) return false;
     return op_has(rewritten, OP_MATMUL_OR_CONV) || !is_skipped(sensitivity, operand);
 }
 
 static bool rounds_result(const Sensitivity *sensitivity, const Node *rewritten) {
     const Value *result = rewritten->outputs[0];
-    if (result->type != TYPE_BF16 || is_skipped(sensitivity, result)) return false;
+    if (!dtype_is_narrow(result->type) || is_skipped(sensitivity, result)) return false;
 
     bool widened = false;
     EACH_USE (use, result) widened |= use->node->op == &op_cast || node_is_sink(use->node);
@@ -79,13 +79,13 @@ static void add_shadow(const Sensitivity *sensitivity, Node *node, NodeError *en
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
         bool rounded = operand && operand->type == TYPE_F32 && rounds_operand(sensitivity, rewritten, slot);
-        operands[slot] = rounded ? round_trip(&emitter, operand) : operand;
+        operands[slot] = rounded ? round_trip(&emitter, operand, rewritten->inputs[slot]->type) : operand;
     }
 
     Node *shadow = emit_begin_with_results(&emitter, node->op, node->input_count, operands, node->output_count);
     attributes_copy(shadow, node);
     Value *result = emit_end(&emitter, shadow);
-    if (rounds_result(sensitivity, rewritten)) result = round_trip(&emitter, result);
+    if (rounds_result(sensitivity, rewritten)) result = round_trip(&emitter, result, rewritten->outputs[0]->type);
 
     /* The tap takes over the result, with its readers. */
     Value *read = node->outputs[0], *exact = graph_add_value(node->graph, read->name);

@@ -88,14 +88,14 @@ void variant_free(Variant *variant) {
 }
 
 static void count_products(Trial *trial, const Rewrite *rewrite) {
-    trial->bf16_share = rewrite->work ? rewrite->bf16_work / rewrite->work : 0;
+    trial->low_share = rewrite->work ? rewrite->low_work / rewrite->work : 0;
     trial->all_fp32 = true;
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
         if (decision_demotes(decision)) trial->all_fp32 = false;
         if (!op_has(decision->node, OP_MATMUL_OR_CONV)) continue;
         trial->products++;
-        if (decision->precision == PRECISION_BF16) trial->bf16_products++;
+        if (decision->precision == PRECISION_LOW) trial->low_products++;
     }
 }
 
@@ -110,7 +110,7 @@ bool variant_try(Variant *variant, Trials *trials, const EvalSet *samples, Skipp
     count_products(trial, &variant->rewrite);
 
     const char *outcome =
-        arena_printf(&job->arena, "%.1f%% in bf16: error %.3g, limits %s", 100 * trial->bf16_share,
+        arena_printf(&job->arena, "%.1f%% in bf16: error %.3g, limits %s", 100 * trial->low_share,
                      metrics_worst_error(&trial->verdict.outputs), trial->verdict.missed ? "missed" : "met");
     return job_notify(job, EVENT_STATUS, outcome, UNKNOWN);
 }

@@ -30,8 +30,8 @@ typedef struct {
 typedef struct {
     int pins; /* candidates */
     Verdict verdict;
-    double bf16_share; /* of the multiply-adds */
-    int products, bf16_products;
+    double low_share; /* of the multiply-adds */
+    int products, low_products;
     bool all_fp32;
 } Trial;
 

@@ -12,7 +12,7 @@ const char *bf16r_model_decision(const bf16r_model *model, size_t index, const c
     if (index >= (size_t)model->rewrite.decisions.count) return NULL;
     const Decision *decision = &model->rewrite.decisions.items[index];
     if (op) *op = decision->node->type;
-    if (is_bf16) *is_bf16 = decision->precision == PRECISION_BF16;
+    if (is_bf16) *is_bf16 = decision->precision == PRECISION_LOW;
     if (reason) *reason = decision->reason;
     return decision->label;
 }

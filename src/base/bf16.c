@@ -1,7 +1,6 @@
-/* Array conversions, and fp16. */
+/* Array conversions. */
 #include "base/bf16.h"
 
-#include <math.h>
 
 __attribute__((target_clones("avx2", "default"))) static void narrow(char *to, const char *from, size_t count,
                                                                      Rounding rounding) {
@@ -26,21 +25,4 @@ void bf16_to_floats(void *floats, const void *halves, size_t count) {
         float value = bf16_to_float(half);
         memcpy((char *)floats + 4 * i, &value, 4);
     }
-}
-
-float f16_to_float(uint16_t half) {
-    int exponent = half >> 10 & 31, fraction = half & 1023;
-    float magnitude = fraction ? NAN : INFINITY;
-    if (exponent < 31) magnitude = ldexpf((float)(exponent ? fraction + 1024 : 2 * fraction), exponent - 25);
-    return half & 0x8000 ? -magnitude : magnitude;
-}
-
-uint16_t f16_from_double(double value) {
-    int sign = signbit(value) ? 0x8000 : 0;
-    double magnitude = fabs(value);
-    if (isnan(value)) return (uint16_t)(sign | 0x7E00);
-    if (magnitude >= 65520) return (uint16_t)(sign | 0x7C00);
-    int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
-    /* The leading bit, and any carry from rounding, add into the exponent field. */
-    return (uint16_t)(sign | (((exponent + 14) << 10) + (int)nearbyint(ldexp(magnitude, 10 - exponent))));
 }

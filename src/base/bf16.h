@@ -1,4 +1,4 @@
-/* The one conversion between fp32 and bf16, and the reading and writing of fp16. */
+/* The one conversion between fp32 and bf16. */
 #pragma once
 
 #include <stddef.h>
@@ -29,6 +29,3 @@ static inline float bf16_round(float value) {
 /* Neither array needs to be aligned: weights are read where they lie in a file. */
 void bf16_from_floats(void *halves, const void *floats, size_t count, Rounding rounding);
 void bf16_to_floats(void *floats, const void *halves, size_t count);
-
-float f16_to_float(uint16_t half);
-uint16_t f16_from_double(double value);

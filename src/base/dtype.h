@@ -36,11 +36,16 @@ static inline bool dtype_is_float(DType type) {
     return type == TYPE_F32 || type == TYPE_BF16 || type == TYPE_F16 || type == TYPE_F64;
 }
 
+/* One of the 16-bit formats, which base/format.h describes. */
+static inline bool dtype_is_narrow(DType type) {
+    return type == TYPE_BF16 || type == TYPE_F16;
+}
+
 static inline bool dtype_is_unsigned(DType type) {
     return type == TYPE_U8 || type == TYPE_U16 || type == TYPE_U32 || type == TYPE_U64;
 }
 
-/* The two types that kernels read and write. */
+/* The two types that products and fused programs read and write. */
 static inline bool dtype_is_f32_or_bf16(DType type) {
     return type == TYPE_F32 || type == TYPE_BF16;
 }

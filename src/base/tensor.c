@@ -1,7 +1,8 @@
 /* Element access and allocation. */
 #include "base/tensor.h"
 
-#include "base/bf16.h"
+#include "base/format.h"
+#include "base/fp16.h"
 #include "base/cgroup.h"
 
 #include <math.h>
@@ -86,7 +87,7 @@ double tensor_get(const Tensor *tensor, int64_t at) {
     case TYPE_F32: return load(tensor, at).f32;
     case TYPE_F64: return load(tensor, at).f64;
     case TYPE_BF16: return bf16_to_float(load(tensor, at).half);
-    case TYPE_F16: return f16_to_float(load(tensor, at).half);
+    case TYPE_F16: return fp16_to_float(load(tensor, at).half);
     case TYPE_U64: return (double)(uint64_t)load(tensor, at).i64;
     default: return (double)tensor_get_int(tensor, at);
     }
@@ -109,7 +110,7 @@ void tensor_set(const Tensor *tensor, int64_t at, double value) {
     case TYPE_F32: store(tensor, at, (Element){.f32 = (float)value}); break;
     case TYPE_F64: store(tensor, at, (Element){.f64 = value}); break;
     case TYPE_BF16: store(tensor, at, (Element){.half = bf16_from_float((float)value, ROUND_NEAREST)}); break;
-    case TYPE_F16: store(tensor, at, (Element){.half = f16_from_double(value)}); break;
+    case TYPE_F16: store(tensor, at, (Element){.half = fp16_from_double(value)}); break;
     case TYPE_BOOL: tensor_set_int(tensor, at, value != 0); break;
     case TYPE_U64: tensor_set_int(tensor, at, truncate_to_unsigned(value)); break;
     default: tensor_set_int(tensor, at, truncate_to_int(value));
@@ -129,10 +130,10 @@ void tensor_copy(const Tensor *to, int64_t to_at, const Tensor *from, int64_t fr
     const char *source = (const char *)from->data + (size_t)from_at * dtype_size(from->type);
     if (to->type == from->type)
         memmove(target, source, (size_t)count * dtype_size(to->type));
-    else if (to->type == TYPE_BF16 && from->type == TYPE_F32)
-        bf16_from_floats(target, source, (size_t)count, ROUND_NEAREST);
-    else if (to->type == TYPE_F32 && from->type == TYPE_BF16)
-        bf16_to_floats(target, source, (size_t)count);
+    else if (dtype_is_narrow(to->type) && from->type == TYPE_F32)
+        format_of(to->type)->from_floats(target, source, (size_t)count, ROUND_NEAREST);
+    else if (to->type == TYPE_F32 && dtype_is_narrow(from->type))
+        format_of(from->type)->to_floats(target, source, (size_t)count);
     else if (dtype_is_float(from->type) || dtype_is_float(to->type))
         for (int64_t i = 0; i < count; i++) tensor_set(to, to_at + i, tensor_get(from, from_at + i));
     else

@@ -34,7 +34,7 @@ static const char *its_gradient(const OpDef *op) {
 }
 
 void explain_ops(FILE *out) {
-    static const char *const lists[] = {[AMP_FP32] = "fp32", [AMP_GRAY] = "gray", [AMP_BF16] = "bf16"};
+    static const char *const lists[] = {[AMP_FP32] = "fp32", [AMP_GRAY] = "gray", [AMP_LOW] = "bf16"};
     document_line(out, "| Op | Default list | Runs as | Gradient | Also known as |");
     document_line(out, "|---|---|---|---|---|");
     for (int i = 0; op_at(i); i++) {

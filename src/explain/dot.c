@@ -31,11 +31,11 @@ static void print_node(const Explainer *explainer, const Node *node) {
     FILE *out = explainer->out;
     Arena *arena = explainer->arena;
     static const char *const colours[] = {
-        [PRECISION_OTHER] = "#eeeeee", [PRECISION_FP32] = "#b9d3f5", [PRECISION_BF16] = "#f9c48d"};
+        [PRECISION_OTHER] = "#eeeeee", [PRECISION_FP32] = "#b9d3f5", [PRECISION_LOW] = "#f9c48d"};
     const Decision *decision = decision_of(explainer->rewrite, node);
     if (!decision)
         document_line(out, "  n%d [label=\"to %s\", shape=ellipse, fillcolor=\"#fff3b0\"];", node->id,
-                      node->outputs[0]->type == TYPE_BF16 ? "bf16" : "fp32");
+                      format_name(node->outputs[0]->type));
     else
         document_line(out, "  n%d [label=\"%s\\n%s\", tooltip=\"%s\", fillcolor=\"%s\"];", node->id,
                       dot_text(node->type, arena), dot_text(decision->label, arena), dot_text(decision->reason, arena),

@@ -7,7 +7,7 @@ void explain_cast(const Explainer *explainer, const Cast *cast) {
     for (int i = 0; i < cast->readers.count; i++) PUSH(arena, readers, cast->readers.items[i]->label);
     if (cast->for_output) PUSH(arena, readers, "(output)");
 
-    const char *direction = cast->to == TYPE_BF16 ? "fp32->bf16" : "bf16->fp32";
+    const char *direction = arena_printf(explainer->arena, "%s->%s", format_name(cast->from), format_name(cast->to));
     document_line(explainer->out, "%s %s %s for %s: %s", cast->offline ? "weight" : "cast", cast->tensor, direction,
                   text_join(arena, &readers, ", "), cast->reason);
 }
@@ -19,7 +19,7 @@ bool explain_as_text(const Explainer *explainer) {
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
         document_line(out, "node %s %s %s: %s", decision->label, decision->node->type,
-                      precision_name(decision->precision), decision->reason);
+                      precision_name(explainer->rewrite, decision->precision), decision->reason);
     }
     for (int i = 0; i < rewrite->casts.count; i++) explain_cast(explainer, &rewrite->casts.items[i]);
 
@@ -40,7 +40,7 @@ static json_t *summary_json(const Rewrite *rewrite) {
     json_put(json, "opset_before", json_integer(rewrite->opset_before));
     json_put(json, "opset_after", json_integer(rewrite->opset_after));
     json_put(json, "multiply_adds", json_real(rewrite->work));
-    json_put(json, "bf16_share", json_real(rewrite->work ? rewrite->bf16_work / rewrite->work : 0));
+    json_put(json, "bf16_share", json_real(rewrite->work ? rewrite->low_work / rewrite->work : 0));
     json_put(json, "work_from", json_string(sources[rewrite->work_source]));
     json_put(json, "casts", json_integer(rewrite->placed.count));
     json_put(json, "cast_bytes", json_real(rewrite->placed.bytes));
@@ -51,12 +51,13 @@ static json_t *summary_json(const Rewrite *rewrite) {
     return json;
 }
 
-static json_t *decision_json(const Decision *decision, Arena *arena) {
+static json_t *decision_json(const Explainer *explainer, const Decision *decision) {
+    Arena *arena = explainer->arena;
     json_t *json = json_object();
     json_put(json, "name", json_name(decision->label, arena));
     json_put(json, "op", json_name(decision->node->type, arena));
     json_put(json, "scope", json_name(decision->scope, arena));
-    json_put(json, "precision", json_name(decision->precision ? precision_name(decision->precision) : NULL, arena));
+    json_put(json, "precision", json_name(decision->precision ? precision_name(explainer->rewrite, decision->precision) : NULL, arena));
     json_put(json, "rule", json_string(rule_name(decision->rule)));
     json_put(json, "reason", json_name(decision->reason, arena));
     json_put(json, "because", json_name(decision->because ? decision->because->label : NULL, arena));
@@ -72,8 +73,8 @@ static json_t *cast_json(const Cast *cast, Arena *arena) {
     json_t *json = json_object();
     json_put(json, "tensor", json_name(cast->tensor, arena));
     json_put(json, "result", json_name(cast->result, arena));
-    json_put(json, "from", json_string(cast->to == TYPE_BF16 ? "fp32" : "bf16"));
-    json_put(json, "to", json_string(cast->to == TYPE_BF16 ? "bf16" : "fp32"));
+    json_put(json, "from", json_string(format_name(cast->from)));
+    json_put(json, "to", json_string(format_name(cast->to)));
     json_put(json, "bytes", json_real(cast->bytes));
     json_put(json, "readers", readers);
     json_put(json, "for_output", json_boolean(cast->for_output));
@@ -85,7 +86,7 @@ bool explain_as_json(const Explainer *explainer) {
     const Rewrite *rewrite = explainer->rewrite;
     json_t *nodes = json_array();
     for (int i = 0; i < rewrite->decisions.count; i++)
-        json_array_append_new(nodes, decision_json(&rewrite->decisions.items[i], explainer->arena));
+        json_array_append_new(nodes, decision_json(explainer, &rewrite->decisions.items[i]));
 
     json_t *casts = json_array();
     json_t *weights = json_array();

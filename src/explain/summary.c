@@ -36,7 +36,7 @@ static void print_work_left(const Explainer *explainer) {
     const Remainder *largest = NULL;
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
-        if (decision->precision == PRECISION_BF16 || !decision->work) continue;
+        if (decision->precision == PRECISION_LOW || !decision->work) continue;
         const char *remedy = remedy_for(decision, arena);
         Remainder **entry = (Remainder **)table_slot(&by_remedy, arena, remedy);
         if (!*entry) *entry = arena_copy(arena, &(Remainder){.first = decision, .remedy = remedy}, sizeof(Remainder));
@@ -90,9 +90,9 @@ bool explain_summary(const Explainer *explainer) {
     FILE *out = explainer->out;
     int counts[PRECISION_COUNT] = {0};
     for (int i = 0; i < rewrite->decisions.count; i++) counts[rewrite->decisions.items[i].precision]++;
-    document_line(out, "model    %s: %d nodes in bf16, %d in fp32", explainer->model->path, counts[PRECISION_BF16],
+    document_line(out, "model    %s: %d nodes in %s, %d in fp32", explainer->model->path, counts[PRECISION_LOW], rewrite->format->name,
                   counts[PRECISION_FP32]);
-    document_line(out, "bf16     %.1f%% of the multiply-adds%s", share_of(rewrite->bf16_work, rewrite->work),
+    document_line(out, "%-8s %.1f%% of the multiply-adds%s", rewrite->format->name, share_of(rewrite->low_work, rewrite->work),
                   sources[rewrite->work_source]);
     document_line(out, "casts    %d, of %s%s; the follow rule gives %d, of %s", rewrite->placed.count,
                   text_from_bytes(rewrite->placed.bytes).text, rewrite->sizes_guessed ? " at typical sizes" : "",

@@ -1,10 +1,11 @@
 /* The chain of reasons for one node or tensor, back to what decided. */
 #include "explain/explain.h"
 
-static void print_chain(FILE *out, const Decision *decision, int depth) {
+static void print_chain(const Explainer *explainer, const Decision *decision, int depth) {
+    FILE *out = explainer->out;
     enum { DEEPEST_INDENT = 8 };
     for (; decision; decision = decision->because, depth++) {
-        const char *state = decision->precision ? precision_name(decision->precision) : "left as it is";
+        const char *state = decision->precision ? precision_name(explainer->rewrite, decision->precision) : "left as it is";
         document_line(out, "%*s%s \"%s\" is %s: %s", 2 * MIN(depth, DEEPEST_INDENT), "", decision->node->type,
                       decision->label, state, decision->reason);
         /* A protection names its anchor, whose own precision has nothing to do with it. */
@@ -29,7 +30,7 @@ static bool explain_tensor(const Explainer *explainer, const char *name, const V
         const Decision *maker = decision_of(rewrite, value->producer);
         document_line(out, "tensor \"%s\" is %s, %s", name, value->type == TYPE_F32 ? "fp32" : dtype_name(value->type),
                       origin_of(value, maker));
-        if (!value->constant) print_chain(out, maker, 1);
+        if (!value->constant) print_chain(explainer, maker, 1);
     }
 
     for (int i = 0; i < rewrite->casts.count; i++) {
@@ -37,15 +38,14 @@ static bool explain_tensor(const Explainer *explainer, const char *name, const V
         if (strcmp(cast->tensor, name) != 0 && strcmp(cast->result, name) != 0) continue;
         found = true;
         explain_cast(explainer, cast);
-        if (!strcmp(cast->result, name)) print_chain(out, cast->producer, 1);
-        if (cast->readers.count) print_chain(out, cast->readers.items[0], 1);
+        if (!strcmp(cast->result, name)) print_chain(explainer, cast->producer, 1);
+        if (cast->readers.count) print_chain(explainer, cast->readers.items[0], 1);
     }
     return found;
 }
 
 bool explain_why(const Explainer *explainer, const char *name) {
     const Rewrite *rewrite = explainer->rewrite;
-    FILE *out = explainer->out;
     Values values = model_values(explainer->model, explainer->arena);
     Nearest nearest = {.wanted = name};
     bool found = false;
@@ -55,7 +55,7 @@ bool explain_why(const Explainer *explainer, const char *name) {
         /* A node without a name goes by its result's, which is explained below. */
         if (strcmp(decision->label, name) != 0 || (!*decision->node->name && decision->node->graph)) continue;
         found = true;
-        print_chain(out, decision, 0);
+        print_chain(explainer, decision, 0);
     }
 
     if (explain_tensor(explainer, name, &values) || found) return true;

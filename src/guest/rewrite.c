@@ -102,7 +102,7 @@ bool guest_rewrite(Model *model, const GuestOptions *options, double *bf16_share
     Rewrite rewrite;
     ok = amp_rewrite(model, &policy, (RewriteOptions){0}, &rewrite, error);
     if (ok && !has_original) copy_warnings(&rewrite, warnings, arena);
-    *bf16_share = rewrite.work ? rewrite.bf16_work / rewrite.work : 0;
+    *bf16_share = rewrite.work ? rewrite.low_work / rewrite.work : 0;
     rewrite_free(&rewrite);
 
     if (!ok && !has_original && error->kind == ERROR_USAGE)

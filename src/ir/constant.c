@@ -9,9 +9,9 @@ Constant *constant_of(Arena *arena, const Tensor *tensor) {
     return constant;
 }
 
-Constant *constant_rounded(Arena *arena, const Constant *constant, Rounding rounding) {
+Constant *constant_rounded(Arena *arena, const Constant *constant, DType type, Rounding rounding) {
     Constant *clone = arena_copy(arena, constant, sizeof *constant);
-    clone->type = TYPE_BF16;
+    clone->type = type;
     clone->from_f32 = true;
     clone->rounding = rounding;
     return clone;
@@ -33,7 +33,7 @@ void constant_stream(const Constant *constant, ConstantSink *sink, void *context
         Bytes piece = {bytes.data + done, MIN(bytes.size - done, PIECE)};
         done += piece.size;
         if (constant->from_f32) {
-            bf16_from_floats(rounded, piece.data, piece.size / 4, constant->rounding);
+            format_of(constant->type)->from_floats(rounded, piece.data, piece.size / 4, constant->rounding);
             piece = (Bytes){rounded, piece.size / 2};
         }
         sink(context, piece);

@@ -1,7 +1,7 @@
 /* Immutable tensors of a model: weights, and tensors in attributes. */
 #pragma once
 
-#include "base/bf16.h"
+#include "base/format.h"
 #include "base/tensor.h"
 
 typedef struct {
@@ -9,7 +9,7 @@ typedef struct {
     Shape shape;
     Bytes bytes;       /* as stored, often a view of the mapped file */
     bool mapped;       /* whether they are such a view */
-    bool from_f32;     /* a bf16 weight whose bytes are still fp32: it is rounded whenever it is read */
+    bool from_f32;     /* a 16-bit weight whose bytes are still fp32: it is rounded whenever it is read */
     Rounding rounding; /* of that conversion */
     bool sparse;       /* `extra` holds a whole SparseTensorProto */
     const char *name;  /* of a tensor in an attribute, or NULL */
@@ -18,8 +18,8 @@ typedef struct {
 
 /* Views the tensor's data, which must outlive it. */
 Constant *constant_of(Arena *arena, const Tensor *tensor);
-/* The bf16 form of an fp32 constant. Nothing is converted yet. */
-Constant *constant_rounded(Arena *arena, const Constant *constant, Rounding rounding);
+/* The 16-bit form of an fp32 constant. Nothing is converted yet. */
+Constant *constant_rounded(Arena *arena, const Constant *constant, DType type, Rounding rounding);
 /* The bytes as they are stored, so in fp32 where `from_f32` is set. */
 Tensor constant_stored(const Constant *constant);
 /* The size when written. */

@@ -191,7 +191,7 @@ static bool attention_expand(Emitter *emitter, Node *node) {
 
 const OpDef op_attention = {
     .name = "Attention",
-    .amp = AMP_BF16,
+    .amp = AMP_LOW,
     .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .precise_operands = SLOT(MASK),
     .infer = attention_infer,

@@ -226,13 +226,13 @@ static bool weight_grad_infer(Node *node, Error *error) {
 }
 
 #define CONVOLUTION                                                                                                    \
-    .amp = AMP_BF16, .addend_operands = SLOT(2), .work = conv_work, .eval = conv_eval, .lower = conv_lower
+    .amp = AMP_LOW, .addend_operands = SLOT(2), .work = conv_work, .eval = conv_eval, .lower = conv_lower
 
 const OpDef op_conv = {
     .name = "Conv",
     .aliases = "conv2d conv3d depthwise_conv2d convolution",
     CONVOLUTION,
-    .paddle = AMP_BF16,
+    .paddle = AMP_LOW,
     .traits = OP_MATMUL_OR_CONV,
     .infer = conv_infer,
     .grad = conv_grad,

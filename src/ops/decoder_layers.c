@@ -250,7 +250,7 @@ static bool grouped_expand(Emitter *emitter, Node *node) {
 
 const OpDef op_grouped_matmul = {
     .name = "GroupedMatMul",
-    .amp = AMP_BF16,
+    .amp = AMP_LOW,
     .traits = OP_MATMUL_OR_CONV,
     .addend_operands = SLOT(3),
     .infer = grouped_infer,

@@ -235,7 +235,7 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
 }
 
 const OpDef op_einsum = {.name = "Einsum",
-                         .amp = AMP_BF16,
+                         .amp = AMP_LOW,
                          .traits = OP_MATMUL_OR_CONV,
                          .supports = einsum_supports,
                          .infer = einsum_infer,

@@ -137,7 +137,7 @@ Value *emit_cast(Emitter *emitter, Value *value, DType type) {
 }
 
 Value *emit_widen(Emitter *emitter, Value *value) {
-    return value && (value->type == TYPE_BF16 || value->type == TYPE_F16) ? emit_cast(emitter, value, TYPE_F32) : value;
+    return value && dtype_is_narrow(value->type) ? emit_cast(emitter, value, TYPE_F32) : value;
 }
 
 Value *emit_scale(Emitter *emitter, Value *value, double factor) {
@@ -233,7 +233,7 @@ Value *emit_along(Emitter *emitter, Value *vector, int axis, int rank) {
 }
 
 Value *emit_end_wide(Emitter *emitter, Node *node) {
-    if (node->inputs[0]->type == TYPE_BF16 || node->inputs[0]->type == TYPE_F16) node->annotations.wide_result = true;
+    if (dtype_is_narrow(node->inputs[0]->type)) node->annotations.wide_result = true;
     return emit_end(emitter, node);
 }
 

@@ -1,12 +1,13 @@
 /* DequantizePacked: the block formats of GGUF. Those that need a large codebook are not among them. */
 #include "base/bf16.h"
+#include "base/fp16.h"
 #include "ops/common.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 static float half_at(const uint8_t *bytes) {
-    return f16_to_float((uint16_t)(bytes[0] | bytes[1] << 8));
+    return fp16_to_float((uint16_t)(bytes[0] | bytes[1] << 8));
 }
 
 /* Of 32 codes in 16 bytes: the low halves come first. */
@@ -92,7 +93,7 @@ typedef struct {
     float (*decode)(const uint8_t *block, int i);
 } Format;
 
-static const Format *format_of(const Node *node) {
+static const Format *block_format_of(const Node *node) {
     static const Format formats[] = {
         {"gguf:q4_0", 32, 18, q4_0},   {"gguf:q4_1", 32, 20, q4_1},   {"gguf:q5_0", 32, 22, q5_0},
         {"gguf:q5_1", 32, 24, q5_1},   {"gguf:q8_0", 32, 34, q8_0},   {"gguf:iq4_nl", 32, 18, iq4_nl},
@@ -105,13 +106,13 @@ static const Format *format_of(const Node *node) {
 }
 
 static bool packed_supports(const Node *node, Error *error) {
-    return format_of(node) ||
+    return block_format_of(node) ||
            FAIL_UNSUPPORTED(error, "the format \"%s\" cannot be executed", attribute_string(node, "format", ""));
 }
 
 static bool packed_infer(Node *node, Error *error) {
     if (!packed_supports(node, error)) return false;
-    const Format *format = format_of(node);
+    const Format *format = block_format_of(node);
     Shape *shape = &node->outputs[0]->shape;
     if (!node_attribute_shape(node, "shape", shape, error)) return false;
 
@@ -124,7 +125,7 @@ static bool packed_infer(Node *node, Error *error) {
 
 static bool packed_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)error;
-    const Format *format = format_of(node);
+    const Format *format = block_format_of(node);
     const uint8_t *block = in->data;
     for (int64_t first = 0; first < shape_count(&out->shape); first += format->elements) {
         for (int i = 0; i < format->elements; i++) tensor_set(out, first + i, format->decode(block, i));

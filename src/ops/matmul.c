@@ -90,8 +90,8 @@ static void matmul_grad(Emitter *emitter, const Node *node, Value *const *dy, Va
 const OpDef op_matmul = {
     .name = "MatMul",
     .aliases = "matmul_v2 bmm dot batch_dot",
-    .amp = AMP_BF16,
-    .paddle = AMP_BF16,
+    .amp = AMP_LOW,
+    .paddle = AMP_LOW,
     .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .infer = matmul_infer,
     .work = matmul_work,
@@ -134,8 +134,8 @@ static bool gemm_expand(Emitter *emitter, Node *node) {
 const OpDef op_gemm = {
     .name = "Gemm",
     .aliases = "fc linear fully_connected",
-    .amp = AMP_BF16,
-    .paddle = AMP_BF16,
+    .amp = AMP_LOW,
+    .paddle = AMP_LOW,
     .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .addend_operands = SLOT(2),
     .infer = gemm_infer,

@@ -188,7 +188,7 @@ static void multi_head_define(Emitter *emitter, const Node *node, Value **result
 }
 
 #define ATTENTION(definition)                                                                                          \
-    .amp = AMP_BF16, .traits = OP_MATMUL_OR_CONV, .addend_operands = SLOT(SCORE_BIAS),                                 \
+    .amp = AMP_LOW, .traits = OP_MATMUL_OR_CONV, .addend_operands = SLOT(SCORE_BIAS),                                 \
     .why_replaced = mask_may_overflow, PRODUCT_DEFINED_BY(definition)
 const OpDef op_ms_attention = {MICROSOFT("Attention"), ATTENTION(attention_define)};
 const OpDef op_ms_multi_head_attention = {MICROSOFT("MultiHeadAttention"), ATTENTION(multi_head_define)};

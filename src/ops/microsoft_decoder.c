@@ -241,7 +241,7 @@ static void group_query_define(Emitter *emitter, const Node *node, Value **resul
 }
 
 const OpDef op_ms_group_query_attention = {
-    MICROSOFT("GroupQueryAttention"),    .amp = AMP_BF16,
+    MICROSOFT("GroupQueryAttention"),    .amp = AMP_LOW,
     .traits = OP_MATMUL_OR_CONV,         .shape_operands = SLOT(TOTAL_LENGTH),
     .addend_operands = SLOT(SCORE_BIAS), PRODUCT_DEFINED_BY(group_query_define),
 };

@@ -136,7 +136,7 @@ static void fused_matmul_define(Emitter *emitter, const Node *node, Value **resu
     results[0] = alpha == 1 ? EMIT(emitter, matmul, a, b) : emit_scale(emitter, emit_product(emitter, a, b), alpha);
 }
 
-const OpDef op_ms_fused_matmul = {MICROSOFT("FusedMatMul"), .amp = AMP_BF16, .traits = OP_MATMUL_OR_CONV,
+const OpDef op_ms_fused_matmul = {MICROSOFT("FusedMatMul"), .amp = AMP_LOW, .traits = OP_MATMUL_OR_CONV,
                                   PRODUCT_DEFINED_BY(fused_matmul_define)};
 
 /* The product, without the attributes that describe its activation. */
@@ -222,6 +222,6 @@ static void matmul_n_bits_define(Emitter *emitter, const Node *node, Value **res
                                         : EMIT(emitter, matmul, rows, weights);
 }
 
-const OpDef op_ms_matmul_n_bits = {MICROSOFT("MatMulNBits"), .amp = AMP_BF16,
+const OpDef op_ms_matmul_n_bits = {MICROSOFT("MatMulNBits"), .amp = AMP_LOW,
                                    .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED, .addend_operands = SLOT(BIAS),
                                    PRODUCT_DEFINED_BY(matmul_n_bits_define)};

@@ -7,7 +7,7 @@
 
 typedef struct Emitter Emitter;
 
-typedef enum { AMP_FP32, AMP_GRAY, AMP_BF16 } AmpList;
+typedef enum { AMP_FP32, AMP_GRAY, AMP_LOW } AmpList;
 
 /* What passes need to know of an op without knowing which it is. */
 enum {

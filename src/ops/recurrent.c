@@ -263,5 +263,5 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
 
 /* Without gates, an error in the state compounds at every step. */
 const OpDef op_rnn = {RECURRENT("RNN")};
-const OpDef op_gru = {RECURRENT("GRU"), .amp = AMP_BF16};
-const OpDef op_lstm = {RECURRENT("LSTM"), .amp = AMP_BF16};
+const OpDef op_gru = {RECURRENT("GRU"), .amp = AMP_LOW};
+const OpDef op_lstm = {RECURRENT("LSTM"), .amp = AMP_LOW};

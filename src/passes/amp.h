@@ -9,7 +9,7 @@
 typedef enum {
     PRECISION_OTHER, /* the node computes on no fp32 tensor */
     PRECISION_FP32,
-    PRECISION_BF16,
+    PRECISION_LOW,
     PRECISION_GRAY, /* only while deciding */
     PRECISION_COUNT
 } Precision;
@@ -43,15 +43,15 @@ typedef struct Decision {
     double terms;                   /* in each sum of a product; 0 if that is unknown */
     bool is_table;                  /* it looks up rows of a large weight */
 
-    /* What the node would look like in bf16. */
+    /* What the node would look like in the low format. */
     const Schema *schema; /* NULL if it cannot be demoted */
-    unsigned variables;   /* bit i: type variable i becomes bf16 */
+    unsigned variables;   /* bit i: type variable i becomes the low format */
     int opset;            /* that it needs, or would need */
 } Decision;
 
 typedef struct {
     const char *tensor, *result;
-    DType to;
+    DType from, to;
     bool offline; /* a weight, converted when it is written or packed */
     double bytes; /* of the tensor in fp32 */
     const Decision *producer;
@@ -69,16 +69,17 @@ typedef enum { WORK_FROM_SHAPES, WORK_AT_TYPICAL_SIZES, WORK_GUESSED, WORK_COUNT
 
 typedef struct {
     Arena arena;
+    const FloatFormat *format; /* the low one */
     LIST(Decision) decisions; /* in the order of model_nodes */
     Decision **by_node;       /* by id; NULL for a sink */
     int node_ids;
-    bool *bf16_io; /* by value id */
+    bool *low_io; /* by value id */
     LIST(Cast) casts;
     Strings warnings;
     CastTotal placed, by_follow_rule;
     int opset_before, opset_after;
     bool is_standardized; /* the decisions speak of the nodes that model_standardize leaves */
-    double work, bf16_work, work_lost_to_opset;
+    double work, low_work, work_lost_to_opset;
     double weight_bytes_before, weight_bytes_after;
     bool sizes_guessed;
     WorkSource work_source;
@@ -97,16 +98,16 @@ bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rew
 void rewrite_total_work(Rewrite *rewrite);
 void rewrite_free(Rewrite *rewrite);
 
-const char *precision_name(Precision precision);
+const char *precision_name(const Rewrite *rewrite, Precision precision);
 const char *rule_name(Rule rule);
 /* NULL for a node that the pass added, and for a sink. */
 static inline Decision *decision_of(const Rewrite *rewrite, const Node *node) {
     return node && node->id < rewrite->node_ids ? rewrite->by_node[node->id] : NULL;
 }
-/* Whether the pass made the node bf16, as opposed to finding it so. */
+/* Whether the pass made the node the low format, as opposed to finding it so. */
 static inline bool decision_demotes(const Decision *decision) {
-    return decision && decision->precision == PRECISION_BF16 && decision->schema;
+    return decision && decision->precision == PRECISION_LOW && decision->schema;
 }
-/* Whether that input or output becomes bf16 when the node does. */
+/* Whether that input or output becomes the low format when the node does. */
 bool decision_covers_input(const Decision *decision, int slot);
 bool decision_covers_output(const Decision *decision, int slot);

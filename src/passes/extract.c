@@ -46,8 +46,8 @@ static bool cut_at_input(Extraction *extraction, const char *name) {
 
     /* Readers may take it from before its widening, which loses nothing. */
     const Node *cast = value->producer;
-    if (cast && cast->op == &op_cast && cast->inputs[0]->type == TYPE_BF16 && value->type == TYPE_F32)
-        value_replace_uses(cast->inputs[0], emit_cast(emitter, input, TYPE_BF16));
+    if (cast && cast->op == &op_cast && dtype_is_narrow(cast->inputs[0]->type) && value->type == TYPE_F32)
+        value_replace_uses(cast->inputs[0], emit_cast(emitter, input, cast->inputs[0]->type));
     return true;
 }
 

@@ -6,8 +6,8 @@
 
 /* Raising stops here: it is the first opset at which convolutions may be bf16. */
 enum { HIGHEST_RAISED_OPSET = 22 };
-/* From here on, Cast and MatMul may be bf16. */
-enum { FIRST_BF16_OPSET = 13 };
+/* And it starts here. */
+enum { FIRST_RAISED_OPSET = 13 };
 
 /* Binds each node to its op record or local function, and checks it against its schema. */
 bool model_resolve(Model *model, Error *error);
@@ -29,13 +29,13 @@ bool model_standardize(Model *model, Error *error);
  * model itself or what it was rewritten from. */
 bool model_extract(Model *model, const Model *original, const Strings *inputs, const Strings *outputs, Error *error);
 
-/* Makes each bf16 node an fp32 one between casts that round as it did. */
-void model_simulate(Model *model);
+/* Makes each node of that format an fp32 one between casts that round as it did. */
+void model_simulate(Model *model, DType low);
 
 /* Completes what ONNX requires to be stated of the outputs, from what inference found. */
 void model_declare_outputs(Model *model);
-/* Fails if the schemas do not allow some node's bf16 operands. */
-bool model_verify_bf16(const Model *model, Error *error);
+/* Fails if the schemas do not allow some node's 16-bit operands. */
+bool model_verify_formats(const Model *model, Error *error);
 
 /* The node's scope as a path: stated, or left in its metadata or its name by one of PyTorch's exporters. */
 const char *node_scope(const Node *node, Arena *arena);

@@ -1,11 +1,7 @@
-/* Needs: an inferred model. Guarantees: the same roundings, with only Cast nodes touching bf16. */
+/* Needs: an inferred model. Guarantees: the same roundings, with only Cast nodes touching the low format. */
 #include "ops/emit.h"
 #include "ops/schema.h"
 #include "passes/passes.h"
-
-static bool is_bf16(const Value *value) {
-    return value && value->type == TYPE_BF16;
-}
 
 /* Right after the value is made, so that one cast serves all its readers. */
 static Value *widen(Value *value, Error *error) {
@@ -28,11 +24,11 @@ static void round_result(Node *node, int slot, Error *error) {
     wide->type = TYPE_F32;
     node_set_output(node, slot, wide);
     Emitter emitter = {.graph = node->graph, .before = node->next, .origin = node, .for_file = true, .error = error};
-    node_set_output(emit_cast(&emitter, wide, TYPE_BF16)->producer, 0, rounded);
+    node_set_output(emit_cast(&emitter, wide, rounded->type)->producer, 0, rounded);
     if (node->op && node->op->retype) node->op->retype(node, TYPE_F32);
 }
 
-void model_simulate(Model *model) {
+void model_simulate(Model *model, DType low) {
     Arena scratch = {0};
     Error unused;
     Nodes nodes = model_nodes(model, &scratch);
@@ -43,12 +39,12 @@ void model_simulate(Model *model) {
             continue;
         for (int slot = 0; slot < node->input_count; slot++) {
             Value *value = node->inputs[slot];
-            if (!is_bf16(value)) continue;
+            if (!value || value->type != low) continue;
             if (!widened[value->id]) widened[value->id] = widen(value, &unused);
             node_set_input(node, slot, widened[value->id]);
         }
         for (int slot = 0; slot < node->output_count; slot++)
-            if (is_bf16(node->outputs[slot])) round_result(node, slot, &unused);
+            if (node->outputs[slot] && node->outputs[slot]->type == low) round_result(node, slot, &unused);
     }
     arena_free(&scratch);
 }

@@ -19,7 +19,7 @@ static void round_part(void *argument, Range part, int thread) {
     for (int64_t at = part.first; at < range_end(part); at += PIECE) {
         const uint8_t *floats = constant->bytes.data + (size_t)at * sizeof(float);
         size_t count = (size_t)MIN(PIECE, range_end(part) - at);
-        bf16_from_floats(rounder->halves + at, floats, count, constant->rounding);
+        format_of(constant->type)->from_floats(rounder->halves + at, floats, count, constant->rounding);
         if (constant->mapped && count == PIECE) file_release(floats, count * sizeof(float));
     }
 }

@@ -48,7 +48,7 @@ bool model_copy(const Model *model, Model **copy, Error *error) {
 }
 
 static bool verify(const Model *model, bool rewritten, Error *error) {
-    return model_verify(model, error) && (!rewritten || model_verify_bf16(model, error));
+    return model_verify(model, error) && (!rewritten || model_verify_formats(model, error));
 }
 
 bool model_save(const Model *model, const char *path, bool rewritten, Error *error) {
@@ -61,8 +61,8 @@ bool model_save_stream(const Model *model, bool rewritten, FILE *stream, Error *
 
 bool model_raise_opset(Model *model, int opset, Error *error) {
     int present = graph_opset(model->graph);
-    if (opset < MAX(FIRST_BF16_OPSET, present) || opset > MAX(HIGHEST_RAISED_OPSET, present))
+    if (opset < MAX(FIRST_RAISED_OPSET, present) || opset > MAX(HIGHEST_RAISED_OPSET, present))
         return FAIL_USAGE(error, "--opset raises to between %d and %d, and never lowers; the model has %d",
-                          FIRST_BF16_OPSET, HIGHEST_RAISED_OPSET, present);
+                          FIRST_RAISED_OPSET, HIGHEST_RAISED_OPSET, present);
     return model_upgrade(model, opset, error);
 }

@@ -16,7 +16,7 @@ bool model_detach(const Model *model, const char *folder, Model **copy, Error *e
 /* A copy that is ready for the passes. The source must outlive it. */
 bool model_copy(const Model *model, Model **copy, Error *error);
 
-/* `rewritten` adds the check that ONNX allows every bf16 operand, which a file as it came need not pass. */
+/* `rewritten` adds the check that ONNX allows every 16-bit operand, which a file as it came need not pass. */
 bool model_save(const Model *model, const char *path, bool rewritten, Error *error);
 bool model_save_stream(const Model *model, bool rewritten, FILE *stream, Error *error);
 

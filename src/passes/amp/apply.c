@@ -8,14 +8,15 @@ typedef LIST(Use *) Uses;
 typedef struct {
     Value *value;
     int cast; /* its place in the list of casts */
-} Bf16Weight;
+} LowWeight;
 
 typedef struct {
     Pass *pass;
     Rewrite *rewrite;
+    DType low;
     Rounding rounding;
     const double *sizes;
-    Bf16Weight *bf16_weights; /* by the id of an fp32 weight */
+    LowWeight *low_weights; /* by the id of an fp32 weight */
     Values converted;         /* those weights, and the Identities of them that were read */
     Node *last_at_start;
     Uses crossing; /* the uses of the value at hand that want the other precision */
@@ -23,7 +24,7 @@ typedef struct {
 
 static const char *cast_name(Model *model, const char *name, DType type) {
     return model_fresh_name(model,
-                            arena_printf(&model->arena, "%s.cast_%s", name, type == TYPE_BF16 ? "bf16" : "fp32"));
+                            arena_printf(&model->arena, "%s.cast_%s", name, format_name(type)));
 }
 
 static void set_type(Value *value, DType type) {
@@ -46,20 +47,21 @@ static void redirect_crossing(const Applier *applier, Value *value) {
 
 static void convert_weight(Applier *applier, const Value *weight) {
     Model *model = applier->pass->model;
-    Bf16Weight *bf16_weight = &applier->bf16_weights[weight->id];
-    if (!bf16_weight->value) {
-        bf16_weight->value =
-            graph_add_initializer(weight->graph, cast_name(model, weight->name, TYPE_BF16),
-                                  constant_rounded(&model->arena, weight->constant, applier->rounding));
-        bf16_weight->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
+    LowWeight *low_weight = &applier->low_weights[weight->id];
+    if (!low_weight->value) {
+        low_weight->value =
+            graph_add_initializer(weight->graph, cast_name(model, weight->name, applier->low),
+                                  constant_rounded(&model->arena, weight->constant, applier->low, applier->rounding));
+        low_weight->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
                                  (Cast){.tensor = weight->name,
-                                        .result = bf16_weight->value->name,
-                                        .to = TYPE_BF16,
+                                        .result = low_weight->value->name,
+                                        .from = TYPE_F32,
+                                        .to = applier->low,
                                         .offline = true,
                                         .bytes = applier->sizes[weight->id]});
     }
-    add_readers(applier, &applier->rewrite->casts.items[bf16_weight->cast]);
-    redirect_crossing(applier, bf16_weight->value);
+    add_readers(applier, &applier->rewrite->casts.items[low_weight->cast]);
+    redirect_crossing(applier, low_weight->value);
 }
 
 /* Right after the value is made, where it serves every reader, those inside subgraphs too. */
@@ -69,11 +71,11 @@ static Node *place_after(const Applier *applier, const Value *value) {
                                                                                    : value->graph->first;
 }
 
-/* The model's own cast of the value to bf16, moved up so that it can serve all readers; or NULL. */
+/* The model's own cast of the value to the low format, moved up so that it can serve all readers; or NULL. */
 static Value *reuse_cast(const Applier *applier, const Value *value) {
     EACH_USE (use, value) {
         if (use->node->op != &op_cast || use->node->graph != value->graph || !use_ignores_precision(use) ||
-            use->node->outputs[0]->type != TYPE_BF16)
+            use->node->outputs[0]->type != applier->low)
             continue;
         node_move(use->node, place_after(applier, value));
         return use->node->outputs[0];
@@ -86,6 +88,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     Node *producer = value->producer;
     Cast cast = {
         .tensor = value->name,
+        .from = from,
         .to = to,
         .bytes = applier->sizes[value->id],
         .producer = decision_of(applier->rewrite, producer),
@@ -94,7 +97,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     bool keeps_name = false;
     for (int i = 0; i < applier->crossing.count; i++)
         keeps_name |= producer && applier->crossing.items[i]->node == value->graph->sink;
-    Value *result = to == TYPE_BF16 && !keeps_name ? reuse_cast(applier, value) : NULL;
+    Value *result = to == applier->low && !keeps_name ? reuse_cast(applier, value) : NULL;
     if (result) {
         redirect_crossing(applier, result);
         return;
@@ -130,7 +133,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     PUSH(applier->pass->arena, applier->rewrite->casts, cast);
 }
 
-/* Removes the Identity and Constant nodes, and marks the initializers, that only served the readers of a bf16 weight.
+/* Removes the Identity and Constant nodes, and marks the initializers, that only served the readers of a low weight.
  */
 static void remove_unread(Value *value, bool *dead) {
     while (value && !value->uses) {
@@ -167,14 +170,14 @@ static void explain(Cast *cast, Arena *arena) {
 
     cast->readers.count = unique;
     const Decision *reader = unique ? cast->readers.items[0] : NULL;
-    Precision wanted = cast->to == TYPE_BF16 ? PRECISION_BF16 : PRECISION_FP32;
+    Precision wanted = cast->to == TYPE_F32 ? PRECISION_FP32 : PRECISION_LOW;
     if (!reader)
-        cast->reason = wanted == PRECISION_BF16 ? "--bf16-io names the output" : "an output keeps its type";
-    else if (wanted == PRECISION_FP32 && reader->precision == PRECISION_BF16)
+        cast->reason = wanted == PRECISION_LOW ? "--bf16-io names the output" : "an output keeps its type";
+    else if (wanted == PRECISION_FP32 && reader->precision == PRECISION_LOW)
         cast->reason = arena_printf(arena, "%s takes this operand in fp32", decision_title(reader, arena));
     else
         cast->reason =
-            arena_printf(arena, "%s is %s: %s", decision_title(reader, arena), precision_name(wanted), reader->reason);
+            arena_printf(arena, "%s is %s: %s", decision_title(reader, arena), format_name(cast->to), reader->reason);
 }
 
 /* Lists the uses that want the other precision, and returns the one that the value is made in. */
@@ -189,21 +192,21 @@ static Precision find_crossing(Applier *applier, const Value *value) {
 }
 
 static void convert_value(Applier *applier, Value *value, bool master_weights) {
-    bool made_bf16 = find_crossing(applier, value) == PRECISION_BF16;
+    bool made_low = find_crossing(applier, value) == PRECISION_LOW;
     Value *weight = master_weights ? NULL : value_source_weight(value);
     if (applier->crossing.count && weight) {
         convert_weight(applier, weight);
         PUSH(&applier->pass->scratch, applier->converted, value);
-    } else if (applier->crossing.count && made_bf16) {
-        insert_cast(applier, value, TYPE_BF16, TYPE_F32);
+    } else if (applier->crossing.count && made_low) {
+        insert_cast(applier, value, applier->low, TYPE_F32);
     } else if (applier->crossing.count) {
-        insert_cast(applier, value, TYPE_F32, TYPE_BF16);
+        insert_cast(applier, value, TYPE_F32, applier->low);
     }
-    if (!made_bf16) return;
+    if (!made_low) return;
 
-    set_type(value, TYPE_BF16);
+    set_type(value, applier->low);
     Node *producer = value->producer;
-    if (producer && producer->op && producer->op->retype) producer->op->retype(producer, TYPE_BF16);
+    if (producer && producer->op && producer->op->retype) producer->op->retype(producer, applier->low);
 }
 
 /* `ids` is how many values there were before. */
@@ -222,9 +225,10 @@ void amp_apply(Pass *pass, bool master_weights) {
     Applier applier = {
         .pass = pass,
         .rewrite = rewrite,
+        .low = rewrite->format->type,
         .rounding = policy_chooses(pass->policy, OPTION_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
         .sizes = amp_sizes(pass),
-        .bf16_weights = NEW_ARRAY(&pass->scratch, Bf16Weight, ids),
+        .low_weights = NEW_ARRAY(&pass->scratch, LowWeight, ids),
     };
 
     /* In graph order, so a reader's own results still have their old types when it is asked what it wants. */

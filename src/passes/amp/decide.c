@@ -13,6 +13,7 @@ typedef struct {
     Pass *pass;
     Requests *requests;
     bool has_guards;
+    const char *list_reasons[PRECISION_COUNT];
     Complaint *refused, *overriding; /* by the rule's place in the policy */
 } Decider;
 
@@ -40,24 +41,25 @@ static void set_decision(Decision *decision, Precision precision, Rule rule, con
     decision->reason = reason;
 }
 
-static void decide_by_default_list(const Policy *policy, Decision *decision) {
-    if (policy_chooses(policy, OPTION_PRESET, "pure")) {
-        set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "on the pure preset's bf16 list");
-        return;
-    }
+static void decide_by_default_list(const Decider *decider, Decision *decision) {
+    const Policy *policy = decider->pass->policy;
     const OpDef *op = decision->node->op;
-    bool paddle = policy_chooses(policy, OPTION_PRESET, "paddle");
     AmpList list = AMP_FP32;
-    if (op) list = paddle ? op->paddle : op->amp;
+    if (op) list = policy_chooses(policy, OPTION_PRESET, "paddle") ? op->paddle : op->amp;
+    if (policy_chooses(policy, OPTION_PRESET, "pure")) list = AMP_LOW;
 
-    if (list == AMP_BF16)
-        set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST,
-                     paddle ? "on the paddle preset's bf16 list" : "on the default bf16 list");
-    else if (list == AMP_FP32)
-        set_decision(decision, PRECISION_FP32, RULE_DEFAULT_LIST,
-                     paddle ? "on the paddle preset's fp32 list" : "on the default fp32 list");
-    else
+    Precision precision = list == AMP_LOW ? PRECISION_LOW : PRECISION_FP32;
+    if (list == AMP_GRAY)
         set_decision(decision, PRECISION_GRAY, RULE_GRAY, NULL);
+    else
+        set_decision(decision, precision, RULE_DEFAULT_LIST, decider->list_reasons[precision]);
+}
+
+static const char *name_list(const Pass *pass, Precision precision) {
+    const PolicyRule *preset = policy_last(pass->policy, OPTION_PRESET);
+    const char *name = precision_name(pass->rewrite, precision);
+    if (!preset || !strcmp(preset->value, "default")) return arena_printf(pass->arena, "on the default %s list", name);
+    return arena_printf(pass->arena, "on the %s preset's %s list", preset->value, name);
 }
 
 static const char *describe_pin(const Requests *requests, Arena *arena) {
@@ -75,7 +77,7 @@ static void complain_if_refused(const Decider *decider, const PolicyRule *listed
 }
 
 static void decide_by_user_list(const Decider *decider, const PolicyRule *listed, Decision *decision) {
-    Precision precision = listed->option == OPTION_FP32_OPS ? PRECISION_FP32 : PRECISION_BF16;
+    Precision precision = listed->option == OPTION_FP32_OPS ? PRECISION_FP32 : PRECISION_LOW;
     set_decision(decision, precision, RULE_USER_LIST, policy_rule_text(listed, decider->pass->arena));
 }
 
@@ -94,13 +96,13 @@ static void decide_node(const Decider *decider, Decision *decision) {
     } else if (requests->listed) {
         decide_by_user_list(decider, requests->listed, decision);
     } else {
-        decide_by_default_list(pass->policy, decision);
+        decide_by_default_list(decider, decision);
     }
 }
 
 /* A protection overrules the default lists, and yields to the user's. */
 static void apply_protection(const Decider *decider, const Protection *protection, Decision *decision) {
-    if (decision->rule == RULE_USER_LIST && decision->precision == PRECISION_BF16)
+    if (decision->rule == RULE_USER_LIST && decision->precision == PRECISION_LOW)
         complain(decider, decider->overriding, decider->requests[decision->node->id].listed, decision,
                  protection->reason);
     if (decision->rule != RULE_DEFAULT_LIST && decision->rule != RULE_GRAY) return;
@@ -125,7 +127,7 @@ static bool looks_up_large_table(const Rewrite *rewrite, const Node *node) {
     return true;
 }
 
-static void store_tables_in_bf16(const Rewrite *rewrite) {
+static void demote_tables(Rewrite *rewrite) {
     bool has_product = false;
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
@@ -137,7 +139,7 @@ static void store_tables_in_bf16(const Rewrite *rewrite) {
         Decision *decision = &rewrite->decisions.items[i];
         decision->is_table = decision->rule == RULE_GRAY && looks_up_large_table(rewrite, decision->node);
         if (decision->is_table)
-            set_decision(decision, PRECISION_BF16, RULE_DEFAULT_LIST, "a large table is stored in bf16");
+            set_decision(decision, PRECISION_LOW, RULE_DEFAULT_LIST, arena_printf(&rewrite->arena, "a large table is stored in %s", rewrite->format->name));
     }
 }
 
@@ -170,13 +172,15 @@ static void explain_replacements(const Pass *pass) {
 
 bool amp_decide(Pass *pass) {
     Decider decider = {pass};
+    decider.list_reasons[PRECISION_FP32] = name_list(pass, PRECISION_FP32);
+    decider.list_reasons[PRECISION_LOW] = name_list(pass, PRECISION_LOW);
     open_decisions(pass);
     if (!amp_match(pass, &decider.requests, &decider.has_guards)) return false;
 
     decider.refused = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     decider.overriding = NEW_ARRAY(&pass->scratch, Complaint, pass->policy->rules.count);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&decider, &pass->rewrite->decisions.items[i]);
-    store_tables_in_bf16(pass->rewrite);
+    demote_tables(pass->rewrite);
 
     const Protection *protections = amp_protect(pass);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {

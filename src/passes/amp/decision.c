@@ -2,14 +2,9 @@
 #include "passes/amp/internal.h"
 #include "passes/estimate.h"
 
-const char *precision_name(Precision precision) {
-    static const char *const names[] = {
-        [PRECISION_OTHER] = "-",
-        [PRECISION_FP32] = "fp32",
-        [PRECISION_BF16] = "bf16",
-        [PRECISION_GRAY] = "gray",
-    };
-    return names[precision];
+const char *precision_name(const Rewrite *rewrite, Precision precision) {
+    static const char *const names[] = {[PRECISION_OTHER] = "-", [PRECISION_FP32] = "fp32", [PRECISION_GRAY] = "gray"};
+    return precision == PRECISION_LOW ? rewrite->format->name : names[precision];
 }
 
 const char *rule_name(Rule rule) {
@@ -50,14 +45,14 @@ bool decision_covers_output(const Decision *decision, int slot) {
 
 Precision amp_made_in(const Rewrite *rewrite, const Value *value) {
     const Node *node = value->producer;
-    if (!node) return rewrite->bf16_io[value->id] ? PRECISION_BF16 : PRECISION_FP32;
+    if (!node) return rewrite->low_io[value->id] ? PRECISION_LOW : PRECISION_FP32;
     const Decision *decision = decision_of(rewrite, node);
     return decision_covers_output(decision, value_slot(value)) ? decision->precision : PRECISION_FP32;
 }
 
 Precision amp_wanted_in(const Rewrite *rewrite, const Value *value, const Use *use) {
     if (use->node == value->graph->model->graph->sink)
-        return rewrite->bf16_io[value->id] ? PRECISION_BF16 : PRECISION_FP32;
+        return rewrite->low_io[value->id] ? PRECISION_LOW : PRECISION_FP32;
     if (use_ignores_precision(use)) return PRECISION_OTHER;
     const Decision *decision = decision_of(rewrite, use->node);
     return decision_covers_input(decision, use->slot) ? decision->precision : PRECISION_FP32;

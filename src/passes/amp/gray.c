@@ -12,7 +12,7 @@ static bool has_party_in(const Parties *parties, Precision precision) {
 }
 
 static bool is_mixed(const Parties *parties) {
-    return has_party_in(parties, PRECISION_FP32) && has_party_in(parties, PRECISION_BF16);
+    return has_party_in(parties, PRECISION_FP32) && has_party_in(parties, PRECISION_LOW);
 }
 
 static CastTotal total_casts(Pass *pass, const double *sizes) {
@@ -56,7 +56,7 @@ static int vertex_of(const Rewrite *rewrite, const Decision *decision) {
 
 /* Any party in bf16 puts `from` with the source, and any in fp32 puts `to` with the sink. */
 static void add_hyperedge(Network *network, const Rewrite *rewrite, const Parties *parties, double size) {
-    int from = has_party_in(parties, PRECISION_BF16) ? SOURCE : network_add_vertex(network);
+    int from = has_party_in(parties, PRECISION_LOW) ? SOURCE : network_add_vertex(network);
     int to = has_party_in(parties, PRECISION_FP32) ? SINK : network_add_vertex(network);
     network_add_edge(network, from, to, (int64_t)MAX(size, 1));
 
@@ -82,11 +82,11 @@ static void cut(Pass *pass, const double *sizes) {
             add_hyperedge(&network, rewrite, &parties, sizes[value->id]);
     }
 
-    const bool *in_bf16 = network_cut(&network);
+    const bool *is_low = network_cut(&network);
     for (int i = 0; i < rewrite->decisions.count; i++) {
         Decision *decision = &rewrite->decisions.items[i];
         if (decision->rule == RULE_GRAY)
-            decision->precision = in_bf16[vertex_of(rewrite, decision)] ? PRECISION_BF16 : PRECISION_FP32;
+            decision->precision = is_low[vertex_of(rewrite, decision)] ? PRECISION_LOW : PRECISION_FP32;
     }
 }
 

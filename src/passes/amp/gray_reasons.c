@@ -59,8 +59,9 @@ void amp_explain_cut(Pass *pass) {
         spread_over(&reasoner, decision->node->outputs, decision->node->output_count, decision->precision);
     }
 
+    const char *usual = arena_printf(pass->arena, "gray op, and %s would save no cast", pass->rewrite->format->name);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         Decision *decision = &pass->rewrite->decisions.items[i];
-        if (!decision->reason) decision->reason = "gray op, and bf16 would save no cast";
+        if (!decision->reason) decision->reason = usual;
     }
 }

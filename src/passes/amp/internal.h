@@ -25,7 +25,7 @@ typedef struct {
     bool guarded;
 } Requests;
 
-/* Gives Requests by node id, and fills rewrite->bf16_io. Fails if a name matches nothing. */
+/* Gives Requests by node id, and fills rewrite->low_io. Fails if a name matches nothing. */
 bool amp_match(Pass *pass, Requests **requests, bool *has_guards);
 
 /* The ONNX op types that a rule's name stands for, in ONNX's, Paddle's or MXNet's spelling. If there are none,

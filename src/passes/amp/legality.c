@@ -1,9 +1,9 @@
-/* The first rule: what ONNX allows to be bf16, and from which opset. */
+/* The first rule: what ONNX allows to be in the low format, and from which opset. */
 #include "ops/common.h"
 #include "passes/amp/internal.h"
 
-/* The variables that hold the node's data of this type, and that this version allows to be bf16. */
-static unsigned demotable_variables(const Schema *schema, const Node *node, DType type) {
+/* The variables that hold the node's data of this type, and that this version allows to be in the low format. */
+static unsigned demotable_variables(const Schema *schema, const Node *node, DType type, DType low) {
     unsigned data = 0, allowed = 0;
     for (int slot = 0; slot < node->input_count; slot++) {
         int variable = schema_variable(schema->inputs, slot);
@@ -15,7 +15,7 @@ static unsigned demotable_variables(const Schema *schema, const Node *node, DTyp
     if (node->op && node->op->retype && node->outputs[0]->type == type)
         data |= 1U << schema_variable(schema->outputs, 0);
     for (int variable = 0; variable < MAX_TYPE_VARIABLES; variable++)
-        allowed |= (schema->allowed[variable] >> TYPE_BF16 & 1) << variable;
+        allowed |= (schema->allowed[variable] >> low & 1) << variable;
     return data & allowed;
 }
 
@@ -27,15 +27,16 @@ static bool demotes_alike(const Node *node, const Decision *a, const Decision *b
 
 /* Finds the oldest opset up to `ceiling` that demotes the node as the ceiling itself does. A batch norm may be bf16
  * from 14 on, for instance, but only from 15 may its scale stay fp32. */
-static bool find_form(Decision *decision, DType type, int ceiling) {
+static bool find_form(const Pass *pass, Decision *decision, DType type, int ceiling) {
+    const DType low = pass->rewrite->format->type;
     const Node *node = decision->node;
     int opset = graph_opset(node->graph);
     Decision best = {.schema = schema_find(node->domain, node->type, MAX(ceiling, opset))};
-    best.variables = demotable_variables(best.schema, node, type);
+    best.variables = demotable_variables(best.schema, node, type, low);
     if (!best.variables) return false;
 
     for (const Schema *schema = schema_find(node->domain, node->type, opset); schema <= best.schema; schema++) {
-        Decision form = {.schema = schema, .variables = demotable_variables(schema, node, type)};
+        Decision form = {.schema = schema, .variables = demotable_variables(schema, node, type, low)};
         if (!demotes_alike(node, &form, &best)) continue;
         decision->schema = schema;
         decision->variables = form.variables;
@@ -83,26 +84,27 @@ static void refuse(Decision *decision, Precision precision, const char *reason) 
     decision->schema = NULL;
 }
 
-/* Gives an fp32 node its bf16 form, or the reason why it has none. */
+/* Gives an fp32 node its low form, or the reason why it has none. */
 static void check_opset(const Pass *pass, Decision *decision) {
     const Node *node = decision->node;
-    if (find_form(decision, TYPE_F32, pass->ceiling)) return;
+    const char *low = pass->rewrite->format->name;
+    if (find_form(pass, decision, TYPE_F32, pass->ceiling)) return;
 
-    if (find_form(decision, TYPE_F32, HIGHEST_RAISED_OPSET) && pass->why_ceiling) {
+    if (find_form(pass, decision, TYPE_F32, HIGHEST_RAISED_OPSET) && pass->why_ceiling) {
         refuse(decision, PRECISION_FP32,
-               arena_printf(pass->arena, "bf16 needs opset %d, and %s", decision->opset, pass->why_ceiling));
+               arena_printf(pass->arena, "%s needs opset %d, and %s", low, decision->opset, pass->why_ceiling));
         return;
     }
     decision->opset = 0;
     int newest = MAX(HIGHEST_RAISED_OPSET, graph_opset(node->graph));
     refuse(decision, PRECISION_FP32,
-           arena_printf(pass->arena, "ONNX has no bf16 %s up to opset %d", node->type, newest));
+           arena_printf(pass->arena, "ONNX has no %s %s up to opset %d", low, node->type, newest));
     if (schema_of(node)->foreign)
-        decision->reason = arena_printf(pass->arena, "ONNX Runtime has no bf16 %s", node->type);
+        decision->reason = arena_printf(pass->arena, "ONNX Runtime has no %s %s", low, node->type);
 }
 
-static bool is_bf16_already(const Node *node, bool has_fp32) {
-    return node_input(node, 0) && (has_result(node, TYPE_BF16) || (!has_fp32 && has_operand(node, TYPE_BF16)));
+static bool is_low_already(const Node *node, DType low, bool has_fp32) {
+    return node_input(node, 0) && (has_result(node, low) || (!has_fp32 && has_operand(node, low)));
 }
 
 void amp_check_legality(const Pass *pass, Decision *decision) {
@@ -110,6 +112,7 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
     /* What is known of a foreign op without a record is enough to type it, and not to demote it. */
     bool standard = schema_of(node) && (node->op || !schema_of(node)->foreign),
          has_fp32 = has_operand(node, TYPE_F32) || has_result(node, TYPE_F32);
+    const DType low = pass->rewrite->format->type;
     Precision as_it_is = has_fp32 ? PRECISION_FP32 : PRECISION_OTHER;
     if (node->callee || (standard && node_next_body(node, NULL))) {
         refuse(decision, as_it_is, "its signature is kept; the nodes inside it have decisions of their own");
@@ -117,12 +120,12 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
         refuse(decision, as_it_is, "an unknown op keeps its types");
     } else if (node_output(node, 0) && value_source_weight(node->outputs[0])) {
         refuse(decision, PRECISION_OTHER, "a constant is converted for each reader");
-    } else if (op_has(node, OP_CONVERTS) && (node->inputs[0]->type == TYPE_BF16 || has_result(node, TYPE_BF16))) {
-        refuse(decision, PRECISION_OTHER, "it casts to or from bf16 already");
-    } else if (is_bf16_already(node, has_fp32)) {
+    } else if (op_has(node, OP_CONVERTS) && (node->inputs[0]->type == low || has_result(node, low))) {
+        refuse(decision, PRECISION_OTHER, arena_printf(pass->arena, "it casts to or from %s already", format_name(low)));
+    } else if (is_low_already(node, low, has_fp32)) {
         /* Another tool may have left the opset too low for it. */
-        find_form(decision, TYPE_BF16, pass->ceiling);
-        refuse(decision, PRECISION_BF16, "it is bf16 already");
+        find_form(pass, decision, low, pass->ceiling);
+        refuse(decision, PRECISION_LOW, arena_printf(pass->arena, "it is %s already", format_name(low)));
     } else if (has_operand(node, TYPE_UNKNOWN)) {
         refuse(decision, as_it_is, "the type of an operand is unknown");
     } else if (!has_fp32) {

@@ -79,7 +79,7 @@ static bool match_io(const Matcher *matcher, const PolicyRule *rule) {
     for (int i = 0; i < ends.count; i++) {
         Value *end = ends.items[i];
         if (matched[i] && end->type == TYPE_F32 && !end->constant && !value_source_weight(end))
-            matcher->pass->rewrite->bf16_io[end->id] = true;
+            matcher->pass->rewrite->low_io[end->id] = true;
     }
     return true;
 }
@@ -229,7 +229,7 @@ bool amp_match(Pass *pass, Requests **requests, bool *has_guards) {
                        .count = rewrite->decisions.count};
     *requests = matcher.requests = NEW_ARRAY(matcher.scratch, Requests, pass->model->node_count);
     *has_guards = policy_last(pass->policy, OPTION_GUARD);
-    rewrite->bf16_io = NEW_ARRAY(pass->arena, bool, pass->model->value_count);
+    rewrite->low_io = NEW_ARRAY(pass->arena, bool, pass->model->value_count);
     bool own_guards = !policy_last(pass->policy, OPTION_IGNORE_GUARDS);
     Strings labels = list_labels(&matcher);
     Table lists = {0};

@@ -103,7 +103,7 @@ static bool has_exact_terms(const Hazards *hazards, const Origins *origins, cons
 static void pass_origins_on(const Hazards *hazards, Origins *origins, const Node *node) {
     Precision precision = hazards_precision(hazards, node);
     bool is_gray = precision == PRECISION_GRAY;
-    if ((precision == PRECISION_BF16 && !op_has(node, OP_MOVES)) ||
+    if ((precision == PRECISION_LOW && !op_has(node, OP_MOVES)) ||
         (is_gray && flood_has_operand(&origins->rounded, node)))
         flood_add_results(&origins->rounded, node, node);
     else if (facts_is_data(hazards->facts, node_output(node, 0)) &&

@@ -14,7 +14,7 @@ static bool protect_last_arithmetic(void *context, const Node *node, int slot, c
     if (op_has(node, OP_MATMUL_OR_CONV)) return false;
     /* A product that also reads the result would round it anyway; but near its bound, a squashed score is all ties. */
     bool ties_matter = op_has(origin, OP_RANKS) || op_has(node, OP_BOUNDED);
-    if (op_has(node, OP_CONVERTS) && node->inputs[0]->type == TYPE_F32 && node->outputs[0]->type == TYPE_BF16)
+    if (op_has(node, OP_CONVERTS) && node->inputs[0]->type == TYPE_F32 && dtype_is_narrow(node->outputs[0]->type))
         return true;
     if (flood_has(&search->other, node->outputs[slot]) && !ties_matter) return false;
     hazards_protect(hazards, node, origin);

@@ -12,20 +12,20 @@ static void find_ceiling(Pass *pass) {
                                          node_label(obstacle), pass->ceiling);
 }
 
-/* 0 if every bf16 node has the opset that it needs. */
+/* 0 if every demoted node has the opset that it needs. */
 static int opset_needed(const Pass *pass, bool simulate) {
-    int needed = 0;
+    int needed = 0, first = pass->rewrite->format->first_opset;
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         const Decision *decision = &pass->rewrite->decisions.items[i];
-        int opset = simulate ? FIRST_BF16_OPSET : decision->opset;
-        if (decision->precision == PRECISION_BF16 && opset > graph_opset(decision->node->graph) &&
+        int opset = simulate ? first : decision->opset;
+        if (decision->precision == PRECISION_LOW && opset > graph_opset(decision->node->graph) &&
             opset <= pass->ceiling)
             needed = MAX(needed, opset);
     }
 
-    if (!needed && policy_last(pass->policy, OPTION_BF16_IO) && graph_opset(pass->model->graph) < FIRST_BF16_OPSET &&
-        pass->ceiling >= FIRST_BF16_OPSET)
-        needed = FIRST_BF16_OPSET;
+    if (!needed && policy_last(pass->policy, OPTION_BF16_IO) && graph_opset(pass->model->graph) < first &&
+        pass->ceiling >= first)
+        needed = first;
     return needed;
 }
 
@@ -37,7 +37,7 @@ static const char *why_nothing_demoted(const Pass *pass) {
             heaviest = decision;
     }
     if (!heaviest) return "the model has no convolution or matrix product, and no other op was asked for";
-    if (heaviest->precision == PRECISION_BF16) return "the model is in bf16 already";
+    if (heaviest->precision == PRECISION_LOW) return arena_printf(pass->arena, "the model is in %s already", pass->rewrite->format->name);
     return arena_printf(pass->arena, "the heaviest node, %s, stays as it is: %s", decision_title(heaviest, pass->arena),
                         heaviest->reason);
 }
@@ -54,7 +54,7 @@ static void tally(const Pass *pass) {
                           rewrite->opset_before, NEWEST_OPSET));
     if (!demoted)
         PUSH(pass->arena, rewrite->warnings,
-             arena_printf(pass->arena, "nothing was lowered to bf16: %s", why_nothing_demoted(pass)));
+             arena_printf(pass->arena, "nothing was lowered to %s: %s", rewrite->format->name, why_nothing_demoted(pass)));
 }
 
 static bool run(Pass *pass, RewriteOptions options) {
@@ -80,13 +80,13 @@ static bool run(Pass *pass, RewriteOptions options) {
     tally(pass);
     if (options.decides_only) return true;
     amp_apply(pass, options.master_weights);
-    if (options.simulate) model_simulate(model);
+    if (options.simulate) model_simulate(model, rewrite->format->type);
     rewrite->weight_bytes_after = model_weight_bytes(model);
     return model_verify(model, pass->error) && model_infer(model, pass->error);
 }
 
 bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error) {
-    *rewrite = (Rewrite){0};
+    *rewrite = (Rewrite){.format = format_of(TYPE_BF16)};
     Pass pass = {.model = model, .policy = policy, .rewrite = rewrite, .arena = &rewrite->arena, .error = error};
     bool ok = run(&pass, options);
     arena_free(&pass.scratch);

@@ -45,12 +45,12 @@ void amp_estimate_work(Pass *pass) {
 }
 
 void rewrite_total_work(Rewrite *rewrite) {
-    rewrite->work = rewrite->bf16_work = rewrite->work_lost_to_opset = 0;
+    rewrite->work = rewrite->low_work = rewrite->work_lost_to_opset = 0;
     for (int i = 0; i < rewrite->decisions.count; i++) {
         const Decision *decision = &rewrite->decisions.items[i];
         rewrite->work += decision->work;
-        if (decision->precision == PRECISION_BF16)
-            rewrite->bf16_work += decision->work;
+        if (decision->precision == PRECISION_LOW)
+            rewrite->low_work += decision->work;
         else if (!decision->schema && decision->opset)
             rewrite->work_lost_to_opset += decision->work;
     }

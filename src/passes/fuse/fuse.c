@@ -34,13 +34,13 @@ static bool run_fusions(Fuser *fuser, Error *error) {
     return true;
 }
 
-/* The names of the bf16 results that go to memory. Those that an epilogue takes do not. */
+/* The names of the 16-bit results that go to memory. Those that an epilogue takes do not. */
 static Strings list_rounded(const Graph *graph, Arena *arena) {
     Strings names = {0};
     EACH_NODE (node, graph) {
         if (node->next && node->next->joins == JOINS_AS_EPILOGUE) continue;
         for (int slot = 0; slot < node->output_count; slot++)
-            if (node->outputs[slot] && node->outputs[slot]->type == TYPE_BF16)
+            if (node->outputs[slot] && dtype_is_narrow(node->outputs[slot]->type))
                 PUSH(arena, names, node->outputs[slot]->name);
     }
     return names;
