@@ -14,6 +14,7 @@ enum { MAX_KERNEL_RESULTS = 2, NO_OPERAND = -1 };
 
 typedef struct {
     Layout layout;   /* TYPE_UNKNOWN if left out */
+    DType widened_from; /* TYPE_UNKNOWN, or the narrow type in which a product's fp32 operand lies */
     bool fixed;      /* the same in every run, so worth packing */
     bool expendable; /* nothing reads its memory afterwards */
 } Operand;

@@ -47,8 +47,10 @@ static void describe_operand(Lowering *lowering, Launch *launch, int index, cons
     };
     operand->layout.offset = 0;
     /* A widened value may lie in bf16, but a product must not then take it for a bf16 operand. */
-    if (op_has(launch->node, OP_MATMUL_OR_CONV) && index < PRODUCT_OPERANDS && value->type != view->layout.type)
+    if (op_has(launch->node, OP_MATMUL_OR_CONV) && index < PRODUCT_OPERANDS && value->type != view->layout.type) {
         operand->layout = layout_following(value->type, &value->shape, &view->layout);
+        operand->widened_from = view->layout.type;
+    }
 }
 
 static void describe_epilogue(Lowering *lowering, Launch *launch, const Node *map, int first_operand) {

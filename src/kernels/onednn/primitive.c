@@ -48,7 +48,11 @@ void primitive_destroy(const Primitive *primitive) {
 }
 
 static dnnl_data_type_t onednn_type(DType type) {
-    return type == TYPE_BF16 ? dnnl_bf16 : dnnl_f32;
+    switch (type) {
+    case TYPE_F32: return dnnl_f32;
+    case TYPE_BF16: return dnnl_bf16;
+    default: return dnnl_data_type_undef;
+    }
 }
 
 dnnl_memory_desc_t primitive_describe(Primitive *primitive, const Layout *layout) {

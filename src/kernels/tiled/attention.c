@@ -53,7 +53,7 @@ static void attend(const Worker *worker, int64_t head, Range rows) {
     const Attention *state = kernel->state;
     float largest[BLOCK_ROWS], sums[BLOCK_ROWS], inverse_sums[BLOCK_ROWS];
     Matrix scores = score(worker, head, rows);
-    state->keys.tiles->exponentiate(scores, rows.count, state->keys.columns, state->values.type, largest, sums);
+    state->keys.tiles->exponentiate(scores, rows.count, state->keys.columns, state->values.form.rows, largest, sums);
     for (int64_t row = 0; row < rows.count; row++) {
         bool zeroed = kernel->spec->nan_rows_to_zero && !(sums[row] > 0);
         if (zeroed) memset(matrix_at(scores, row, 0), 0, (size_t)state->stride * sizeof(float));
@@ -69,7 +69,7 @@ static void attend(const Worker *worker, int64_t head, Range rows) {
         .routines = routines_for_cpu(),
     };
     Factors factors = {
-        .rows = {scores.data, state->values.type, state->stride * (state->values.type == TYPE_BF16 ? 2 : 1)},
+        .rows = {scores.data, state->values.form.rows, state->stride * (state->values.form.rows == TYPE_BF16 ? 2 : 1)},
         .row_count = rows.count,
         .packed = worker->scratch + state->values_at,
     };
@@ -127,10 +127,11 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     if (q->strides[3] != 1 || q->strides[2] < depth) *q = layout_dense(q->type, &q->shape);
 
     /* These panels live in scratch for one head, so without bf16 instructions they are widened as they are packed. */
-    DType type = tiles->native ? product_type(request) : TYPE_F32;
+    DType type = tiles_form(tiles, product_type(request), product_type(request)).rows;
+    DType value_type = type == TYPE_F32 ? TYPE_F32 : v->type;
     Attention *state = kernel->state = NEW(kernel->arena, Attention);
-    state->keys = panels_plan(tiles, type, depth, keys);
-    state->values = panels_plan(tiles, type == TYPE_BF16 ? v->type : TYPE_F32, keys, v->shape.dims[3]);
+    state->keys = panels_plan(tiles, tiles_form(tiles, type, type), depth, keys);
+    state->values = panels_plan(tiles, tiles_form(tiles, value_type, value_type), keys, v->shape.dims[3]);
     state->queries = rows_plan(patches_of_matrix(q->type, queries, depth, q->strides[2]), &state->keys);
     state->blocks = divide_up(queries, BLOCK_ROWS);
     /* An odd number of lines keeps the rows of a tile in different sets of the cache. */

@@ -161,13 +161,17 @@ static void choose_tasks(Gemm *gemm, Kernel *kernel) {
     kernel->thread_scratch_size = gemm->rows_at + rows_scratch_size(&gemm->rows, gemm->block_rows);
 }
 
+static TileForm form_of(const KernelRequest *request) {
+    return tiles_form(request->target.tiles, product_type(request), weights_type(request));
+}
+
 /* Takes a product whose epilogue and weight strides are set, in a kernel whose factors and result have their layouts.
  */
 static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *begun, Patches patches) {
     Gemm *gemm = kernel->state = arena_copy(kernel->arena, begun, sizeof *begun);
     Panels *panels = &gemm->panels;
     int64_t depth = patches.planes * patches.size[0] * patches.size[1] * patches.channels;
-    *panels = panels_plan(request->target.tiles, kernel->operands[WEIGHTS].type, depth, gemm->epilogue.channels);
+    *panels = panels_plan(request->target.tiles, form_of(request), depth, gemm->epilogue.channels);
     gemm->rows = rows_plan(patches, panels);
     gemm->row_count = patches.images * patches.out[0] * patches.out[1];
     choose_tasks(gemm, kernel);
@@ -177,10 +181,10 @@ static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *b
         .operand = WEIGHTS,
         .size = panels_offset(panels, panels->count),
     };
-    const int64_t form[] = {kernel->spec->kind, panels->type, panels->width, panels->tiles->lanes};
+    const int64_t form[] = {kernel->spec->kind, panels->form.panel, panels->form.kr, panels->width, panels->tiles->lanes};
     KEY_ADD(&kernel->packing.form, kernel->arena, form);
     kernel->pack = gemm_pack;
-    kernel->emulated = panels->type != gemm->rows.type;
+    kernel->emulated = product_type(request) != gemm->rows.type;
     kernel_set_tiled_name(kernel, "tiles", panels->tiles);
 }
 
@@ -204,8 +208,10 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
         is_for_onednn(request) || !tile_epilogue_plan(&gemm.epilogue, request, result->shape.rank - 1, NO_OPERAND))
         return false;
 
+    DType packed = form_of(request).panel;
+    if (weights->type != packed) *weights = layout_following(packed, &weights->shape, weights);
     Layout left = choose_matrix_layout(&kernel->operands[X], type, true),
-           right = choose_matrix_layout(weights, type, false);
+           right = choose_matrix_layout(weights, weights->type, false);
     memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
     *result = layout_dense(bf16_or_f32(result->type), &result->shape);
     complete(request, kernel, &gemm, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
@@ -220,7 +226,7 @@ static bool wins_conv(const KernelRequest *request) {
     const Shape *weights = &request->operands[WEIGHTS].layout.shape;
     int64_t taps = shape_span(weights, 2, weights->rank);
     if (taps == 1 || weights->dims[1] < FEW_CHANNELS) return true;
-    if (product_type(request) != TYPE_BF16) return false;
+    if (product_type(request) != TYPE_BF16) return weights_type(request) != TYPE_F32;
     return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
 }
 
@@ -243,7 +249,7 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     }
 
     *x = by_planes ? planar : layout_channels_last(type, &x->shape);
-    *weights = (by_planes ? layout_dense : layout_channels_last)(type, &weights->shape);
+    *weights = (by_planes ? layout_dense : layout_channels_last)(form_of(request).panel, &weights->shape);
     *result = layout_channels_last(bf16_or_f32(result->type), &result->shape);
     complete(request, kernel, &gemm, patches);
     return true;

@@ -50,8 +50,8 @@ static bool rows_conflict(const Patches *patches, const Tiles *tiles) {
 }
 
 Rows rows_plan(Patches patches, const Panels *panels) {
-    DType type = panels_row_type(panels);
-    bool whole_steps = panels->type == TYPE_F32 || panels->depth % 2 == 0;
+    DType type = panels->form.rows;
+    bool whole_steps = panels->depth % panels->form.kr == 0;
     if (is_plain_matrix(&patches) && patches.type == type && whole_steps && !rows_conflict(&patches, panels->tiles))
         return (Rows){.patches = patches, .type = type, .stride = patches.pixel_stride};
     /* An odd number of lines keeps the rows of a tile in different sets. */

@@ -2,13 +2,13 @@
 #include "kernels/tiled/tiled.h"
 
 /* A narrow panel loads more for each sum, so the width is the one that leaves the widest remainder. */
-Panels panels_plan(const Tiles *tiles, DType type, int64_t depth, int64_t columns) {
-    int64_t vectors = divide_up(columns, tiles->lanes), best = tiles->panel_vectors[0], other = tiles->panel_vectors[1];
+Panels panels_plan(const Tiles *tiles, TileForm form, int64_t depth, int64_t columns) {
+    int64_t vectors = divide_up(columns, tiles->lanes), best = tiles->nr[0] / tiles->lanes, other = tiles->nr[1] / tiles->lanes;
     bool changes = vectors % best && (vectors - 1) % other > (vectors - 1) % best;
     int64_t width = (changes ? other : best) * tiles->lanes;
     return (Panels){
         .tiles = tiles,
-        .type = type,
+        .form = form,
         .depth = depth,
         .columns = columns,
         .width = width,
@@ -17,9 +17,18 @@ Panels panels_plan(const Tiles *tiles, DType type, int64_t depth, int64_t column
     };
 }
 
+static Range all_steps(const Panels *panels) {
+    return (Range){0, divide_up(panels->depth, panels->form.kr)};
+}
+
+/* The bytes of one step of one column. */
+static int64_t cell_size(const Panels *panels) {
+    return panels->form.kr * (int64_t)dtype_size(panels->form.panel);
+}
+
 size_t panels_offset(const Panels *panels, int64_t index) {
     int64_t all = divide_up(panels->columns, panels->tiles->lanes) * panels->tiles->lanes;
-    return (size_t)(MIN(index * panels->width, all) * depth_in_steps(panels->depth, panels->type) * K_STEP_BYTES);
+    return (size_t)(MIN(index * panels->width, all) * all_steps(panels).count * cell_size(panels));
 }
 
 static int64_t columns_in(const Panels *panels, int64_t index) {
@@ -28,18 +37,14 @@ static int64_t columns_in(const Panels *panels, int64_t index) {
 
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides) {
-    panels->tiles->pack(packed + panels_offset(panels, index), panels->type,
+    panels->tiles->pack(packed + panels_offset(panels, index), panels->form.panel,
                         element_at(matrix, type, index * panels->width * strides[1]), type, strides, panels->depth,
                         columns_in(panels, index));
 }
 
-static Range all_steps(const Panels *panels) {
-    return (Range){0, depth_in_steps(panels->depth, panels->type)};
-}
-
 static size_t widened_size(const Panels *panels) {
-    if (panels_row_type(panels) == panels->type) return 0;
-    return (size_t)(2 * divide_up(all_steps(panels).count, panels->slices) * panels->width * K_STEP_BYTES);
+    if (panels->form.rows == panels->form.panel) return 0;
+    return (size_t)(divide_up(all_steps(panels).count, panels->slices) * panels->form.kr * panels->width) * sizeof(float);
 }
 
 size_t panels_scratch_size(const Panels *panels, int64_t rows, int64_t count) {
@@ -51,7 +56,7 @@ static const char *panel_at(const Panels *panels, const Factors *factors, int64_
     int64_t width = panels->width;
     if (index + 1 == panels->count)
         width = divide_up(columns_in(panels, index), panels->tiles->lanes) * panels->tiles->lanes;
-    return factors->packed + (index * panels->width * all_steps(panels).count + step * width) * K_STEP_BYTES;
+    return factors->packed + (index * panels->width * all_steps(panels).count + step * width) * cell_size(panels);
 }
 
 /* What is read after this panel's part of a slice; NULL if the thread has no more. */
@@ -66,13 +71,13 @@ static void multiply_slice(const Panels *panels, const Factors *factors, Range s
     PanelProduct product = {
         .rows = factors->rows,
         .row_count = factors->row_count,
-        .panel_type = panels->type,
+        .panel_type = panels->form.panel,
         .steps = steps.count,
         .widened = factors->scratch,
         .resumes = steps.first > 0,
         .suspends = range_end(steps) < all_steps(panels).count,
     };
-    product.rows.data = matrix_at(factors->rows, 0, panels->type == TYPE_BF16 ? 2 * steps.first : steps.first);
+    product.rows.data = matrix_at(factors->rows, 0, steps.first * panels->form.kr);
 
     for (int64_t i = some.first; i < range_end(some); i++) {
         product.first_column = i * panels->width;
@@ -92,7 +97,7 @@ static Range multiply_in_streams(const Panels *panels, const Factors *factors, R
     int64_t run = (MIN(range_end(some), panels->columns / panels->width) - some.first) / STREAMS;
     PanelProduct product = {
         .rows = factors->rows,
-        .panel_type = panels->type,
+        .panel_type = panels->form.panel,
         .steps = all_steps(panels).count,
         .columns = panels->width,
     };

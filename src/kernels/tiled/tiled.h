@@ -19,8 +19,16 @@ static inline DType product_type(const KernelRequest *request) {
     return request->operands[0].layout.type == TYPE_BF16 ? bf16_or_f32(request->operands[1].layout.type) : TYPE_F32;
 }
 
+/* That of the product, or a narrower one that holds fixed weights exactly. */
+static inline DType weights_type(const KernelRequest *request) {
+    const Operand *weights = &request->operands[1];
+    if (product_type(request) != TYPE_F32 || !weights->fixed) return product_type(request);
+    return weights->widened_from ? weights->widened_from : TYPE_F32;
+}
+
 static inline bool is_for_onednn(const KernelRequest *request) {
-    return product_type(request) == TYPE_BF16 ? request->target.bf16_on_onednn : request->target.fp32_on_onednn;
+    if (product_type(request) == TYPE_BF16) return request->target.bf16_on_onednn;
+    return weights_type(request) == TYPE_F32 && request->target.fp32_on_onednn;
 }
 
 /* "tiles:avx2" */
@@ -54,24 +62,19 @@ TileEpilogue tile_epilogue_from_row(TileEpilogue epilogue, int64_t row);
 /* The right-hand matrix of a product, cut into panels. */
 typedef struct {
     const Tiles *tiles;
-    DType type;
+    TileForm form;
     int64_t depth, columns;
     int64_t width, count; /* the last panel may be narrower */
     int64_t slices;       /* of the depth, which are multiplied in turn */
 } Panels;
 
 /* In one slice. */
-Panels panels_plan(const Tiles *tiles, DType type, int64_t depth, int64_t columns);
+Panels panels_plan(const Tiles *tiles, TileForm form, int64_t depth, int64_t columns);
 /* Where a panel starts, in bytes. At `count` that is the size of all. */
 size_t panels_offset(const Panels *panels, int64_t index);
 /* `strides` are those of the matrix, along its depth and its columns. */
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides);
-/* The type of the rows that they multiply. Without bf16 instructions that is fp32. */
-static inline DType panels_row_type(const Panels *panels) {
-    return panels->tiles->native ? panels->type : TYPE_F32;
-}
-
 /* What a thread multiplies. */
 typedef struct {
     Matrix rows;

@@ -95,7 +95,7 @@ INLINE void sum_tile_widening(TileRun *run, Sums sums, int height, int width, bo
 INLINE void sum_by_types(TileRun *run, Sums sums, int height, int width) {
     if (run->panel_type == TYPE_F32) {
         sum_tile(run, sums, height, width, TYPE_F32);
-    } else if (NATIVE) {
+    } else if (NATIVE && run->product->rows.type == TYPE_BF16) {
         sum_tile(run, sums, height, width, TYPE_BF16);
     } else if (run->row + height == run->product->row_count) {
         sum_tile_widening(run, sums, height, width, false);
@@ -210,7 +210,7 @@ static void plan_prefetch(TileRun *run, int tiles, int width) {
     /* Memory's latency times one core's bandwidth, with room to spare. */
     enum { DISTANCE = 1024 };
     const PanelProduct *product = run->product;
-    bool widens = !NATIVE && product->panel_type == TYPE_BF16;
+    bool widens = product->panel_type != product->rows.type;
     int steps_taken = widens ? 2 * tiles - 1 : tiles; /* for each step of the panel */
     if (tiles == 1) {
         run->ahead = product->panel + DISTANCE;

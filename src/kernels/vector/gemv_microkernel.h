@@ -6,13 +6,13 @@
 
 #define EACH_STREAM(i) UNROLLED for (int64_t i = 0; i < STREAMS; i++)
 
-INLINE void stream_step(Floats *sums, int width, const char *row, const char *panel, DType type) {
+INLINE void stream_step(Floats *sums, int width, const char *row, const char *panel, DType rows, DType type) {
     /* Memory's latency times a stream's share of the bandwidth, with room to spare. */
     enum { DISTANCE = 1024 };
     EACH_VECTOR (j) {
         if (j * VECTOR % LINE == 0) __builtin_prefetch(panel + j * VECTOR + DISTANCE);
         Floats cells = load_floats(panel + j * VECTOR);
-        if (type == TYPE_F32 || NATIVE) {
+        if (type == rows) {
             sums[j] = add_products(sums[j], splat_step(row), cells, type);
         } else {
             sums[j] += splat_step(row) * first_of_pairs(cells);
@@ -22,16 +22,16 @@ INLINE void stream_step(Floats *sums, int width, const char *row, const char *pa
 }
 
 INLINE void stream_panels(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue, int width,
-                          DType type) {
+                          DType rows, DType type) {
     const int64_t steps = product->steps, bytes_apart = apart * steps * K_STEP_BYTES;
-    const int64_t row_step = type == TYPE_BF16 && !NATIVE ? 2 * K_STEP_BYTES : K_STEP_BYTES;
+    const int64_t row_step = type != rows ? 2 * K_STEP_BYTES : K_STEP_BYTES;
     const char *row = product->rows.data, *panel = product->panel;
     Floats sums[STREAMS][WIDEST];
     EACH_STREAM (i)
         EACH_VECTOR (j) sums[i][j] = splat(0);
 
     for (int64_t step = 0; step < steps; step++, row += row_step, panel += (int64_t)width * VECTOR)
-        EACH_STREAM (i) stream_step(sums[i], width, row, panel + i * bytes_apart, type);
+        EACH_STREAM (i) stream_step(sums[i], width, row, panel + i * bytes_apart, rows, type);
 
     EACH_STREAM (i) {
         Block block = {.rows = 1, .column = product->first_column + i * apart, .columns = product->columns};
@@ -39,14 +39,18 @@ INLINE void stream_panels(const PanelProduct *product, int64_t apart, const Tile
     }
 }
 
-static void multiply_streams(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
-    bool best = product->columns == (int64_t)BEST_WIDTH * LANES;
-    if (product->panel_type == TYPE_F32 && best)
-        stream_panels(product, apart, epilogue, BEST_WIDTH, TYPE_F32);
-    else if (product->panel_type == TYPE_F32)
-        stream_panels(product, apart, epilogue, OTHER_WIDTH, TYPE_F32);
-    else if (best)
-        stream_panels(product, apart, epilogue, BEST_WIDTH, TYPE_BF16);
+INLINE void stream_as(DType rows, DType type, const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
+    if (product->columns == (int64_t)BEST_WIDTH * LANES)
+        stream_panels(product, apart, epilogue, BEST_WIDTH, rows, type);
     else
-        stream_panels(product, apart, epilogue, OTHER_WIDTH, TYPE_BF16);
+        stream_panels(product, apart, epilogue, OTHER_WIDTH, rows, type);
+}
+
+static void multiply_streams(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
+    if (NATIVE && product->rows.type == TYPE_BF16)
+        stream_as(TYPE_BF16, TYPE_BF16, product, apart, epilogue);
+    else if (product->panel_type == TYPE_BF16)
+        stream_as(TYPE_F32, TYPE_BF16, product, apart, epilogue);
+    else
+        stream_as(TYPE_F32, TYPE_F32, product, apart, epilogue);
 }

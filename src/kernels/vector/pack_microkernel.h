@@ -157,7 +157,7 @@ INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given
                 for (int64_t i = 0; i < patches.planes; i++)
                     next = im2col_edge(next, to_type, &patches, from + image + i * pitches.plane, type, top, left);
             }
-            memset(next, 0, (size_t)size_of(to_type));
+            memset(next, 0, sizeof(uint64_t));
         }
     }
 }

@@ -5,7 +5,7 @@
 #include "kernels/vector/math.h"
 #include "kernels/vector/tiles.h"
 
-enum { VECTOR = sizeof(Floats), LINE = 64 };
+enum { VECTOR = sizeof(Floats), LINE = 64, K_STEP_BYTES = 4 };
 
 /* Clang reads GCC's pragma as a count to unroll by, and then leaves shorter loops rolled and their sums in memory. */
 #ifdef __clang__

@@ -48,8 +48,14 @@ static void exponentiate(Matrix scores, int64_t rows, int64_t count, DType type,
 const Tiles TABLE = {
     .name = NATIVE ? "avx512bf16" : ISA_NAME,
     .lanes = LANES,
-    .panel_vectors = {BEST_WIDTH, OTHER_WIDTH},
-    .native = NATIVE,
+    .mr = TALLEST,
+    .nr = {BEST_WIDTH * LANES, OTHER_WIDTH * LANES},
+    .forms =
+        {
+            {.rows = TYPE_F32, .panel = TYPE_F32, .kr = 1},
+            {.rows = TYPE_F32, .panel = TYPE_BF16, .kr = 2},
+            {.rows = TYPE_BF16, .panel = TYPE_BF16, .kr = NATIVE ? 2 : 0},
+        },
     .pack = pack,
     .im2col = im2col,
     .multiply = multiply,

@@ -1,13 +1,13 @@
 /* The inner loops of the tiled kernels, which keep a tile of sums in registers.
  *
  * A product multiplies rows by a panel: a few vectors' worth of neighbouring columns, packed step after step along the
- * depth. Each step of a column is a cell of four bytes, which holds one float or two bf16s. */
+ * depth. Each step of a column is a cell, which holds `kr` neighbours along the depth. */
 #pragma once
 
 #include "kernels/vector/routines.h"
 
 /* Staged rows are written in whole vectors, so each needs this many bytes after it. */
-enum { K_STEP_BYTES = 4, IM2COL_SLACK = 64, DEPTHWISE_SIZE = 3, STREAMS = 4 };
+enum { IM2COL_SLACK = 64, DEPTHWISE_SIZE = 3, STREAMS = 4, MOST_FORMS = 5 };
 
 /* Rows of fp32 or bf16, whose elements are neighbours. */
 typedef struct {
@@ -26,8 +26,13 @@ typedef struct {
     const Routines *routines; /* which apply the activation */
 } TileEpilogue;
 
-/* Rows times a panel, or times a slice of its depth. A bf16 panel meets bf16 rows on native tiles. Elsewhere it meets
- * fp32 rows, and is widened in registers on its way. */
+/* How rows meet a panel. A panel of another type than its rows is widened in registers on its way. */
+typedef struct {
+    DType rows, panel;
+    int kr;
+} TileForm;
+
+/* Rows times a panel, or times a slice of its depth. */
 typedef struct {
     Matrix rows;
     int64_t row_count;
@@ -69,13 +74,13 @@ typedef struct {
 typedef struct Tiles {
     const char *name;
     int lanes;
-    int panel_vectors[2]; /* the widths that fill the registers, the better one first */
-    bool native;          /* multiplies pairs of bf16 as they are */
+    int mr, nr[2];   /* the most rows in a tile; the columns that fill the registers, the better number first */
+    TileForm forms[MOST_FORMS]; /* fp32 first, and zeros after the last */
 
     /* Makes a panel from a matrix with these strides along depth and columns. Only fp32 may have the other type. */
     void (*pack)(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
                  int64_t columns);
-    /* Writes out `count` rows of patches from `first` on, each followed by a zero, which completes a pair. */
+    /* Writes out `count` rows of patches from `first` on, each followed by the zeros that complete a step. */
     void (*im2col)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
     void (*multiply)(const PanelProduct *product, const TileEpilogue *epilogue);
     /* For one row and STREAMS whole panels, which are so many columns apart. */
@@ -93,8 +98,15 @@ typedef struct Tiles {
 extern const Tiles tiles_sse2, tiles_avx2, tiles_avx512, tiles_avx512bf16;
 const Tiles *tiles_for_cpu(void);
 
-static inline int64_t depth_in_steps(int64_t depth, DType type) {
-    return type == TYPE_BF16 ? (depth + 1) / 2 : depth;
+/* The form that keeps the panel's type and, if it can, that of the rows; else that of fp32. */
+static inline TileForm tiles_form(const Tiles *tiles, DType rows, DType panel) {
+    TileForm best = tiles->forms[0];
+    for (const TileForm *form = tiles->forms; form->kr; form++) {
+        if (form->panel != panel) continue;
+        if (form->rows == rows) return *form;
+        if (form->rows == TYPE_F32) best = *form;
+    }
+    return best;
 }
 
 static inline char *matrix_at(Matrix matrix, int64_t row, int64_t column) {
