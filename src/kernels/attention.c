@@ -17,7 +17,34 @@ static void load_mask(const Call *call, AttentionOperand operand, int64_t head, 
                              keys.count);
 }
 
-void attention_mask(const Call *call, int64_t head, int64_t query, Range keys, float *scores, float *scratch) {
+static int64_t entry_for(const Call *call, AttentionOperand operand, int64_t head) {
+    const Kernel *kernel = call->kernel;
+    int64_t batch = kernel->operands[operand].shape.dims[0] > 1 ? head / kernel->results[0].shape.dims[1] : 0, entry;
+    memcpy(&entry, (const char *)call->operands[operand] + batch * (int64_t)sizeof entry, sizeof entry);
+    return entry;
+}
+
+Range attention_band(const Call *call, int64_t head, int64_t query) {
+    const Kernel *kernel = call->kernel;
+    int64_t length = kernel->operands[ATTENTION_KEYS].shape.dims[3];
+    if (!kernel->operands[ATTENTION_STARTS].type) return (Range){0, length};
+    if (kernel->operands[ATTENTION_LENGTHS].type) length = MIN(length, entry_for(call, ATTENTION_LENGTHS, head));
+    return window_keys(kernel->spec->key_window, entry_for(call, ATTENTION_STARTS, head), query, length);
+}
+
+/* It is added, so a NaN stays. */
+static void hide(float *scores, int64_t first, int64_t end) {
+#pragma omp simd
+    for (int64_t i = first; i < end; i++) scores[i] += -INFINITY;
+}
+
+void attention_apply_band(const Call *call, int64_t head, int64_t query, Range keys, float *scores) {
+    Range seen = attention_band(call, head, query);
+    hide(scores, 0, MIN(seen.first - keys.first, keys.count));
+    hide(scores, MAX(range_end(seen) - keys.first, 0), keys.count);
+}
+
+static void apply_bias(const Call *call, int64_t head, int64_t query, Range keys, float *scores, float *scratch) {
     const Routines *routines = routines_for_cpu();
     float *bias = scratch, *visible = scratch + padded(keys.count);
     if (!call->kernel->operands[ATTENTION_BIAS].type) return;
@@ -29,8 +56,17 @@ void attention_mask(const Call *call, int64_t head, int64_t query, Range keys, f
     routines->apply(&(MapInstruction){.op = MAP_SELECT}, scores, (const float *[]){visible, scores, bias}, keys.count);
 }
 
-bool attention_masks_fit(const KernelRequest *request) {
-    DType bias = request->operands[ATTENTION_BIAS].layout.type;
+void attention_mask(const Call *call, int64_t head, int64_t query, Range keys, float *scores, float *scratch) {
+    apply_bias(call, head, query, keys, scores, scratch);
+    attention_apply_band(call, head, query, keys, scores);
+}
+
+bool attention_take_masks(Kernel *kernel) {
+    for (int i = ATTENTION_STARTS; i <= ATTENTION_LENGTHS; i++) {
+        Layout *vector = &kernel->operands[i];
+        if (vector->type) *vector = layout_dense(TYPE_I64, &vector->shape);
+    }
+    DType bias = kernel->operands[ATTENTION_BIAS].type;
     return !bias || is_vector_type(bias);
 }
 

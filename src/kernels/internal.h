@@ -7,6 +7,7 @@
 #include "kernels/kernel.h"
 #include "kernels/vector/routines.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Below this many elements, waking the other threads costs more than they save. */

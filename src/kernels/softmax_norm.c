@@ -1,6 +1,8 @@
 /* Softmax and the layer and RMS norms: each row is read once, worked on in fp32 in the cache, and written once. */
 #include "kernels/internal.h"
 
+#include <math.h>
+
 typedef struct {
     const Routines *routines;
     int64_t rows, length;
@@ -19,7 +21,9 @@ static void some_rows(void *argument, Range rows, int thread) {
 
     for (int64_t start = rows.first * length; start < range_end(rows) * length; start += length) {
         state->routines->load(row, 1, element_at(call->operands[0], type, start), type, 1, length);
-        if (spec->kind == KERNEL_SOFTMAX)
+        if (spec->hidden_rows_to_zero && state->routines->fold(REDUCE_MAX, row, length) == -INFINITY)
+            memset(row, 0, (size_t)length * sizeof *row);
+        else if (spec->kind == KERNEL_SOFTMAX)
             state->routines->softmax(row, length, spec->log);
         else
             state->routines->normalise(row, length, scale, bias, spec->epsilon, spec->centred);

@@ -1,6 +1,8 @@
 /* What a kernel is to compute, as plain data. Ops fill these in; they know nothing else of the kernels. */
 #pragma once
 
+#include "base/arena.h"
+#include "base/parallel.h"
 #include "base/shape.h"
 
 enum { MAP_MAX_OPERANDS = 8, MAP_MAX_INSTRUCTIONS = 32 };
@@ -152,17 +154,38 @@ static inline bool cache_check_start(int64_t start, int64_t tokens, int64_t leng
                 (long long)length);
 }
 
-/* The result is softmax(scores) * values, where scores = visible ? scale * queries * keys + bias : bias.
+/* Up to this many queries, attention is bound by reading the keys and values, and a cast of them would double that. */
+enum { FEW_QUERIES = 4 };
+
+/* How far from its own position a query sees keys. A negative size leaves that side open. */
+enum { OPEN = -1 };
+typedef struct {
+    int64_t behind, ahead;
+} KeyWindow;
+
+/* Those among the first `length` that a query sees, if the first query stands at `start`. Any numbers are allowed. */
+static inline Range window_keys(KeyWindow window, int64_t start, int64_t query, int64_t length) {
+    const int64_t far = (int64_t)1 << 60;
+    int64_t position = clamp(start, -far, far) + query;
+    length = MAX(length, 0);
+    int64_t first = window.behind < 0 ? 0 : clamp(position - MIN(window.behind, far), 0, length);
+    int64_t end = window.ahead < 0 ? length : clamp(position + MIN(window.ahead, far) + 1, first, length);
+    return (Range){first, end - first};
+}
+
+/* The result is softmax(scores) * values, where scores = (visible ? scale * queries * keys + bias : bias) + band.
  *
- * Each is [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand with fewer
- * heads than the result has one for each group of neighbouring ones. The last two broadcast along any axis and may be
- * left out, though `visible` needs a bias. */
+ * The first five are [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand with
+ * fewer heads than the result has one for each group of neighbouring ones. The bias and `visible` broadcast along any axis
+ * and may be left out, though the latter needs the former. With `starts` there is a band, as in ops/band.c. */
 typedef enum {
     ATTENTION_QUERIES,
     ATTENTION_KEYS,
     ATTENTION_VALUES,
     ATTENTION_BIAS,
     ATTENTION_VISIBLE,
+    ATTENTION_STARTS,
+    ATTENTION_LENGTHS,
     ATTENTION_OPERANDS,
 } AttentionOperand;
 
@@ -181,5 +204,7 @@ typedef struct KernelSpec {
     bool centred;      /* a layer norm, as opposed to an RMS norm */
     float epsilon;
     float scale;           /* of attention scores */
-    bool nan_rows_to_zero; /* attention: a query whose every key is masked gives zeros */
+    KeyWindow key_window;  /* of attention with a band */
+    bool hidden_rows_to_zero; /* of attention and a softmax: scores that are all -inf give zeros */
+    bool nan_rows_to_zero;    /* of attention: so do any whose softmax is NaN */
 } KernelSpec;

@@ -1,5 +1,7 @@
-/* Attention and RotaryEmbedding. Attention is spelled out here, and fused again like any exporter's spelling. */
+/* Attention and RotaryEmbedding. Attention is spelled out here, for gradients and for any other result that is wanted.
+ * Causality, windows and lengths stay one node, a Band, which reaches the kernel as they are. */
 #include "ops/common.h"
+#include "ops/define.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, VALID_LENGTHS };
 
@@ -27,15 +29,12 @@ static Value *split_heads(Emitter *emitter, const Node *node, int slot, const ch
     if (!heads_shape(node, slot, attribute, &shape, emitter->error)) return value;
     int64_t heads = shape.dims[1], size = shape.dims[3];
     if (value->shape.rank == 4) return EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, heads, ANY, size)));
-    return emit_move_axis(emitter, EMIT(emitter, reshape, value, emit_ints(emitter, INTS(ANY, ANY, heads, size))), 2,
-                          1);
+    return emit_split_heads(emitter, value, heads, size);
 }
 
 static Value *join_heads(Emitter *emitter, const Node *node, Value *value) {
     const Shape *shape = &node->outputs[0]->shape;
-    if (shape->rank == 4) return value;
-    return EMIT(emitter, reshape, emit_move_axis(emitter, value, 1, 2),
-                emit_ints(emitter, INTS(ANY, ANY, shape->dims[2])));
+    return shape->rank == 4 ? value : emit_join_heads(emitter, value, shape->dims[2]);
 }
 
 /* Keys and values include the past. */
@@ -92,77 +91,42 @@ static Value *with_past(Emitter *emitter, Node *node, int slot, int64_t heads) {
     return emit_end(emitter, merge);
 }
 
-/* The positions along an axis of the scores, counted from `first`. */
-static Value *emit_positions(Emitter *emitter, Value *scores, int axis, Value *first) {
-    Value *end = EMIT(emitter, add, first, emit_sizes(emitter, scores, axis, axis + 1));
-    return EMIT(emitter, range, first, end, emit_ints(emitter, INTS(1)));
-}
-
-static Value *emit_valid_lengths(Emitter *emitter, const Node *node) {
-    return EMIT(emitter, reshape, node->inputs[VALID_LENGTHS], emit_ints(emitter, INTS(-1, 1, 1, 1)));
-}
-
-/* Where each query stands among the keys: the queries come after the past, or are the last of the valid keys. */
-static Value *query_positions(Emitter *emitter, const Node *node, Value *scores) {
-    Value *past = node_input(node, PAST_KEY);
-    Value *first = past ? emit_sizes(emitter, past, 2, 3) : emit_ints(emitter, INTS(0));
-    Value *positions = emit_unsqueeze(emitter, emit_positions(emitter, scores, 2, first), 1U << 1);
-    if (past || !node_input(node, VALID_LENGTHS)) return positions;
-    return EMIT(emitter, add, positions,
-                EMIT(emitter, sub, emit_valid_lengths(emitter, node), emit_sizes(emitter, scores, 2, 3)));
-}
-
-/* `bias` may be NULL. */
-static Value *hide_unless(Emitter *emitter, Value *visible, Value *bias, const Value *scores) {
-    return EMIT(emitter, where, visible, bias ? bias : emit_number(emitter, scores, 0),
-                emit_number(emitter, scores, -INFINITY));
-}
-
 /* The keys past the end of a short mask are hidden. */
 static Value *mask_as_bias(Emitter *emitter, const Node *node, Value *scores) {
-    Value *mask = node->inputs[MASK];
-    Value *bias =
-        mask->type == TYPE_BOOL ? hide_unless(emitter, mask, NULL, scores) : emit_cast(emitter, mask, scores->type);
-    int64_t missing = scores->shape.dims[3] - mask->shape.dims[mask->shape.rank - 1];
-    if (missing <= 0) return bias;
-    return EMIT(emitter, pad, bias, emit_ints(emitter, INTS(0, missing)), emit_number(emitter, scores, -INFINITY),
+    Value *mask = node->inputs[MASK], *hidden = emit_number(emitter, scores, -INFINITY);
+    Value *bias = mask->type == TYPE_BOOL ? EMIT(emitter, where, mask, emit_number(emitter, scores, 0), hidden)
+                                          : emit_cast(emitter, mask, scores->type);
+    /* A plan holds for other sizes only while the mask is as long as the keys, or as much too short. */
+    Value *missing = EMIT(emitter, sub, emit_sizes(emitter, scores, 3, 4),
+                          emit_sizes(emitter, mask, mask->shape.rank - 1, mask->shape.rank));
+    Value *zero = emit_ints(emitter, INTS(0));
+    if (emit_decide(emitter, EMIT(emitter, less_or_equal, missing, zero))) return bias;
+    return EMIT(emitter, pad, bias, emit_concat(emitter, (Value *[]){zero, missing}, 2, 0), hidden,
                 emit_ints(emitter, INTS(-1)));
 }
 
-/* What is added to the scores: 0 where a key is visible and -inf where it is not. NULL if all are. */
-static Value *attention_bias(Emitter *emitter, const Node *node, Value *scores) {
-    Value *bias = node_input(node, MASK) ? mask_as_bias(emitter, node, scores) : NULL;
-    Value *key = emit_positions(emitter, scores, 3, emit_ints(emitter, INTS(0)));
-    Value *query = query_positions(emitter, node, scores);
+/* NULL if it would hide nothing. The queries come after the past, or are the last of the valid keys. */
+static Value *band_of(Emitter *emitter, const Node *node, Value *queries, Value *keys) {
+    KeyWindow window = {
+        .behind = attribute_int(node, "left_window_size", OPEN),
+        .ahead = attribute_int(node, "is_causal", 0) ? 0 : attribute_int(node, "right_window_size", OPEN),
+    };
+    Value *past = node_input(node, PAST_KEY), *lengths = node_input(node, VALID_LENGTHS);
+    if (window.behind < 0 && window.ahead < 0 && !lengths) return NULL;
 
-    /* A negative size leaves that side of the window open. */
-    int64_t left = attribute_int(node, "left_window_size", -1);
-    int64_t right = attribute_int(node, "is_causal", 0) ? 0 : attribute_int(node, "right_window_size", -1);
-    if (left >= 0) {
-        Value *behind = EMIT(emitter, sub, query, key);
-        bias = hide_unless(emitter, EMIT(emitter, less_or_equal, behind, emit_ints(emitter, INTS(left))), bias, scores);
-    }
-    if (right >= 0) {
-        Value *earliest = right ? EMIT(emitter, sub, key, emit_ints(emitter, INTS(right))) : key;
-        bias = hide_unless(emitter, EMIT(emitter, less_or_equal, earliest, query), bias, scores);
-    }
-    if (node_input(node, VALID_LENGTHS))
-        bias = hide_unless(emitter, EMIT(emitter, less, key, emit_valid_lengths(emitter, node)), bias, scores);
-    return bias;
+    Value *starts = past ? emit_sizes(emitter, past, 2, 3) : emit_ints(emitter, INTS(0));
+    if (!past && lengths) starts = EMIT(emitter, sub, lengths, emit_sizes(emitter, queries, 2, 3));
+    return emit_band(emitter, queries, keys, starts, lengths, window);
 }
 
-/* The queries that see no key. NULL where there can be none: causality alone always leaves the first key. */
-static Value *blind_queries(Emitter *emitter, const Node *node, Value *bias) {
-    if (!node_input(node, MASK) && !node_input(node, VALID_LENGTHS) && attribute_int(node, "left_window_size", -1) < 0)
-        return NULL;
-    if (emitter->failed) return NULL;
-    Value *largest = emit_reduce(emitter, &op_reduce_max, bias, 1U << (bias->shape.rank - 1));
-    return EMIT(emitter, equal, largest, emit_number(emitter, largest, -INFINITY));
+static Value *emit_masked(Emitter *emitter, const Node *node, Value *scores, Value *band) {
+    if (node_input(node, MASK)) scores = EMIT(emitter, add, scores, mask_as_bias(emitter, node, scores));
+    return band ? EMIT(emitter, add, scores, emit_cast(emitter, band, scores->type)) : scores;
 }
 
-/* `rows` may be NULL. */
-static Value *zero_rows(Emitter *emitter, Value *rows, Value *value) {
-    return rows ? EMIT(emitter, where, rows, emit_number(emitter, value, 0), value) : value;
+/* Causality alone always leaves the first key. */
+static bool may_hide_all(const Node *node) {
+    return node_input(node, MASK) || node_input(node, VALID_LENGTHS) || attribute_int(node, "left_window_size", OPEN) >= 0;
 }
 
 static bool attention_expand(Emitter *emitter, Node *node) {
@@ -175,17 +139,15 @@ static bool attention_expand(Emitter *emitter, Node *node) {
     Value *capped =
         cap > 0 ? emit_scale(emitter, EMIT(emitter, tanh, emit_scale(emitter, scores, 1 / cap)), cap) : scores;
 
-    /* A blind query attends to all, so that no NaN arises, forward or backward; then its result is zeroed. */
-    Value *bias = attention_bias(emitter, node, scores), *blind = blind_queries(emitter, node, bias);
-    Value *weights =
-        EMIT(emitter, softmax, bias ? EMIT(emitter, add, capped, zero_rows(emitter, blind, bias)) : capped);
+    Value *masked = emit_masked(emitter, node, capped, band_of(emitter, node, q, k));
+    Node *softmax = BEGIN(emitter, softmax, masked);
+    attribute_set_int(softmax, HIDDEN_ROWS_TO_ZERO, may_hide_all(node));
+    Value *weights = emit_end(emitter, softmax);
     Value *result = EMIT(emitter, matmul, emit_cast(emitter, weights, v->type), v);
-    emit_replace(emitter, node->outputs[0], join_heads(emitter, node, zero_rows(emitter, blind, result)));
-    if (!node_output(node, 3)) return true;
+    emit_replace(emitter, node->outputs[0], join_heads(emitter, node, result));
 
-    Value *stages[] = {scores, capped, bias ? EMIT(emitter, add, capped, bias) : capped,
-                       zero_rows(emitter, blind, weights)};
-    emit_replace(emitter, node->outputs[3], stages[attribute_int(node, "qk_matmul_output_mode", 0) & 3]);
+    Value *stages[] = {scores, capped, masked, weights};
+    emit_replace(emitter, node_output(node, 3), stages[attribute_int(node, "qk_matmul_output_mode", 0) & 3]);
     return true;
 }
 

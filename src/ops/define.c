@@ -78,13 +78,13 @@ Value *emit_indices(Emitter *emitter, Value *value, int axis) {
     return EMIT(emitter, range, emit_number(emitter, size, 0), size, emit_number(emitter, size, 1));
 }
 
-Value *emit_split_heads(Emitter *emitter, Value *value, int64_t heads) {
+Value *emit_split_heads(Emitter *emitter, Value *value, int64_t heads, int64_t size) {
     if (heads < 1) return emit_refuse(emitter, value, "attention without heads");
-    return emit_transpose(emitter, emit_reshape_symbolic(emitter, value, INTS(0, 0, heads, -1)), INTS(0, 2, 1, 3));
+    return emit_transpose(emitter, emit_reshape_symbolic(emitter, value, INTS(0, 0, heads, size)), INTS(0, 2, 1, 3));
 }
 
-Value *emit_join_heads(Emitter *emitter, Value *value) {
-    return emit_reshape_symbolic(emitter, emit_transpose(emitter, value, INTS(0, 2, 1, 3)), INTS(0, 0, -1));
+Value *emit_join_heads(Emitter *emitter, Value *value, int64_t width) {
+    return emit_reshape_symbolic(emitter, emit_transpose(emitter, value, INTS(0, 2, 1, 3)), INTS(0, 0, width));
 }
 
 static bool assume_expand(Emitter *emitter, Node *node) {

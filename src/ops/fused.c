@@ -18,8 +18,9 @@ static bool map_infer(Node *node, Error *error) {
 }
 
 static bool attention_infer(Node *node, Error *error) {
-    (void)error;
     const int64_t *q = input_shape(node, ATTENTION_QUERIES)->dims, *k = input_shape(node, ATTENTION_KEYS)->dims;
+    bool are_few = q[2] <= FEW_QUERIES;
+    if (attribute_int(node, "few_queries", are_few) != are_few) return FAIL(error, "it was fused for other sizes");
     set_shape(node, 0, SHAPE(MAX(q[0], k[0]), MAX(q[1], k[1]), q[2], input_shape(node, ATTENTION_VALUES)->dims[3]));
     return true;
 }

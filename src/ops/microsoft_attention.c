@@ -78,7 +78,7 @@ static Value *emit_attention(Emitter *emitter, const Node *node, const Operands 
     Value *bias = emit_score_bias(emitter, node, operands, scores);
     Value *weights = EMIT(emitter, softmax, bias ? EMIT(emitter, add, scores, bias) : scores);
     return emit_join_heads(
-        emitter, EMIT(emitter, matmul, emit_cast(emitter, weights, operands->values->type), operands->values));
+        emitter, EMIT(emitter, matmul, emit_cast(emitter, weights, operands->values->type), operands->values), UNKNOWN);
 }
 
 /* A mask that is a number of the op's own type, or is added in that type, must survive rounding. */
@@ -123,7 +123,7 @@ static void attention_define(Emitter *emitter, const Node *node, Value **results
         parts[i] = EMIT(emitter, matmul, node->inputs[INPUT], emit_columns(emitter, weights, start, end));
         if (node_input(node, BIAS))
             parts[i] = EMIT(emitter, add, parts[i], emit_columns(emitter, node->inputs[BIAS], start, end));
-        parts[i] = emit_split_heads(emitter, parts[i], attribute_int(node, "num_heads", 0));
+        parts[i] = emit_split_heads(emitter, parts[i], attribute_int(node, "num_heads", 0), UNKNOWN);
         start = end;
     }
 
@@ -167,7 +167,7 @@ static void multi_head_define(Emitter *emitter, const Node *node, Value **result
             parts[slot] = EMIT(emitter, add, parts[slot], EMIT(emitter, slice, bias, start, end));
             start = end;
         }
-        parts[slot] = emit_split_heads(emitter, parts[slot], attribute_int(node, "num_heads", 0));
+        parts[slot] = emit_split_heads(emitter, parts[slot], attribute_int(node, "num_heads", 0), UNKNOWN);
     }
     if (node_input(node, PAST_LENGTH) || node_input(node, INDIRECTION))
         emit_refuse(emitter, start, "a cache in a shared buffer");

@@ -22,14 +22,14 @@ static void rotary_define(Emitter *emitter, const Node *node, Value **results) {
 
     bool is_flat = x->shape.rank == 3;
     if (is_flat && heads)
-        x = emit_split_heads(emitter, x, heads);
+        x = emit_split_heads(emitter, x, heads, UNKNOWN);
     else if (is_flat)
         x = emit_move_axis(emitter, emit_reshape_symbolic(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2, 1);
     /* A single number is the position of the first token. */
     if (positions->shape.rank < 2) positions = EMIT(emitter, add, positions, emit_indices(emitter, x, 2));
 
     x = emit_rotated(emitter, x, tables, positions, attribute_int(node, "interleaved", 0));
-    results[0] = is_flat ? emit_join_heads(emitter, x) : x;
+    results[0] = is_flat ? emit_join_heads(emitter, x, UNKNOWN) : x;
 }
 
 const OpDef op_ms_rotary_embedding = {MICROSOFT("RotaryEmbedding"), .amp = AMP_GRAY, DEFINED_BY(rotary_define)};
@@ -91,7 +91,7 @@ static void emit_heads(Emitter *emitter, const Node *node, Step *step) {
             keys = MIN(attribute_int(node, "kv_num_heads", 0), MAX_ELEMENTS);
     Value *packed = node_input(node, KEY) && node_input(node, VALUE)
                         ? NULL
-                        : emit_split_heads(emitter, node->inputs[QUERY], queries + 2 * keys);
+                        : emit_split_heads(emitter, node->inputs[QUERY], queries + 2 * keys, UNKNOWN);
     step->borrows = !packed && decide_to_borrow(emitter, node);
 
     int64_t first = 0;
@@ -102,7 +102,7 @@ static void emit_heads(Emitter *emitter, const Node *node, Step *step) {
         else if (step->borrows && slot != QUERY)
             step->heads[slot] = emit_slice_symbolic(emitter, past_of(node, slot), 2, 0, 0);
         else
-            step->heads[slot] = emit_split_heads(emitter, node->inputs[slot], count);
+            step->heads[slot] = emit_split_heads(emitter, node->inputs[slot], count, UNKNOWN);
         first += count;
     }
 }
@@ -198,7 +198,7 @@ static Value *emit_present(Emitter *emitter, const Node *node, const Step *step,
     return emit_end(emitter, write);
 }
 
-static void emit_scattering(Emitter *emitter, const Node *node, const Step *step, Value *positions, Value **results) {
+static void emit_scattering(Emitter *emitter, const Node *node, const Step *step, Value **results) {
     Value *operands[4] = {step->heads[QUERY]};
     for (int slot = KEY; slot <= VALUE; slot++) {
         results[slot] = emit_present(emitter, node, step, slot);
@@ -207,18 +207,11 @@ static void emit_scattering(Emitter *emitter, const Node *node, const Step *step
             EMIT(emitter, slice, cache, emit_ints(emitter, INTS(0)), step->total, emit_ints(emitter, INTS(2)));
     }
 
-    Value *key = emit_indices(emitter, operands[KEY], 2),
-          *query = emit_unsqueeze(emitter, positions, 1U << 1 | 1U << 3);
-    Value *visible = EMIT(emitter, less, key, emit_reshape_symbolic(emitter, step->lengths, INTS(-1, 1, 1, 1)));
-    if (attribute_int(node, "causal", 1))
-        visible = EMIT(emitter, and, visible, EMIT(emitter, less_or_equal, key, query));
-    int64_t window = attribute_int(node, "local_window_size", -1);
-    if (window > 0)
-        visible = EMIT(emitter, and, visible,
-                       EMIT(emitter, less, EMIT(emitter, sub, query, key), emit_ints(emitter, INTS(window))));
-
+    int64_t size = attribute_int(node, "local_window_size", 0);
+    KeyWindow window = {.behind = size > 0 ? size - 1 : OPEN, .ahead = attribute_int(node, "causal", 1) ? 0 : OPEN};
+    Value *band = emit_band(emitter, operands[QUERY], operands[KEY], step->starts, step->lengths, window);
     Value *bias = node_input(node, SCORE_BIAS);
-    operands[3] = bias ? EMIT(emitter, where, visible, bias, emit_number(emitter, bias, -INFINITY)) : visible;
+    operands[3] = bias ? EMIT(emitter, add, emit_cast(emitter, bias, TYPE_F32), band) : band;
     results[0] = emit_end(emitter, begin_attention(emitter, node, COUNT_OF(operands), operands, 1));
 }
 
@@ -236,8 +229,8 @@ static void group_query_define(Emitter *emitter, const Node *node, Value **resul
     if (appends)
         emit_appending(emitter, node, &step, results);
     else
-        emit_scattering(emitter, node, &step, positions, results);
-    results[0] = emit_join_heads(emitter, results[0]);
+        emit_scattering(emitter, node, &step, results);
+    results[0] = emit_join_heads(emitter, results[0], UNKNOWN);
 }
 
 const OpDef op_ms_group_query_attention = {

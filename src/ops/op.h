@@ -44,6 +44,9 @@ enum {
     OP_INDEXES = 1 << 30,     /* it finds an index for each element, and so is several times as slow as a copy */
 };
 
+/* An attribute of ours for Softmax, in the copy for execution: a row of -inf gives zeros, and not NaN. */
+#define HIDDEN_ROWS_TO_ZERO "hidden_rows_to_zero"
+
 #define SLOT(slot) (1U << (slot))
 
 static inline bool slots_have(unsigned slots, int slot) {

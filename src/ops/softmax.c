@@ -14,6 +14,10 @@ static bool softmax_eval(const Node *node, const Tensor *in, const Tensor *out, 
         int64_t first = line_element(&lines, line, 0), end = first + lines.length * lines.step;
         double largest = -INFINITY, total = 0;
         for (int64_t at = first; at < end; at += lines.step) largest = fmax(largest, tensor_get(in, at));
+        bool is_hidden = attribute_int(node, HIDDEN_ROWS_TO_ZERO, 0);
+        for (int64_t at = first; at < end; at += lines.step) is_hidden &= tensor_get(in, at) == -INFINITY;
+        if (is_hidden) continue;
+
         for (int64_t at = first; at < end; at += lines.step) total += exp(tensor_get(in, at) - largest);
         for (int64_t at = first; at < end; at += lines.step) {
             double shifted = tensor_get(in, at) - largest;
@@ -24,7 +28,8 @@ static bool softmax_eval(const Node *node, const Tensor *in, const Tensor *out, 
 }
 
 static bool softmax_lower(const Node *node, KernelSpec *spec) {
-    *spec = (KernelSpec){KERNEL_SOFTMAX, .axis = node_axis(node, -1), .log = node->op == &op_log_softmax};
+    *spec = (KernelSpec){KERNEL_SOFTMAX, .axis = node_axis(node, -1), .log = node->op == &op_log_softmax,
+.hidden_rows_to_zero = attribute_int(node, HIDDEN_ROWS_TO_ZERO, 0),};
     return true;
 }
 

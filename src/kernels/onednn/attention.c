@@ -41,7 +41,8 @@ static void weigh_rows(const Call *call, int64_t head, Range rows, char *scratch
         for (int64_t i = 0; i < state->keys; i++) scores[i] *= spec->scale;
         attention_mask(call, head, rows.first + row, (Range){0, state->keys}, scores,
                        (float *)(scratch + state->mask_at));
-        if (!state->routines->softmax(scores, state->keys, false) && spec->nan_rows_to_zero)
+        bool is_hidden = spec->hidden_rows_to_zero && state->routines->fold(REDUCE_MAX, scores, state->keys) == -INFINITY;
+        if (is_hidden || (!state->routines->softmax(scores, state->keys, false) && spec->nan_rows_to_zero))
             memset(scores, 0, (size_t)state->keys * sizeof *scores);
         if (state->weight_type == TYPE_BF16)
             state->routines->store(scores, 1, element_at(scratch + state->weights_at, TYPE_BF16, row * state->stride),
@@ -127,6 +128,7 @@ static void choose_blocks(const Kernel *kernel, Attention *state) {
 static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt attempt) {
     Layout *q = &kernel->operands[ATTENTION_QUERIES], *k = &kernel->operands[ATTENTION_KEYS],
            *v = &kernel->operands[ATTENTION_VALUES], *result = &kernel->results[0];
+    if (!attention_take_masks(kernel)) return NULL;
     Primitives *primitives = kernel->state;
     Attention *state = NEW(kernel->arena, Attention);
     primitives->rest = state;
@@ -161,7 +163,7 @@ static Primitive *build(const KernelRequest *request, Kernel *kernel, Attempt at
 
 bool onednn_attention_create(const KernelRequest *request, Kernel *kernel) {
     Team alone = team_enter(1);
-    bool ok = attention_masks_fit(request) && primitive_try_forms(request, kernel, build);
+    bool ok = primitive_try_forms(request, kernel, build);
     team_leave(alone);
     if (ok) kernel->name = arena_printf(kernel->arena, "attention:%s", kernel->name);
     return ok;

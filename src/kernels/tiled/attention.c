@@ -55,7 +55,7 @@ static void attend(const Worker *worker, int64_t head, Range rows) {
     Matrix scores = score(worker, head, rows);
     state->keys.tiles->exponentiate(scores, rows.count, state->keys.columns, state->values.form.rows, largest, sums);
     for (int64_t row = 0; row < rows.count; row++) {
-        bool zeroed = kernel->spec->nan_rows_to_zero && !(sums[row] > 0);
+        bool zeroed = attention_zeroes_row(kernel->spec, sums[row]);
         if (zeroed) memset(matrix_at(scores, row, 0), 0, (size_t)state->stride * sizeof(float));
         inverse_sums[row] = zeroed ? 0 : 1 / sums[row];
     }
@@ -119,7 +119,7 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     const Layout *k = &kernel->operands[ATTENTION_KEYS], *v = &kernel->operands[ATTENTION_VALUES];
     const Layout *bias = &kernel->operands[ATTENTION_BIAS];
     if (is_for_onednn(request) || !dtype_is_f32_or_bf16(q->type) || !dtype_is_f32_or_bf16(k->type) || !dtype_is_f32_or_bf16(v->type) ||
-        !attention_masks_fit(request))
+        !attention_take_masks(kernel))
         return false;
 
     int64_t queries = q->shape.dims[2], depth = q->shape.dims[3], keys = k->shape.dims[3];
@@ -137,7 +137,7 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     /* An odd number of lines keeps the rows of a tile in different sets of the cache. */
     state->stride = padded(keys) | ROW_PADDING;
     state->bias_is_residual = dtype_is_f32_or_bf16(bias->type) && bias->shape.dims[3] == keys && bias->strides[3] == 1 &&
-                              !kernel->operands[ATTENTION_VISIBLE].type;
+                              !kernel->operands[ATTENTION_VISIBLE].type && !kernel->operands[ATTENTION_STARTS].type;
     for (int i = 0; i < BLOCK_ROWS; i++) state->scales[i] = request->spec->scale;
     tasks_plan(kernel, work, attention_heads(kernel) * state->blocks, kernel->threads);
     plan_scratch(state, kernel);

@@ -7,9 +7,9 @@
 
 #include <float.h>
 
-/* With more queries it pays to pack the keys. A chunk is long enough to make its merging cheap, and so short that
+/* A chunk is long enough to make its merging cheap, and so short that
  * its keys and values stay in the cache for a second group of rows. */
-enum { MOST_QUERIES = 4, CHUNK = 256 };
+enum { CHUNK = 256 };
 
 typedef struct {
     const Tiles *tiles;
@@ -137,8 +137,8 @@ static void weigh_by_zeros(const Call *call, int64_t group, int64_t row) {
     }
 }
 
-/* Turns each chunk's largest score into its factor in the result. False if the softmax is NaN. */
-static bool find_factors(const Call *call, int64_t group, int64_t row) {
+/* Turns each chunk's largest score into its factor in the result. Returns the sum of the softmax's terms. */
+static float find_factors(const Call *call, int64_t group, int64_t row) {
     const Decoding *state = call->kernel->state;
     const Range tasks = tasks_of(state, group);
     float largest = -FLT_MAX, sum = 0;
@@ -153,13 +153,13 @@ static bool find_factors(const Call *call, int64_t group, int64_t row) {
         sum += partial.largest[row] * partial.sums[row];
     }
     for (int64_t task = tasks.first; task < range_end(tasks); task++) partial_of(call, task).largest[row] /= sum;
-    return sum > 0;
+    return sum;
 }
 
 static void merge_row(const Call *call, int64_t group, int64_t row) {
     const Kernel *kernel = call->kernel;
     const Decoding *state = kernel->state;
-    bool zeroed = !find_factors(call, group, row) && kernel->spec->nan_rows_to_zero;
+    bool zeroed = attention_zeroes_row(kernel->spec, find_factors(call, group, row));
     if (zeroed) weigh_by_zeros(call, group, row);
 
     const Range tasks = tasks_of(state, group);
@@ -206,8 +206,8 @@ bool decoding_attention_create(const KernelRequest *request, Kernel *kernel) {
     const int64_t *out = request->results[0].shape.dims;
     int64_t depth = keys->shape.dims[2], shared_heads = MAX(keys->shape.dims[1], values->shape.dims[1]);
     bool tokens_are_rows = (keys->strides[2] == 1 || depth == 1) && (values->strides[3] == 1 || out[3] == 1);
-    if (out[2] > MOST_QUERIES || !tokens_are_rows || !dtype_is_f32_or_bf16(keys->type) || !dtype_is_f32_or_bf16(values->type) ||
-        shared_heads % keys->shape.dims[1] || shared_heads % values->shape.dims[1] || !attention_masks_fit(request))
+    if (out[2] > FEW_QUERIES || !tokens_are_rows || !dtype_is_f32_or_bf16(keys->type) || !dtype_is_f32_or_bf16(values->type) ||
+        shared_heads % keys->shape.dims[1] || shared_heads % values->shape.dims[1] || !attention_take_masks(kernel))
         return false;
 
     Decoding *state = kernel->state = NEW(kernel->arena, Decoding);

@@ -1,8 +1,8 @@
 /* softmax(scale * q k + mask) v becomes one node, whatever the order in which the exporter scales and masks. */
+#include "ops/define.h"
 #include "passes/fuse/internal.h"
 
-/* Up to this many queries, attention is bound by reading the keys and values, and a cast of them would double that. */
-enum { MOST_MASKS = 4, FEW_QUERIES = 4 };
+enum { MOST_MASKS = 4 };
 
 typedef struct {
     Value *term;      /* added to the scores, or put in their place */
@@ -55,6 +55,20 @@ static bool trace_scores(Value *value, Scores *scores, int depth) {
     Mask hiding = {.term = in[1], .condition = in[0], .hides_where_true = true};
     return trace_past_mask(in[1], value, keeping, scores, depth) ||
            trace_past_mask(in[2], value, hiding, scores, depth);
+}
+
+/* Takes a band out of the masks, if nothing but sums follows it. */
+static void take_band(Emitter *emitter, Scores *scores, KernelSpec *spec, Value **operands) {
+    for (int i = 0; i < scores->mask_count && !scores->masks[i].condition; i++) {
+        const Node *band = scores->masks[i].term->producer;
+        if (!band || band->op != &op_band) continue;
+        spec->key_window = band_window(band);
+        operands[ATTENTION_STARTS] = emit_reshape_symbolic(emitter, band->inputs[BAND_STARTS], INTS(-1));
+        if (node_input(band, BAND_LENGTHS))
+            operands[ATTENTION_LENGTHS] = emit_reshape_symbolic(emitter, band->inputs[BAND_LENGTHS], INTS(-1));
+        memmove(&scores->masks[i], &scores->masks[i + 1], (size_t)(--scores->mask_count - i) * sizeof(Mask));
+        return;
+    }
 }
 
 /* The bias is what the masks make of scores of zero. A score is visible if no mask replaces it. */
@@ -112,7 +126,7 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
         return;
     const Value *first_factor = scores.product->inputs[0];
     if (!dtype_is_f32_or_bf16(first_factor->type) || !shape_count(&first_factor->shape)) return;
-    KernelSpec spec = {.kind = KERNEL_ATTENTION};
+    KernelSpec spec = {.kind = KERNEL_ATTENTION, .hidden_rows_to_zero = attribute_int(node, HIDDEN_ROWS_TO_ZERO, 0)};
     Node *second = find_second_product(node, &spec.nan_rows_to_zero);
     if (!second) return;
 
@@ -124,12 +138,15 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
                          .unrounded = queries[2] <= FEW_QUERIES};
     operands[ATTENTION_KEYS] = fuse_emit_heads(emitter, factors[1], cache, &scores.scale);
     operands[ATTENTION_VALUES] = fuse_emit_heads(emitter, second->inputs[1], cache, NULL);
+    take_band(emitter, &scores, &spec, operands);
     emit_masks(emitter, &scores, operands);
     if (emitter->failed) return;
 
     spec.scale = (float)scores.scale;
     Value *result = second->outputs[0];
     Value *fused = fuse_emit(emitter, &op_fused_attention, &spec, operands, ATTENTION_OPERANDS, result);
+    /* The same inputs must be rounded alike, whichever sizes the plan was made for. */
+    if (first_factor->type != TYPE_F32) attribute_set_int(fused->producer, "few_queries", cache.unrounded);
     op_fused_attention.infer(fused->producer, emitter->error);
     emit_replace(emitter, result, emit_to_rank(emitter, fused, shape->rank));
 }
