@@ -24,11 +24,20 @@ static const struct {
      "flat:i64:2=-1 8; w:8,8=?; s=Shape(x); f=Reshape(x flat); g=Gemm(f w); r=Reshape(g s); "
      "a=Add(r x); y=Relu(a)",
      3},
-    {"a scale that follows from the length", LENGTH "f=Cast(n) to='1'; w:8,8=?; m=MatMul(x w); y=Div(m f)", 3},
+    {"a scale that follows from the length", LENGTH "f=Cast(n) to='1'; w:8,8=?; m=MatMul(x w); y=Div(m f)", ALWAYS},
+    {"the same before the product", LENGTH "f=Cast(n) to='1'; w:8,8=?; m=Div(x f); y=MatMul(m w)", 3},
+    {"sines that are folded for short lengths only",
+     LENGTH "z:i64:=0; r=Range(z n one); f=Cast(r) to='1'; ax:i64:1=1; c=Unsqueeze(f ax); k:64=?; a=Mul(c k); e=Sin(a); "
+            "w:64,8=?; m=MatMul(e w); y=Add(x m)",
+     5},
+    {"few queries and many, for keys in fp32",
+     "k=Transpose(x) perm='0,2,1'; three:i64:1=6; ax:i64:1=1; end:i64:1=99; q=Slice(x three end ax); p=MatMul(q k); "
+     "w=Softmax(p); y=MatMul(w x)",
+     7},
     {"an attention's scale that does",
      LENGTH "f=Cast(n) to='1'; k=Transpose(x) perm='0,2,1'; p=MatMul(x k); d=Div(p f); "
             "w=Softmax(d); y=MatMul(w x)",
-     3},
+     ALWAYS},
     {"a bound that does", LENGTH "f=Cast(n) to='1'; h=Reciprocal(f); l=Neg(h); y=Clip(x l h)", 3},
     {"the last token, between fixed products",
      LENGTH "last=Sub(n one); g=Gather(x last) axis='1'; w:8,8=?; m=MatMul(g w); t=Tanh(m); y=MatMul(t w)", 3},
@@ -77,6 +86,8 @@ static RunCounts run_lengths(const char *name, const Model *model, double limit)
         OK(context_run(runner.context, inputs, &runner.results, &error));
         double off = distance(run_on(model, (RunOptions){.reference = true}, inputs), &runner);
         ck_assert_msg(off <= limit, "%s: off by %g at a length of %d", name, off, lengths[i]);
+        ck_assert_msg(!distance(run_on(model, (RunOptions){.threads = 2}, inputs), &runner),
+                      "%s: a length of %d gives other bits than in a fresh context", name, lengths[i]);
         if (i < ORDINARY_LENGTHS) counts = context_counts(runner.context);
     }
     return counts;
@@ -93,6 +104,61 @@ START_TEST(each_length_gets_its_own_answer) {
         ck_assert_msg(as_expected, "%s: %d plans, %d rebindings", models[_i].name, counts.plans_made,
                       counts.plans_rebound);
     }
+}
+
+/* OP_EXPANDS_ALIKE promises that an expansion holds for other sizes. Each op that makes that promise is held to it. */
+#define WITH_CHANNELS "t=Transpose(x) perm='0,2,1'; c:8=0.5; "
+static const char *const expanding_alike[] = {
+    "y=Attention(x x x) q_num_heads='2' kv_num_heads='2' left_window_size='3' right_window_size='1'",
+    "t=Transpose(x) perm='0,2,1'; m=MatMul(x t); y=Attention(x x x m) q_num_heads='2' kv_num_heads='2'",
+    WITH_CHANNELS "y=BatchNormalization(t c c c c)",
+    "s=Sigmoid(x); y=Bernoulli(s)",
+    "d=Cast(x) to='1'; h=Cast(d) to='11'; y=CastLike(h x)",
+    "l:=-0.5; y=Clip(x l)",
+    "s:8=0.1; z:i8:8=3; q=QuantizeLinear(x s z) axis='2'; y=DequantizeLinear(q s z) axis='2'",
+    "s:=0.1; q=QuantizeLinear(x s); y=DequantizeLinear(q s)",
+    "d,m=Dropout(x); y=Identity(d); >y; >m",
+    "i:i64:=-1; y=Gather(x i) axis='1'",
+    "i:i64:2=1 0; y=Gather(x i) axis='1'",
+    "z:i64:1=0; r=Squeeze(x z); y=Gemm(r r) transB='1' alpha='2'",
+    WITH_CHANNELS "a=GlobalAveragePool(t); y=GlobalMaxPool(t); >a; >y",
+    "c:bool:=1; <op type='If' in='c' out='y'><attribute name='then_branch' type='graph'><graph><op type='Neg' in='x' "
+    "out='a'/><output name='a'/></graph></attribute><attribute name='else_branch' type='graph'><graph><op type='Exp' "
+    "in='x' out='b'/><output name='b'/></graph></attribute></op>; >y",
+    "c:8=?; y,m,d=LayerNormalization(x c c) axis='1'; >y; >m; >d",
+    "c:8=?; y=RMSNormalization(x c) axis='1'",
+    "y=LpNormalization(x) axis='1'",
+    "v:8=?; m=MatMul(x v); z:i64:1=0; r=Squeeze(m z); y=MatMul(r x)",
+    "e:=2; y=Pow(x e)",
+    "a=RandomNormalLike(x); b=RandomUniformLike(x); c=RandomNormal() shape='8'; d=RandomUniform() shape='8'; y=Sum(a b c d)",
+    "k:i64:1=1; a=ReduceL1(x k); b=ReduceL2(x k); e=Exp(x); c=ReduceLogSum(e k); d=ReduceLogSumExp(x k); "
+    "f=ReduceSumSquare(x k); y=Sum(a b c d f)",
+    "z:i64:1=0; two:i64:1=2; c=Slice(x z two two); y=RotaryEmbedding(x c c) num_heads='2' interleaved='1'",
+};
+
+START_TEST(every_op_that_expands_alike_has_a_case) {
+    char *all = text_join(&arena, &(Strings){(const char **)expanding_alike, COUNT_OF(expanding_alike), 0}, " ");
+    for (int i = 0; op_at(i); i++) {
+        const OpDef *op = op_at(i);
+        if (op->expand && op->traits & OP_EXPANDS_ALIKE && !(op->traits & OP_INTERNAL))
+            ck_assert_msg(strstr(all, TEXT("=%s(", op->name)) || strstr(all, TEXT("type='%s'", op->name)), "%s has no case",
+                          op->name);
+    }
+}
+
+START_TEST(an_expansion_holds_for_other_sizes) {
+    const Model *model = load_text(xml_of(25, TEXT("x:1,N,8; %s", expanding_alike[_i])));
+    Runner runner;
+    Random random = {3};
+    OK(runner_open(&runner, model, &(RunOptions){.threads = 1}, &error));
+    for (int i = 0; i < ORDINARY_LENGTHS; i++) {
+        const Tensor *inputs = inputs_for(model, lengths[i], &random);
+        context_seed(runner.context, 0);
+        OK(context_run(runner.context, inputs, &runner.results, &error));
+        ck_assert_msg(!distance(run_on(model, (RunOptions){.threads = 1}, inputs), &runner), "%s: at a length of %d",
+                      expanding_alike[_i], lengths[i]);
+    }
+    ck_assert_msg(context_counts(runner.context).plans_rebound >= 3, "%s is not rebound", expanding_alike[_i]);
 }
 
 /* The two lengths are equal for the first plans, and a fusion rests on that. */
@@ -159,6 +225,8 @@ START_TEST(old_plans_are_evicted) {
 }
 
 void add_rebinding_tests(TCase *tests) {
+    tcase_add_test(tests, every_op_that_expands_alike_has_a_case);
+    tcase_add_loop_test(tests, an_expansion_holds_for_other_sizes, 0, COUNT_OF(expanding_alike));
     tcase_add_loop_test(tests, each_length_gets_its_own_answer, 0, COUNT_OF(models));
     tcase_add_test(tests, sizes_that_were_equal_may_part);
     tcase_add_test(tests, an_input_that_decides_shapes_may_vary_too);

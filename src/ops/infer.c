@@ -98,7 +98,7 @@ bool node_eval(const Node *node, const Tensor *in, const Tensor *out, Error *err
     return true;
 }
 
-static bool is_foldable(const Node *node) {
+bool node_could_fold(const Node *node) {
     const OpDef *op = node->op;
     if (!(op->view || op->eval || op->eval_dynamic_shape) ||
         op->traits & (OP_MATMUL_OR_CONV | OP_WINDOWED | OP_INTERNAL | OP_RANDOM))
@@ -107,11 +107,14 @@ static bool is_foldable(const Node *node) {
     bool needs_contents = !(op->traits & OP_READS_SHAPE);
     for (int slot = 0; slot < node->input_count; slot++)
         if (needs_contents && node->inputs[slot] && !node->inputs[slot]->known) return false;
-    for (int slot = 0; slot < node->output_count; slot++) {
-        const Value *value = node->outputs[slot];
-        if (value && (!dtype_size(value->type) || (!op->eval_dynamic_shape && shape_count(&value->shape) > FOLD_LIMIT)))
-            return false;
-    }
+    for (int slot = 0; slot < node->output_count; slot++)
+        if (node->outputs[slot] && !dtype_size(node->outputs[slot]->type)) return false;
+    return true;
+}
+
+bool node_results_are_small(const Node *node) {
+    for (int slot = 0; slot < node->output_count; slot++)
+        if (node->outputs[slot] && shape_count(&node->outputs[slot]->shape) > FOLD_LIMIT) return false;
     return true;
 }
 
@@ -176,7 +179,7 @@ bool node_infer_shapes(Node *node, Arena *arena, Error *error) {
 
     if (!ok)
         forget_shapes(node);
-    else if ((shaped || node->op->eval_dynamic_shape) && is_foldable(node))
+    else if ((node->op->eval_dynamic_shape || (shaped && node_results_are_small(node))) && node_could_fold(node))
         fold(node, arena);
     return ok;
 }

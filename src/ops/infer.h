@@ -25,3 +25,7 @@ bool node_infer_shapes(Node *node, Arena *arena, Error *error);
 Tensor *node_tensors(int slot_count, Arena *arena);
 /* Runs `view` or `eval` on allocated results. */
 bool node_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error);
+
+/* A node is folded if both hold. */
+bool node_could_fold(const Node *node);
+bool node_results_are_small(const Node *node);

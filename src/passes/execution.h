@@ -28,6 +28,9 @@ bool graph_specialize(Graph *graph, Trace *trace, Error *error);
 
 /* Which values, by id, depend on constants alone, and so are computed once and not in each run. */
 const bool *graph_find_fixed_values(const Graph *graph, Arena *arena);
+/* Those, and what follows from them and from sizes. A plan that can be rebound computes these in each run, but must
+ * choose the fusions and kernels that a plan for one size does, to give the same bits. */
+const bool *graph_find_steady_values(const Graph *graph, Arena *arena);
 /* Adds to a key how a fixed value is computed. Equal keys mean equal contents, in all plans of one model. */
 void key_add_recipe(Key *key, Arena *arena, const Value *value);
 

@@ -4,7 +4,29 @@
 #include "ir/attribute.h"
 #include "ops/op.h"
 
+static bool follows_product(const Value *value, int steps) {
+    const Node *node = value ? value->producer : NULL;
+    if (!node || !steps || op_has(node, OP_MATMUL_OR_CONV)) return node && steps;
+    for (int slot = 0; slot < node->input_count && op_has(node, OP_ELEMENTWISE); slot++)
+        if (follows_product(node->inputs[slot], steps - 1)) return true;
+    return false;
+}
+
+/* As a constant it would be part of the product's kernel, and skip a rounding that it would not skip as an input. */
+static bool is_number_in_epilogue(const Value *constant) {
+    enum { LONGEST_EPILOGUE = 6 };
+    if (!dtype_is_float(constant->type) || shape_count(&constant->shape) != 1) return false;
+    EACH_USE (use, constant)
+        if (op_has(use->node, OP_ELEMENTWISE) && follows_product(use->node->outputs[0], LONGEST_EPILOGUE)) return true;
+    return false;
+}
+
 Rebinder *rebinder_create(Graph *graph, Trace *trace) {
+    for (int i = 0; i < graph->initializers.count; i++) {
+        const Value *constant = graph->initializers.items[i];
+        if (trace_varying_contents(trace, constant) && is_number_in_epilogue(constant)) return NULL;
+    }
+
     Arena *arena = &graph->model->arena;
     Rebinder *rebinder = NEW(arena, Rebinder);
     *rebinder = (Rebinder){.graph = graph, .trace = trace, .given_count = graph->inputs.count};
@@ -22,6 +44,7 @@ Rebinder *rebinder_create(Graph *graph, Trace *trace) {
             Value *value = *input = graph_add_value(graph, constant->name);
             value->type = constant->type;
             value->shape = constant->shape;
+            value->measured = true;
             graph_add_input(graph, value);
             PUSH(arena, rebinder->derived, contents);
         }

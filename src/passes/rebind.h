@@ -17,7 +17,8 @@ typedef struct {
     Values derived_results; /* what nodes compute from those further inputs and constants alone */
 } Rebinder;
 
-/* Before fusion. The trace, which must outlive the rebinder, has been replayed for a second set of sizes. */
+/* Before fusion. The trace, which must outlive the rebinder, has been replayed for a second set of sizes.
+ * NULL, with the graph as it was, if other sizes would not give the bits that their own plans do. */
 Rebinder *rebinder_create(Graph *graph, Trace *trace);
 /* After fusion, with the inputs that the graph was made for, and that second set. It keeps the shapes that it has.
  * False if it turns out to hold for no others. */

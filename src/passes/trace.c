@@ -28,6 +28,7 @@ typedef struct {
     Node *node;
     Term **operands;
     Terms *results;
+    bool is_too_large; /* to be folded, which it would be otherwise */
 } Fact;
 
 typedef struct {
@@ -151,6 +152,7 @@ static void key_append_attribute(Trace *trace, const Attribute *attribute) {
 /* The nodes that differ only in their results' types are told apart by those results' terms. */
 static bool is_new_fact(Trace *trace, const Node *node, const Fact *fact) {
     key_append(trace, &node->op, sizeof node->op);
+    key_append(trace, &fact->is_too_large, sizeof(bool));
     key_append(trace, &node->input_count, sizeof node->input_count);
     key_append(trace, &node->annotations.wide_result, sizeof(bool));
     key_append(trace, fact->operands, (size_t)node->input_count * sizeof *fact->operands);
@@ -224,6 +226,7 @@ void trace_node(Trace *trace, const Node *node) {
     }
     for (int slot = 0; slot < node->output_count; slot++)
         if (node->outputs[slot]) fact.results[slot] = *define_terms(trace, node->outputs[slot], true);
+    fact.is_too_large = !folded && node_could_fold(node);
     if (!folded) pin_what_hooks_read(trace, node);
 
     if (!is_new_fact(trace, node, &fact)) return;
@@ -284,6 +287,8 @@ static bool replay_fact(Trace *trace, const Fact *fact) {
     Error error;
     const Node *node = fact->node;
     if (!node_infer_shapes(fact->node, &trace->folded, &error)) return false;
+    /* Folding and a kernel may differ in the last bit, and results must not depend on the sizes that came before. */
+    if (fact->is_too_large && node_results_are_small(node)) return false;
     for (int slot = 0; slot < node->output_count; slot++) {
         const Value *result = node->outputs[slot];
         if (result && !bind_terms(trace, fact->results[slot], &result->shape, result->known)) return false;

@@ -109,6 +109,7 @@ bool lower_graph(Lowered *lowered, Error *error) {
     Arena *arena = &graph->model->arena;
     Lowering lowering = {.lowered = lowered, .schedule = &lowered->steady, .error = error};
     lowered->fixed = graph_find_fixed_values(graph, arena);
+    lowered->steady_values = graph_find_steady_values(graph, arena);
     lowered->views = NEW_ARRAY(arena, View *, graph->model->value_count);
     lowered->inputs = NEW_ARRAY(arena, Storage, graph->inputs.count);
     lowered->outputs = NEW_ARRAY(arena, View, graph->sink->input_count);

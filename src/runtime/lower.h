@@ -19,7 +19,7 @@ typedef struct {
 
     Schedule steady, sized;
     LIST(Gap *) gaps;
-    const bool *fixed; /* by id */
+    const bool *fixed, *steady_values; /* by id */
     View **views;      /* by value id; see view_slot */
     Storage *inputs;
     View *outputs;

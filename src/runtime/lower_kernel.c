@@ -42,7 +42,7 @@ static void describe_operand(Lowering *lowering, Launch *launch, int index, cons
     launch->views[index] = view_of(lowering, value);
     *operand = (Operand){
         .layout = view->layout,
-        .fixed = view->storage->kind == STORAGE_FIXED,
+        .fixed = lowering->lowered->steady_values[value->id],
         .expendable = view_is_expendable(lowering, view),
     };
     operand->layout.offset = 0;

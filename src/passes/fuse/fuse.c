@@ -4,7 +4,7 @@
 static void start_round(Fuser *fuser) {
     arena_free(&fuser->scratch);
     graph_merge_duplicates(fuser->graph);
-    fuser->fixed = graph_find_fixed_values(fuser->graph, &fuser->scratch);
+    fuser->fixed = graph_find_steady_values(fuser->graph, &fuser->scratch);
     fuser->value_count = fuser->graph->model->value_count;
     for (int i = 0; i < fuser->graph->initializers.count; i++) value_learn(fuser->graph->initializers.items[i]);
 }
