@@ -12,19 +12,32 @@ static bool follows_product(const Value *value, int steps) {
     return false;
 }
 
-/* As a constant it would be part of the product's kernel, and skip a rounding that it would not skip as an input. */
-static bool is_number_in_epilogue(const Value *constant) {
-    enum { LONGEST_EPILOGUE = 6 };
+static bool scales_product(const Node *node, int steps) {
+    if (node->op == &op_matmul) return true;
+    bool keeps_scale = node->op == &op_mul || node->op == &op_div || node->op == &op_cast || node->op->view;
+    if (!keeps_scale || !steps) return false;
+    EACH_USE (use, node->outputs[0])
+        if (scales_product(use->node, steps - 1)) return true;
+    return false;
+}
+
+/* As a constant it would be part of a kernel, in a product's epilogue or as attention's scale, and so skip a rounding
+ * that it would not skip as an input. */
+static bool is_number_beside_product(const Value *constant) {
+    enum { FARTHEST = 6 };
     if (!dtype_is_float(constant->type) || shape_count(&constant->shape) != 1) return false;
-    EACH_USE (use, constant)
-        if (op_has(use->node, OP_ELEMENTWISE) && follows_product(use->node->outputs[0], LONGEST_EPILOGUE)) return true;
+    EACH_USE (use, constant) {
+        const Node *node = use->node;
+        if (op_has(node, OP_ELEMENTWISE) && (follows_product(node->outputs[0], FARTHEST) || scales_product(node, FARTHEST)))
+            return true;
+    }
     return false;
 }
 
 Rebinder *rebinder_create(Graph *graph, Trace *trace) {
     for (int i = 0; i < graph->initializers.count; i++) {
         const Value *constant = graph->initializers.items[i];
-        if (trace_varying_contents(trace, constant) && is_number_in_epilogue(constant)) return NULL;
+        if (trace_varying_contents(trace, constant) && is_number_beside_product(constant)) return NULL;
     }
 
     Arena *arena = &graph->model->arena;
