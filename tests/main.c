@@ -31,6 +31,7 @@ int main(void) {
         {"conformance", add_conformance_tests},
         {"fusion", add_fusion_tests},
         {"jobs", add_api_job_tests},
+        {"sequences", add_sequence_tests},
         {"service", add_service_tests},
         {"limits", add_limit_tests},
         {"partition", add_partition_tests},
