@@ -76,7 +76,8 @@ def embedding(segments, mask, positions, outputs):
 
 
 PADDING = ints([[1, 1, 1, 0, 0], [0, 1, 1, 1, 1]])
-CODES = Weight(random.integers(-100, 100, (300, 8), np.int8))
+# Without VNNI, ONNX Runtime sums pairs of products in 16 bits, which saturate on weights of more than 7 bits.
+CODES = Weight(random.integers(-63, 64, (300, 8), np.int8))
 CASES = [
     case("Gelu", floats(3, 8)),
     case("BiasGelu", floats(3, 8), weight(8)),
@@ -158,6 +159,22 @@ def test_means_the_same(model, inputs, tmp_path):
     assert_close(run_command(tmp_path / "bf16.onnx", inputs), expected, 2e-2)
     command(tmp_path / "model.onnx", "--simulate", "-o", tmp_path / "simulated.onnx")
     assert_close(run_onnxruntime(tmp_path / "simulated.onnx", inputs), expected, 2e-2)
+
+
+def test_grouped_attention_normalises_its_queries_and_keys():
+    """ONNX Runtime's CPU provider lacks those operands, so it is given heads that NumPy has normalised."""
+    norms = weight(16, scale=1), weight(16, scale=1)
+    model, inputs = grouped([6], 2, 4, *[None] * 7, *norms, qk_norm_epsilon=0.5).values
+    plain, _ = grouped([6], 2, 4).values
+
+    normalised = dict(inputs)
+    for name, norm in zip(("in0", "in1"), norms, strict=True):
+        heads = inputs[name].reshape(1, 2, -1, 16)
+        heads = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 0.5) * norm.array
+        normalised[name] = heads.reshape(inputs[name].shape)
+    actual = bf16rewrite.Session(model).run(None, inputs)
+    for result, expected in zip(actual, run_onnxruntime(plain, normalised).values(), strict=True):
+        assert relative_error(result, expected) < 1e-5
 
 
 def decisions(parameters, tmp_path, *flags):
