@@ -34,7 +34,7 @@ START_TEST(a_policy_comes_from_a_file) {
     ck_assert(!bf16r_policy_add_file(policy,
                                      write_text("p.xml", "<policy version='1'><fp32-ops>MatMul</fp32-ops></policy>")));
     ck_assert(!bf16r_rewrite(load("x:4,4; y=MatMul(x x)"), policy, &low));
-    CONTAINS(bf16r_model_warning(low, 0), "nothing was lowered");
+    CONTAINS(bf16r_model_warning(low, 0), "nothing was demoted");
 }
 
 START_TEST(a_slow_path_is_reported) {

@@ -89,7 +89,7 @@ START_TEST(a_large_table_is_stored_in_bf16) {
 START_TEST(the_summary_names_what_is_left) {
     write_text("m.xml", xml_of(22, "x:4,3; r:3,8=?; " DENSE "p=MatMul(x r); y=MatMul(p w)"));
     CONTAINS(succeed("$B $T/m.xml -o $T/o.onnx"),
-             "27.2% of the work, in MatMul \"p\"; --no-protect geometry lowers it");
+             "27.2% of the work, in MatMul \"p\"; --no-protect geometry demotes it");
 }
 
 START_TEST(lifting_one_protection_widens_no_other) {

@@ -14,9 +14,9 @@ static const double noticeable = 0.005;
 static const char *remedy_for(const Decision *decision, Arena *arena) {
     switch (decision->rule) {
     case RULE_PROTECTION:
-        return arena_printf(arena, "--no-protect %s lowers it", decision->protection);
+        return arena_printf(arena, "--no-protect %s demotes it", decision->protection);
     case RULE_DEFAULT_LIST:
-    case RULE_GRAY: return arena_printf(arena, "--bf16-ops %s lowers it", decision->node->type);
+    case RULE_GRAY: return arena_printf(arena, "--bf16-ops %s demotes it", decision->node->type);
     default: return arena_printf(arena, "it stays for this: %s", decision->reason);
     }
 }

@@ -52,7 +52,7 @@ def test_rewrite_takes_the_options_of_the_command(tmp_path):
     assert onnx.load(tmp_path / "low.onnx") == onnx.load_from_string(low.to_bytes())
     bf16rewrite.Policy(fp32_scope="first").save(tmp_path / "policy.xml")
     assert precisions(model.rewrite(policy=tmp_path / "policy.xml"))["/first/MatMul"] == "fp32"
-    with pytest.warns(UserWarning, match="nothing was lowered"):
+    with pytest.warns(UserWarning, match="nothing was demoted"):
         model.rewrite(fp32_ops="MatMul")
 
 

@@ -1,5 +1,6 @@
 """Programs that do not ask for the provider. The recipes of docs/provider.md are tried here."""
 
+import contextlib
 import json
 import multiprocessing
 import sys
@@ -88,11 +89,10 @@ DECODER = """g(int64[B,S] input_ids, int64[B,T] attention_mask, float[B,2,P,16] 
 }"""
 
 
-@pytest.fixture
-def genai_folder(tmp_path):
+def write_genai_folder(folder):
     shapes = {"table": (256, 64), "wq": (64, 64), "wk": (64, 32), "wv": (64, 32), "head": (64, 256)}
     weights = {name: floats(*shape, scale=0.3) for name, shape in shapes.items()}
-    onnx.save(parse(DECODER, one=np.array([1]), **weights), tmp_path / "model.onnx")
+    onnx.save(parse(DECODER, one=np.array([1]), **weights), folder / "model.onnx")
     decoder = {
         "filename": "model.onnx",
         "head_size": 16,
@@ -105,8 +105,8 @@ def genai_folder(tmp_path):
     }
     model = {"type": "llama", "vocab_size": 256, "context_length": 64, "eos_token_id": 0, "decoder": decoder}
     search = {"max_length": 64, "past_present_share_buffer": True}
-    (tmp_path / "genai_config.json").write_text(json.dumps({"model": model, "search": search}))
-    return str(tmp_path)
+    (folder / "genai_config.json").write_text(json.dumps({"model": model, "search": search}))
+    return str(folder)
 
 
 def last_logits(model):
@@ -116,9 +116,11 @@ def last_logits(model):
     return generator.get_logits()
 
 
-def test_genai_runs_on_the_provider(genai_folder):
+def test_genai_runs_on_the_provider(tmp_path):
+    genai_folder = write_genai_folder(tmp_path)
     expected = last_logits(onnxruntime_genai.Model(genai_folder))
-    onnxruntime_genai.register_execution_provider_library(bf16rewrite.PROVIDER, bf16rewrite.library_path())
+    with contextlib.suppress(RuntimeError):  # another test may have done it
+        onnxruntime_genai.register_execution_provider_library(bf16rewrite.PROVIDER, bf16rewrite.library_path())
     config = onnxruntime_genai.Config(genai_folder)
     config.clear_providers()
     config.append_provider(bf16rewrite.PROVIDER)

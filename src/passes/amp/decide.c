@@ -189,7 +189,7 @@ bool amp_decide(Pass *pass) {
             apply_protection(&decider, &protections[decision->node->id], decision);
     }
 
-    warn(pass, decider.refused, "cannot lower");
+    warn(pass, decider.refused, "cannot demote");
     warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
     explain_replacements(pass);

@@ -54,7 +54,7 @@ static void tally(const Pass *pass) {
                           rewrite->opset_before, NEWEST_OPSET));
     if (!demoted)
         PUSH(pass->arena, rewrite->warnings,
-             arena_printf(pass->arena, "nothing was lowered to %s: %s", rewrite->format->name, why_nothing_demoted(pass)));
+             arena_printf(pass->arena, "nothing was demoted to %s: %s", rewrite->format->name, why_nothing_demoted(pass)));
 }
 
 static bool run(Pass *pass, RewriteOptions options) {
