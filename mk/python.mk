@@ -1,5 +1,5 @@
 # The provider for ONNX Runtime, and the Python package.
-.PHONY: provider provider-deps install-provider package-files wheel check-python
+.PHONY: provider provider-deps install-provider package-files local-wheel wheel check-python
 
 ONNXRUNTIME_INCLUDE ?= .deps/onnxruntime/include/onnxruntime/core/session
 export ONNXRUNTIME_INCLUDE
@@ -37,10 +37,14 @@ package-files: $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(PROVIDER_PARTS)
 	@$(CC) $(LDFLAGS) -s $(CLI_OBJECTS) $(NATIVE)/$(notdir $(SHARED)) -Wl,--allow-shlib-undefined -Wl,-rpath,'$$ORIGIN' \
 		-o $(NATIVE)/bf16rewrite
 
-wheel:
+# It needs this machine's libraries.
+local-wheel:
 	@scripts/install_deps.sh wheel
-	rm -rf $(BUILD)/wheel dist
-	MAKEFLAGS= .deps/wheel/bin/pip wheel -q --no-deps -w $(BUILD)/wheel .
+	rm -rf $(BUILD)/wheel
+	MAKEFLAGS= BUILD=$(BUILD) CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)' .deps/wheel/bin/pip wheel -q --no-deps -w $(BUILD)/wheel .
+
+wheel: local-wheel
+	rm -rf dist
 	PATH=$(CURDIR)/.deps/wheel/bin:$$PATH auditwheel repair -w dist $(BUILD)/wheel/*.whl
 
 check-python: wheel

@@ -1,5 +1,5 @@
 # Tests, sanitizers, fuzzers and lint.
-.PHONY: check check-sanitized check-spills check-compilers check-written fuzz lint format test-deps
+.PHONY: check check-sanitized check-spills check-compilers check-written coverage fuzz lint format test-deps
 
 TEST_OBJECTS := $(call objects,$(wildcard tests/*.c) tests/fuzz/targets.c)
 $(TEST_OBJECTS): COMPILE += -Itests
@@ -33,6 +33,22 @@ SANITIZE := -O1 -g -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recove
 check-sanitized: | test-deps
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(addprefix $(BUILD)/sanitized/,bf16rewrite check)
 	BF16REWRITE=$(BUILD)/sanitized/bf16rewrite ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/sanitized/check
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' local-wheel
+	PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" ASAN_OPTIONS=detect_leaks=0 \
+		tests/python/run.sh $(BUILD)/sanitized/wheel/*.whl test_microsoft_ops.py test_provider.py test_provider_claims.py
+
+COVERED := $(BUILD)/coverage
+COVER := --no-print-directory BUILD=$(COVERED) CFLAGS='-O1 --coverage' LDFLAGS=--coverage
+coverage: | test-deps
+	@scripts/install_deps.sh coverage
+	@$(MAKE) $(COVER) $(COVERED)/bf16rewrite $(COVERED)/check
+	@$(MAKE) $(COVER) local-wheel
+	find $(COVERED) -name '*.gcda' -delete
+	BF16REWRITE=$(COVERED)/bf16rewrite $(COVERED)/check
+	tests/python/run.sh $(COVERED)/wheel/*.whl
+	.deps/coverage/bin/gcovr -j 2 --filter src/ --merge-mode-functions=merge-use-line-min --gcov-ignore-parse-errors=all \
+		--json-summary $(COVERED)/summary.json $(COVERED)
+	python3 scripts/check_coverage.py $(COVERED)/summary.json
 
 # The AVX512-BF16 tiles seldom run where they are built, so both compilers' code for them is read instead.
 check-spills: $(BUILD)/vector/tiles_avx512bf16.o

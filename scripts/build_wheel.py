@@ -1,5 +1,6 @@
 """Hatchling's hook: the Makefile builds the libraries, and cffi reads the public header."""
 
+import os
 import re
 import shutil
 import struct
@@ -86,7 +87,8 @@ class NativeFiles(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         subprocess.run(["make", "package-files"], cwd=root, check=True)
-        native, declarations = root / "build/native", root / "build/_declarations.py"
+        build = root / os.environ.get("BUILD", "build")
+        native, declarations = build / "native", build / "_declarations.py"
         for library in native.glob("libdnnl.so.*"):
             fit_older_libstdcxx(library)
         for name, source in find_licences(native).items():

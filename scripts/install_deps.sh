@@ -102,6 +102,13 @@ wheel)
         install auditwheel "$deps/wheel/bin/pip" install -q auditwheel patchelf
     fi
     ;;
+coverage)
+    apt_install python3-venv
+    if [ ! -x "$deps/coverage/bin/gcovr" ]; then
+        install "a Python environment" python3 -m venv "$deps/coverage"
+        install gcovr "$deps/coverage/bin/pip" install -q gcovr
+    fi
+    ;;
 compilers) apt_install gcc-11 clang libomp-dev ;;
 sanitize) apt_install clang libclang-rt-dev libomp-dev ;;
 lint)
@@ -118,5 +125,5 @@ peers)
     install "the peers and exporters" env CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' "$deps/venv/bin/pip" install -q \
         --no-cache-dir --no-binary llama-cpp-python -r bench/requirements.txt
     ;;
-*) stop "usage: $0 build|test|provider|wheel|judges|compilers|lint|sanitize|peers" ;;
+*) stop "usage: $0 build|test|provider|wheel|judges|coverage|compilers|lint|sanitize|peers" ;;
 esac
