@@ -92,12 +92,12 @@ def rewriting(bench: Bench) -> None:
 
 def bindings(bench: Bench) -> None:
     """What Python and ONNX Runtime add to a run, and the provider's memory."""
-    print("\n| Model | C, ms | Python over C | Provider over C |\n|---|---|---|---|")
+    print("\n| Model | C, ms | Python vs C | Provider vs C |\n|---|---|---|---|")
     for name in ("resnet50", "minilm"):
         options = ["--inputs", bench.inputs(name), "--threads", CORES, "--runs", 10 * bench.runs]
         commands = {who: peer(who, name, *options) for who in ("python", "provider")}
         times = bench.in_turns({"c": [bench.tool, "bench", model_path(name), "--amp", "--json", *options], **commands})
-        ratios = " | ".join(str(Ratio.of(times[who], times["c"])) for who in commands)
+        ratios = " | ".join(str(Ratio.of(times["c"], times[who])) for who in commands)
         print(f"| {MODELS[name]} | {statistics.median(times['c']):.1f} | {ratios} |", flush=True)
 
     options = ["--inputs", bench.inputs("minilm"), "--threads", CORES, "--runs", 3]
