@@ -114,8 +114,8 @@ typedef enum {
  * NULL: the one for a switch, the other where the command line lacks the option. */
 const char *bf16r_option(size_t index, bf16r_option_form *form, bf16r_option_receiver *receiver, const char **value,
                          const char **group);
-/* A job is a command, "" for none, "rewrite", "context" or "provider". A function that is given an option of another job
- * warns of it, in its report or its model. */
+/* A job is a command, "" for none, "rewrite", "context" or "provider". A function that is given an option of another
+ * job warns of it, in its report or its model. */
 int bf16r_option_applies(const char *option, const char *job);
 
 /* Wherever options are taken, NULL stands for the defaults. */

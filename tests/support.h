@@ -31,7 +31,8 @@ void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests
     add_differential_tests(TCase *tests), add_api_tests(TCase *tests), add_training_tests(TCase *tests),
     add_released_tests(TCase *tests), add_metrics_tests(TCase *tests), add_array_tests(TCase *tests),
     add_random_tests(TCase *tests), add_protection_tests(TCase *tests), add_accuracy_tests(TCase *tests),
-    add_conformance_tests(TCase *tests), add_fusion_tests(TCase *tests), add_api_job_tests(TCase *tests), add_sequence_tests(TCase *tests), add_service_tests(TCase *tests), add_limit_tests(TCase *tests),
+    add_conformance_tests(TCase *tests), add_fusion_tests(TCase *tests), add_api_job_tests(TCase *tests),
+    add_sequence_tests(TCase *tests), add_service_tests(TCase *tests), add_limit_tests(TCase *tests),
     add_partition_tests(TCase *tests);
 
 /* The AVX512-BF16 tiles, compiled for any CPU. */

@@ -39,8 +39,8 @@ static const LimitCase cases[] = {
      "--min-top1 0.1", "agreement of 0.0"},
     {BEFORE("1,2,2", "1 2 3 4", "w:2,2,1=1 0 0 1; c=Conv(h w); y=Neg(c)"),
      BEFORE("1,2,2", "3 4 1 2", "w:2,2,1=1 0 0 1; c=Conv(h w); y=Neg(c)"), "--min-top1 0.1", "agreement of 0.0"},
-    {BEFORE("1,2,2", "1 2 3 4", "w:2,2=1 0 0 1; y=MatMul(h w)"), BEFORE("1,2,2", "3 4 1 2", "w:2,2=1 0 0 1; y=MatMul(h w)"),
-     "--min-top1 1"},
+    {BEFORE("1,2,2", "1 2 3 4", "w:2,2=1 0 0 1; y=MatMul(h w)"),
+     BEFORE("1,2,2", "3 4 1 2", "w:2,2=1 0 0 1; y=MatMul(h w)"), "--min-top1 1"},
     {BEFORE("1,2,2", "1 2 3 4", "w:2,2=1 0 0 1; m=MatMul(h w); y=Transpose(m) perm='0 2 1'"),
      BEFORE("1,2,2", "3 4 1 2", "w:2,2=1 0 0 1; m=MatMul(h w); y=Transpose(m) perm='0 2 1'"), "--min-top1 1"},
 

@@ -125,7 +125,8 @@ START_TEST(gives_what_onnx_says) {
 START_TEST(a_raised_group_norm_holds_for_any_channels) {
     Model *model = load_text(xml_of(18, "x:N,C,1; s:2=2 3; y=GroupNormalization(x s s) num_groups='2' epsilon='0'"));
     OK(model_raise_opset(model, 21, &error));
-    const Tensor *y = run_on(model, (RunOptions){0}, &(Tensor){TYPE_F32, SHAPE(1, 4, 1), (float[]){1, 3, 9, 5}})->results.items;
+    const Tensor *y =
+        run_on(model, (RunOptions){0}, &(Tensor){TYPE_F32, SHAPE(1, 4, 1), (float[]){1, 3, 9, 5}})->results.items;
     for (int i = 0; i < 4; i++) ck_assert_double_eq_tol(tensor_get(y, i), ((float[]){0, 4, 6, 0})[i], 1e-5);
 }
 

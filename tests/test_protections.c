@@ -93,8 +93,9 @@ START_TEST(the_summary_names_what_is_left) {
 }
 
 START_TEST(lifting_one_protection_widens_no_other) {
-    const char *model = "x:8,8; " DENSE "a=MatMul(x w); p=Add(a x); s=Mul(p p); ax:i64:1=-1; m=ReduceMean(s ax); r=Sqrt(m); "
-                        "n=Div(p r); c=MatMul(n w); y=Add(c n)";
+    const char *model =
+        "x:8,8; " DENSE "a=MatMul(x w); p=Add(a x); s=Mul(p p); ax:i64:1=-1; m=ReduceMean(s ax); r=Sqrt(m); "
+        "n=Div(p r); c=MatMul(n w); y=Add(c n)";
     ck_assert(!decision_for_p(model, "no-protect=difference")->protection);
     ck_assert(!decision_for_p(model, "no-protect=difference no-protect=norm")->protection);
 }

@@ -27,8 +27,9 @@ static const struct {
     {"a scale that follows from the length", LENGTH "f=Cast(n) to='1'; w:8,8=?; m=MatMul(x w); y=Div(m f)", ALWAYS},
     {"the same before the product", LENGTH "f=Cast(n) to='1'; w:8,8=?; m=Div(x f); y=MatMul(m w)", 3},
     {"sines that are folded for short lengths only",
-     LENGTH "z:i64:=0; r=Range(z n one); f=Cast(r) to='1'; ax:i64:1=1; c=Unsqueeze(f ax); k:64=?; a=Mul(c k); e=Sin(a); "
-            "w:64,8=?; m=MatMul(e w); y=Add(x m)",
+     LENGTH
+     "z:i64:=0; r=Range(z n one); f=Cast(r) to='1'; ax:i64:1=1; c=Unsqueeze(f ax); k:64=?; a=Mul(c k); e=Sin(a); "
+     "w:64,8=?; m=MatMul(e w); y=Add(x m)",
      5},
     {"few queries and many, for keys in fp32",
      "k=Transpose(x) perm='0,2,1'; three:i64:1=6; ax:i64:1=1; end:i64:1=99; q=Slice(x three end ax); p=MatMul(q k); "
@@ -130,7 +131,8 @@ static const char *const expanding_alike[] = {
     "y=LpNormalization(x) axis='1'",
     "v:8=?; m=MatMul(x v); z:i64:1=0; r=Squeeze(m z); y=MatMul(r x)",
     "e:=2; y=Pow(x e)",
-    "a=RandomNormalLike(x); b=RandomUniformLike(x); c=RandomNormal() shape='8'; d=RandomUniform() shape='8'; y=Sum(a b c d)",
+    "a=RandomNormalLike(x); b=RandomUniformLike(x); c=RandomNormal() shape='8'; d=RandomUniform() shape='8'; y=Sum(a b "
+    "c d)",
     "k:i64:1=1; a=ReduceL1(x k); b=ReduceL2(x k); e=Exp(x); c=ReduceLogSum(e k); d=ReduceLogSumExp(x k); "
     "f=ReduceSumSquare(x k); y=Sum(a b c d f)",
     "z:i64:1=0; two:i64:1=2; c=Slice(x z two two); y=RotaryEmbedding(x c c) num_heads='2' interleaved='1'",
@@ -141,8 +143,8 @@ START_TEST(every_op_that_expands_alike_has_a_case) {
     for (int i = 0; op_at(i); i++) {
         const OpDef *op = op_at(i);
         if (op->expand && op->traits & OP_EXPANDS_ALIKE && !(op->traits & OP_INTERNAL))
-            ck_assert_msg(strstr(all, TEXT("=%s(", op->name)) || strstr(all, TEXT("type='%s'", op->name)), "%s has no case",
-                          op->name);
+            ck_assert_msg(strstr(all, TEXT("=%s(", op->name)) || strstr(all, TEXT("type='%s'", op->name)),
+                          "%s has no case", op->name);
     }
 }
 

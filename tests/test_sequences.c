@@ -56,7 +56,8 @@ static const char *random_decoder(Random *random) {
 
 static void open_carrying(Runner *runner, const Model *model) {
     OK(runner_open(runner, model, &(RunOptions){.threads = 1}, &error) &&
-       context_carry(runner->context, "present", "past", &error) && context_carry(runner->context, "next", "sum", &error));
+       context_carry(runner->context, "present", "past", &error) &&
+       context_carry(runner->context, "next", "sum", &error));
 }
 
 static void check_run(const char *text, const Model *model, const Runner *runner, const Tensor *inputs, bool is_low) {
@@ -74,12 +75,14 @@ START_TEST(random_sequences_of_runs) {
     Random random = {(uint64_t)_i};
     const char *text = random_decoder(&random);
     const Model *model = _i % 2 ? rewritten(load_text(xml_of(24, text)), "", NULL) : load_text(xml_of(24, text));
-    Tensor handed[INPUTS] = {[PAST] = random_tensor(SHAPE(1, 0, 8), &random), [SUM] = {TYPE_F32, SHAPE(1, 1, 8), (float[8]){0}}};
+    Tensor handed[INPUTS] = {
+        [PAST] = random_tensor(SHAPE(1, 0, 8), &random), [SUM] = {TYPE_F32, SHAPE(1, 1, 8), (float[8]){0}}};
     Runner runner;
     open_carrying(&runner, model);
 
     for (int run = 0; run < RUNS; run++) {
-        int64_t index = random_below(&random, 4) ? 3 : 8, length = random_below(&random, 2) ? 1 : 1 + random_below(&random, 40);
+        int64_t index = random_below(&random, 4) ? 3 : 8,
+                length = random_below(&random, 2) ? 1 : 1 + random_below(&random, 40);
         Tensor given[INPUTS] = {random_tensor(SHAPE(1, length, 8), &random), {TYPE_I64, SHAPE(1), &index}};
         if (index == 8 && run % 2) given[PAST] = random_tensor(SHAPE(1, 5, 8), &random);
         ck_assert_msg(context_run(runner.context, given, &runner.results, &error) == (index < 8), "%s", error.message);

@@ -124,8 +124,9 @@ START_TEST(an_affinity_that_is_set_later_counts) {
 }
 
 #define VERSION_2 "30 20 0:26 / $T rw - cgroup2 cgroup2 rw"
-#define VERSION_1 "31 20 0:27 / $T/cpu,cpuacct rw shared:5 - cgroup cgroup rw,cpuacct,cpu\n" \
-                  "32 20 0:28 /docker/x $T/memory rw - cgroup cgroup rw,memory"
+#define VERSION_1                                                                                                      \
+    "31 20 0:27 / $T/cpu,cpuacct rw shared:5 - cgroup cgroup rw,cpuacct,cpu\n"                                         \
+    "32 20 0:28 /docker/x $T/memory rw - cgroup cgroup rw,memory"
 
 static const struct {
     const char *membership, *mounts, *files;
@@ -160,7 +161,8 @@ START_TEST(a_nan_stays_in_its_group) {
     tensor_set(&x, shape_count(&x.shape) / 2 + 3, NAN);
     const Tensor *y = run_on(model, (RunOptions){0}, &x)->results.items;
     int counts[2] = {0};
-    for (int64_t i = 0; i < shape_count(&y->shape); i++) counts[2 * i / shape_count(&y->shape)] += !!isnan(tensor_get(y, i));
+    for (int64_t i = 0; i < shape_count(&y->shape); i++)
+        counts[2 * i / shape_count(&y->shape)] += !!isnan(tensor_get(y, i));
     ck_assert(!counts[0] && counts[1]);
 }
 

@@ -28,7 +28,9 @@ def list_options() -> Iterator[Option]:
 
 
 OPTIONS = list(list_options())
-POLICY_OPTIONS = {option.keyword for option in OPTIONS if option.receiver in (lib.BF16R_TO_POLICY, lib.BF16R_TO_POLICY_FILE)}
+POLICY_OPTIONS = {
+    option.keyword for option in OPTIONS if option.receiver in (lib.BF16R_TO_POLICY, lib.BF16R_TO_POLICY_FILE)
+}
 
 
 def each_setting(options: Mapping[str, Any]) -> Iterator[tuple[bytes, Any]]:

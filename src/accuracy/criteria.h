@@ -19,7 +19,7 @@ typedef struct {
     LIST(NamedLimits) named;
     Strings outputs; /* globs; with none, all count */
     Deployment deployment;
-    Scorer *score;   /* may be NULL */
+    Scorer *score; /* may be NULL */
     void *argument;
     double max_drop; /* of the mean score; or NAN */
 } Criteria;

@@ -105,7 +105,8 @@ static void add_scores(Metrics *metrics, const Tensor *reference, const Tensor *
     Row row = {.length = shape->dims[axis], .stride = 1};
     for (int later = axis + 1; later < shape->rank; later++) row.stride *= shape->dims[later];
     for (int64_t block = 0; block < count; block += row.length * row.stride)
-        for (row.start = block; row.start < block + row.stride; row.start++) add_choice(metrics, reference, actual, row);
+        for (row.start = block; row.start < block + row.stride; row.start++)
+            add_choice(metrics, reference, actual, row);
 }
 
 /* Integers are choices already. */

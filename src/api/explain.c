@@ -82,7 +82,8 @@ bf16r_error *bf16r_why(const bf16r_model *model, const char *name, char **text) 
 bf16r_error *bf16r_about(const char *topic, const bf16r_options *options, char **text) {
     Document document = {0};
     if (!strcmp(topic, "version")) explain_version(document_open(&document));
-    if (!strcmp(topic, "machine")) explain_machine(document_open(&document), options_for_running(api_options(options)).threads);
+    if (!strcmp(topic, "machine"))
+        explain_machine(document_open(&document), options_for_running(api_options(options)).threads);
     if (!strcmp(topic, "ops")) explain_ops(document_open(&document));
     if (!strcmp(topic, "policy")) explain_policy_options(document_open(&document));
     *text = document_close(&document);

@@ -72,7 +72,8 @@ static void hand_over_arrays(bool ok, bf16r_arrays *made, bf16r_arrays **arrays)
 }
 
 static CarryOptions carry_options(const bf16r_options *options) {
-    return (CarryOptions){.pairs = options->settings[OPTION_CARRY].items, .steps = (int)options_number(options, OPTION_STEPS, 0)};
+    return (CarryOptions){.pairs = options->settings[OPTION_CARRY].items,
+                          .steps = (int)options_number(options, OPTION_STEPS, 0)};
 }
 
 static bool score_by_caller(void *argument, int sample, const Tensors *outputs, double *score, Error *error) {
@@ -95,8 +96,8 @@ bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, 
     Invocation invocation;
     Job *job = &invocation.job;
     Tally tally = {0};
-    bool ok =
-        begin(&invocation, JOB_SUMMARY, model, samples, options) && job_count_work(job, model->model, job_all_samples(job), &tally);
+    bool ok = begin(&invocation, JOB_SUMMARY, model, samples, options) &&
+              job_count_work(job, model->model, job_all_samples(job), &tally);
     if (ok) tally_apply(&tally, job->samples.count, &model->rewrite);
     arena_free(&tally.arena);
 
@@ -120,9 +121,12 @@ bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *sampl
 bf16r_error *bf16r_profile(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
                            bf16r_report **report) {
     options = api_options(options);
-    BenchmarkOptions settings = {.runs = (int)options_number(options, OPTION_RUNS, 0), .profile = options_have(options, OPTION_PROFILE), .carry = carry_options(options)};
+    BenchmarkOptions settings = {.runs = (int)options_number(options, OPTION_RUNS, 0),
+                                 .profile = options_have(options, OPTION_PROFILE),
+                                 .carry = carry_options(options)};
     Invocation invocation;
-    bool ok = begin(&invocation, JOB_BENCH, model, samples, options) && benchmark_model(&invocation.job, model->model, &settings);
+    bool ok = begin(&invocation, JOB_BENCH, model, samples, options) &&
+              benchmark_model(&invocation.job, model->model, &settings);
     return finish(&invocation, ok, report);
 }
 
@@ -198,8 +202,8 @@ bf16r_error *bf16r_gradients(const bf16r_model *model, const bf16r_policy *polic
     bf16r_model *copy = NULL;
     bf16r_arrays *made = bf16r_arrays_new();
     const Tensors *given = output_gradients ? &output_gradients->tensors : NULL;
-    bool ok = begin(&invocation, JOB_GRAD, model, samples, options) && api_copy_model(model, &copy, &invocation.error) &&
-              demote_for_gradients(&invocation.job, copy, policy) &&
+    bool ok = begin(&invocation, JOB_GRAD, model, samples, options) &&
+              api_copy_model(model, &copy, &invocation.error) && demote_for_gradients(&invocation.job, copy, policy) &&
               gradients_compute(&invocation.job, copy->model, given, &made->arena, &made->tensors);
     bf16r_model_free(copy);
     hand_over_arrays(ok, made, gradients);

@@ -36,8 +36,8 @@ static bool read_pass(const char *text, const char **pass, Arena *arena, Error *
     Strings passes = {0};
     for (int i = 0; pipeline_pass_name(i); i++) PUSH(arena, passes, pipeline_pass_name(i));
     *pass = *text ? arena_strdup(arena, text) : passes.items[passes.count - 1];
-    return strings_contain(&passes, *pass) || FAIL_USAGE(error, "--dump-plan: there is no pass \"%s\"; they are %s", text,
-                                                         text_join(arena, &passes, ", "));
+    return strings_contain(&passes, *pass) || FAIL_USAGE(error, "--dump-plan: there is no pass \"%s\"; they are %s",
+                                                         text, text_join(arena, &passes, ", "));
 }
 
 static bool read_value(OptionId id, const char *text, Setting *setting, Arena *arena, Error *error) {

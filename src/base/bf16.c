@@ -1,7 +1,6 @@
 /* Array conversions. */
 #include "base/bf16.h"
 
-
 __attribute__((target_clones("avx2", "default"))) static void narrow(char *to, const char *from, size_t count,
                                                                      Rounding rounding) {
 #pragma omp simd

@@ -1,9 +1,9 @@
 /* Element access and allocation. */
 #include "base/tensor.h"
 
+#include "base/cgroup.h"
 #include "base/format.h"
 #include "base/fp16.h"
-#include "base/cgroup.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -22,8 +22,9 @@ bool memory_check(size_t size, Error *error) {
     if (size < (size_t)64 << 20) return true;
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     double allowed = fmin(installed, cgroup_limits().bytes);
-    return (double)size <= allowed || FAIL(error, "needs %.1f GB of memory, and this %s has %.1f GB", (double)size / 1e9,
-                                           allowed < installed ? "container" : "machine", allowed / 1e9);
+    return (double)size <= allowed ||
+           FAIL(error, "needs %.1f GB of memory, and this %s has %.1f GB", (double)size / 1e9,
+                allowed < installed ? "container" : "machine", allowed / 1e9);
 }
 
 size_t tensor_bytes(const Tensor *tensor) {

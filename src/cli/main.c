@@ -80,7 +80,12 @@ int main(int argc, char **argv) {
     /* So that a limit on file size is a failed write, which is cleaned up, and not sudden death. */
     signal(SIGXFSZ, SIG_IGN);
 
-    Cli cli = {.policy = bf16r_policy_new(), .options = bf16r_options_new(), .conversion = bf16r_options_new(), .samples = bf16r_samples_new(),};
+    Cli cli = {
+        .policy = bf16r_policy_new(),
+        .options = bf16r_options_new(),
+        .conversion = bf16r_options_new(),
+        .samples = bf16r_samples_new(),
+    };
     bf16r_options_set_progress(cli.options, print_progress, &cli);
     if (execute(&cli, argc, argv) && (fflush(stdout) || ferror(stdout)) && errno != EPIPE)
         cli_fail(&cli, EXIT_BAD_FILE, "cannot write to standard output: %s", strerror(errno));

@@ -148,10 +148,12 @@ static void print_option(const Option *option, const char **group, int *column) 
     if (option->form == BF16R_OPTIONAL_VALUE)
         snprintf(text, sizeof text, "  --%s[=%s]", option->name, option->value);
     else
-        snprintf(text, sizeof text, "  --%s%s%s", option->name, option->value ? " " : "", option->value ? option->value : "");
+        snprintf(text, sizeof text, "  --%s%s%s", option->name, option->value ? " " : "",
+                 option->value ? option->value : "");
 
     bool is_first = !is_in(option, *group);
-    if (is_first || *column + (int)strlen(text) > WIDTH) *column = printf("\n%-*s", INDENT, is_first ? option->group : "") - 1;
+    if (is_first || *column + (int)strlen(text) > WIDTH)
+        *column = printf("\n%-*s", INDENT, is_first ? option->group : "") - 1;
     *column += printf("%s", text);
     *group = option->group;
 }

@@ -48,6 +48,7 @@ void explain_ops(FILE *out) {
 void explain_policy_options(FILE *out) {
     for (OptionId id = 0; id < OPTION_COUNT; id++) {
         const Option *option = option_at(id);
-        if (option->receiver == TO_POLICY) document_line(out, "%s%s", option->name, option->kind == KIND_SWITCH ? "" : "=");
+        if (option->receiver == TO_POLICY)
+            document_line(out, "%s%s", option->name, option->kind == KIND_SWITCH ? "" : "=");
     }
 }

@@ -57,7 +57,8 @@ static json_t *decision_json(const Explainer *explainer, const Decision *decisio
     json_put(json, "name", json_name(decision->label, arena));
     json_put(json, "op", json_name(decision->node->type, arena));
     json_put(json, "scope", json_name(decision->scope, arena));
-    json_put(json, "precision", json_name(decision->precision ? precision_name(explainer->rewrite, decision->precision) : NULL, arena));
+    json_put(json, "precision",
+             json_name(decision->precision ? precision_name(explainer->rewrite, decision->precision) : NULL, arena));
     json_put(json, "rule", json_string(rule_name(decision->rule)));
     json_put(json, "reason", json_name(decision->reason, arena));
     json_put(json, "because", json_name(decision->because ? decision->because->label : NULL, arena));

@@ -13,8 +13,7 @@ static const double noticeable = 0.005;
 /* What would put an fp32 node in bf16, or why nothing would. */
 static const char *remedy_for(const Decision *decision, Arena *arena) {
     switch (decision->rule) {
-    case RULE_PROTECTION:
-        return arena_printf(arena, "--no-protect %s demotes it", decision->protection);
+    case RULE_PROTECTION: return arena_printf(arena, "--no-protect %s demotes it", decision->protection);
     case RULE_DEFAULT_LIST:
     case RULE_GRAY: return arena_printf(arena, "--bf16-ops %s demotes it", decision->node->type);
     default: return arena_printf(arena, "it stays for this: %s", decision->reason);
@@ -90,10 +89,10 @@ bool explain_summary(const Explainer *explainer) {
     FILE *out = explainer->out;
     int counts[PRECISION_COUNT] = {0};
     for (int i = 0; i < rewrite->decisions.count; i++) counts[rewrite->decisions.items[i].precision]++;
-    document_line(out, "model    %s: %d nodes in %s, %d in fp32", explainer->model->path, counts[PRECISION_LOW], rewrite->format->name,
-                  counts[PRECISION_FP32]);
-    document_line(out, "%-8s %.1f%% of the multiply-adds%s", rewrite->format->name, share_of(rewrite->low_work, rewrite->work),
-                  sources[rewrite->work_source]);
+    document_line(out, "model    %s: %d nodes in %s, %d in fp32", explainer->model->path, counts[PRECISION_LOW],
+                  rewrite->format->name, counts[PRECISION_FP32]);
+    document_line(out, "%-8s %.1f%% of the multiply-adds%s", rewrite->format->name,
+                  share_of(rewrite->low_work, rewrite->work), sources[rewrite->work_source]);
     document_line(out, "casts    %d, of %s%s; the follow rule gives %d, of %s", rewrite->placed.count,
                   text_from_bytes(rewrite->placed.bytes).text, rewrite->sizes_guessed ? " at typical sizes" : "",
                   rewrite->by_follow_rule.count, text_from_bytes(rewrite->by_follow_rule.bytes).text);

@@ -5,7 +5,8 @@ static void print_chain(const Explainer *explainer, const Decision *decision, in
     FILE *out = explainer->out;
     enum { DEEPEST_INDENT = 8 };
     for (; decision; decision = decision->because, depth++) {
-        const char *state = decision->precision ? precision_name(explainer->rewrite, decision->precision) : "left as it is";
+        const char *state =
+            decision->precision ? precision_name(explainer->rewrite, decision->precision) : "left as it is";
         document_line(out, "%*s%s \"%s\" is %s: %s", 2 * MIN(depth, DEEPEST_INDENT), "", decision->node->type,
                       decision->label, state, decision->reason);
         /* A protection names its anchor, whose own precision has nothing to do with it. */

@@ -50,7 +50,8 @@ static bool declines_kernel(const Node *node) {
 static bool runs_as_plain_loops(const Node *node) {
     const OpDef *op = node->op;
     if (op_has(node, OP_SWIFT_LOOPS)) return false;
-    if (op_has(node, OP_MATMUL_OR_CONV) && !op_has(node, OP_QUANTIZED)) return !dtype_is_f32_or_bf16(node->inputs[0]->type);
+    if (op_has(node, OP_MATMUL_OR_CONV) && !op_has(node, OP_QUANTIZED))
+        return !dtype_is_f32_or_bf16(node->inputs[0]->type);
     if (!op->view && !op->lower && !op->expand && !op->define && op != &op_upsample) return true;
     /* What is defined by other ops takes integers only as indices and lengths. */
     bool fits = has_kernel_type(node, node_input(node, 0)) || (op->define && is_integer(node_input(node, 0)));

@@ -98,7 +98,8 @@ Model *model_create_like(const Model *model) {
     clone->external_weights = model->external_weights;
     for (int i = 0; i < model->files.count; i++) {
         const SourceFile *file = &model->files.items[i];
-        PUSH(&clone->arena, clone->files, (SourceFile){.path = file->path, .mapping = file->mapping, .is_borrowed = true});
+        PUSH(&clone->arena, clone->files,
+             (SourceFile){.path = file->path, .mapping = file->mapping, .is_borrowed = true});
     }
     return clone;
 }

@@ -23,8 +23,8 @@ bool policy_add(Policy *policy, PolicyRule rule, Error *error) {
     if (option->kind == KIND_CHOICES) {
         const char *choice = option_choice(option, rule.value, &policy->arena);
         if (!choice)
-            return FAIL_USAGE(error, "%s is one of %s, not \"%s\"", option->name, option_choices(option, &policy->arena),
-                              rule.value);
+            return FAIL_USAGE(error, "%s is one of %s, not \"%s\"", option->name,
+                              option_choices(option, &policy->arena), rule.value);
         rule.value = choice;
     }
     push_copy(policy, rule);

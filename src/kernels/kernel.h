@@ -13,10 +13,10 @@ typedef struct Tiles Tiles;
 enum { MAX_KERNEL_RESULTS = 2, NO_OPERAND = -1 };
 
 typedef struct {
-    Layout layout;   /* TYPE_UNKNOWN if left out */
+    Layout layout;      /* TYPE_UNKNOWN if left out */
     DType widened_from; /* TYPE_UNKNOWN, or the narrow type in which a product's fp32 operand lies */
-    bool fixed;      /* the same in every run, so worth packing */
-    bool expendable; /* nothing reads its memory afterwards */
+    bool fixed;         /* the same in every run, so worth packing */
+    bool expendable;    /* nothing reads its memory afterwards */
 } Operand;
 
 /* An elementwise program that a kernel applies to its result before storing it. */

@@ -175,9 +175,9 @@ static inline Range window_keys(KeyWindow window, int64_t start, int64_t query, 
 
 /* The result is softmax(scores) * values, where scores = (visible ? scale * queries * keys + bias : bias) + band.
  *
- * The first five are [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand with
- * fewer heads than the result has one for each group of neighbouring ones. The bias and `visible` broadcast along any axis
- * and may be left out, though the latter needs the former. With `starts` there is a band, as in ops/band.c. */
+ * The first five are [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand
+ * with fewer heads than the result has one for each group of neighbouring ones. The bias and `visible` broadcast along
+ * any axis and may be left out, though the latter needs the former. With `starts` there is a band, as in ops/band.c. */
 typedef enum {
     ATTENTION_QUERIES,
     ATTENTION_KEYS,
@@ -203,8 +203,8 @@ typedef struct KernelSpec {
     bool log;          /* of a softmax */
     bool centred;      /* a layer norm, as opposed to an RMS norm */
     float epsilon;
-    float scale;           /* of attention scores */
-    KeyWindow key_window;  /* of attention with a band */
+    float scale;              /* of attention scores */
+    KeyWindow key_window;     /* of attention with a band */
     bool hidden_rows_to_zero; /* of attention and a softmax: scores that are all -inf give zeros */
     bool nan_rows_to_zero;    /* of attention: so do any whose softmax is NaN */
 } KernelSpec;

@@ -126,7 +126,8 @@ static Value *emit_masked(Emitter *emitter, const Node *node, Value *scores, Val
 
 /* Causality alone always leaves the first key. */
 static bool may_hide_all(const Node *node) {
-    return node_input(node, MASK) || node_input(node, VALID_LENGTHS) || attribute_int(node, "left_window_size", OPEN) >= 0;
+    return node_input(node, MASK) || node_input(node, VALID_LENGTHS) ||
+           attribute_int(node, "left_window_size", OPEN) >= 0;
 }
 
 static bool attention_expand(Emitter *emitter, Node *node) {

@@ -1,7 +1,7 @@
 /* Band, which is ours: the bias by which causality, a window and lengths hide keys from queries.
  *
- * It is [batch, 1, queries, keys], with 0 where a key is seen and -inf where it is not. Fusion hands its operands to the
- * attention kernel, so that it is never built. */
+ * It is [batch, 1, queries, keys], with 0 where a key is seen and -inf where it is not. Fusion hands its operands to
+ * the attention kernel, so that it is never built. */
 #include "ops/common.h"
 #include "ops/define.h"
 
@@ -37,7 +37,8 @@ static bool band_eval(const Node *node, const Tensor *in, const Tensor *out, Err
         int64_t length = in[BAND_LENGTHS].type ? entry_for(&in[BAND_LENGTHS], batch) : keys;
         for (int64_t query = 0; query < queries; query++, row += keys) {
             Range seen = window_keys(band_window(node), entry_for(&in[BAND_STARTS], batch), query, MIN(length, keys));
-            for (int64_t key = 0; key < keys; key++) row[key] = key >= seen.first && key < range_end(seen) ? 0 : -INFINITY;
+            for (int64_t key = 0; key < keys; key++)
+                row[key] = key >= seen.first && key < range_end(seen) ? 0 : -INFINITY;
         }
     }
     return true;

@@ -47,7 +47,8 @@ static bool col2im_expand(Emitter *emitter, Node *node) {
     int64_t cells = shape_span(&image, 2, image.rank);
     Value *sums =
         emit_scatter_add(emitter, node->inputs[0], places, 1, SHAPE(image.dims[0] * image.dims[1], cells + 1));
-    emit_replace(emitter, node->outputs[0], emit_reshape(emitter, emit_slice_symbolic(emitter, sums, 1, 0, cells), image));
+    emit_replace(emitter, node->outputs[0],
+                 emit_reshape(emitter, emit_slice_symbolic(emitter, sums, 1, 0, cells), image));
     return true;
 }
 

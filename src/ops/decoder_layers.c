@@ -49,7 +49,8 @@ static bool causal_conv_expand(Emitter *emitter, Node *node) {
     for (int64_t tap = 0; tap < input_shape(node, 1)->dims[2]; tap++) {
         int64_t start = tap * attribute_int(node, "dilation", 1);
         Value *weights = emit_along(emitter, emit_slice_symbolic(emitter, filters, 2, tap, tap + 1), 1, 3);
-        sum = EMIT(emitter, add, sum, EMIT(emitter, mul, emit_slice_symbolic(emitter, wide, 2, start, start + dims[2]), weights));
+        sum = EMIT(emitter, add, sum,
+                   EMIT(emitter, mul, emit_slice_symbolic(emitter, wide, 2, start, start + dims[2]), weights));
     }
     emit_replace(emitter, node->outputs[0],
                  attribute_is(node, "activation", "none", "none") ? sum : EMIT(emitter, swish, sum));

@@ -70,7 +70,8 @@ static Value *emit_split_transform(Emitter *emitter, Value *signals, int64_t out
     Value *twiddles = emit_transpose(emitter, emit_rotations(emitter, signals->type, inner, outer, length, inverse),
                                      INTS(0, 2, 1, 3));
     Value *terms = EMIT(emitter, mul, emit_reshape(emitter, columns, SHAPE(count, inner, outer, 2, 1)), twiddles);
-    Value *turned = EMIT(emitter, add, emit_slice_symbolic(emitter, terms, 3, 0, 1), emit_slice_symbolic(emitter, terms, 3, 1, 2));
+    Value *turned =
+        EMIT(emitter, add, emit_slice_symbolic(emitter, terms, 3, 0, 1), emit_slice_symbolic(emitter, terms, 3, 1, 2));
 
     Value *rows =
         emit_reshape(emitter, emit_transpose(emitter, turned, INTS(0, 2, 1, 3, 4)), SHAPE(count * outer, inner, 2));
@@ -80,7 +81,8 @@ static Value *emit_split_transform(Emitter *emitter, Value *signals, int64_t out
 
 static Value *emit_complex_product(Emitter *emitter, Value *a, Value *b) {
     Value *real = emit_slice_symbolic(emitter, b, -1, 0, 1), *imaginary = emit_slice_symbolic(emitter, b, -1, 1, 2);
-    Value *quarter_turned[] = {EMIT(emitter, neg, emit_slice_symbolic(emitter, a, -1, 1, 2)), emit_slice_symbolic(emitter, a, -1, 0, 1)};
+    Value *quarter_turned[] = {EMIT(emitter, neg, emit_slice_symbolic(emitter, a, -1, 1, 2)),
+                               emit_slice_symbolic(emitter, a, -1, 0, 1)};
     return EMIT(emitter, add, EMIT(emitter, mul, a, real),
                 EMIT(emitter, mul, emit_concat(emitter, quarter_turned, 2, -1), imaginary));
 }
@@ -153,7 +155,8 @@ static bool dft_expand(Emitter *emitter, Node *node) {
     if (transform.inverse) y = emit_scale(emitter, y, 1 / (double)transform.length);
     moved.dims[last - 1] = node->outputs[0]->shape.dims[transform.axis];
     moved.dims[last] = node->outputs[0]->shape.dims[last];
-    y = emit_slice_symbolic(emitter, emit_slice_symbolic(emitter, y, 1, 0, moved.dims[last - 1]), 2, 0, moved.dims[last]);
+    y = emit_slice_symbolic(emitter, emit_slice_symbolic(emitter, y, 1, 0, moved.dims[last - 1]), 2, 0,
+                            moved.dims[last]);
     emit_replace(emitter, node->outputs[0],
                  emit_move_axis(emitter, emit_reshape(emitter, y, moved), last - 1, transform.axis));
     return true;

@@ -36,9 +36,11 @@ static bool matmul_expand(Emitter *emitter, Node *node) {
     int64_t depth = input_shape(node, 0)->dims[input_shape(node, 0)->rank - 1];
     Value *total = NULL;
     for (int64_t first = 0; first < MAX(depth, 1); first += EXACT_TERMS) {
-        Value *rows = emit_slice_symbolic(emitter, b, input_shape(node, 1)->rank > 1 ? -2 : -1, first, first + EXACT_TERMS);
-        total = emit_add_exactly(emitter, total,
-                                 emit_product(emitter, emit_slice_symbolic(emitter, a, -1, first, first + EXACT_TERMS), rows));
+        Value *rows =
+            emit_slice_symbolic(emitter, b, input_shape(node, 1)->rank > 1 ? -2 : -1, first, first + EXACT_TERMS);
+        total = emit_add_exactly(
+            emitter, total,
+            emit_product(emitter, emit_slice_symbolic(emitter, a, -1, first, first + EXACT_TERMS), rows));
     }
     emit_replace(emitter, node->outputs[0], total);
     return true;

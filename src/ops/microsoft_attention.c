@@ -150,7 +150,8 @@ static Value *emit_unpacked(Emitter *emitter, const Node *node, int slot) {
     while (holder && !node_input(node, holder)) holder--;
     Value *operand = node->inputs[holder];
     if (operand->shape.rank == 5)
-        return emit_reshape_symbolic(emitter, emit_slice_symbolic(emitter, operand, 3, slot - holder, slot - holder + 1), INTS(0, 0, -1));
+        return emit_reshape_symbolic(
+            emitter, emit_slice_symbolic(emitter, operand, 3, slot - holder, slot - holder + 1), INTS(0, 0, -1));
     return holder == slot && operand->shape.rank != UNKNOWN
                ? operand
                : emit_refuse(emitter, operand, "its form of queries, keys and values");
@@ -188,7 +189,7 @@ static void multi_head_define(Emitter *emitter, const Node *node, Value **result
 }
 
 #define ATTENTION(definition)                                                                                          \
-    .amp = AMP_LOW, .traits = OP_MATMUL_OR_CONV, .addend_operands = SLOT(SCORE_BIAS),                                 \
+    .amp = AMP_LOW, .traits = OP_MATMUL_OR_CONV, .addend_operands = SLOT(SCORE_BIAS),                                  \
     .why_replaced = mask_may_overflow, PRODUCT_DEFINED_BY(definition)
 const OpDef op_ms_attention = {MICROSOFT("Attention"), ATTENTION(attention_define)};
 const OpDef op_ms_multi_head_attention = {MICROSOFT("MultiHeadAttention"), ATTENTION(multi_head_define)};

@@ -18,13 +18,15 @@ static void rotary_define(Emitter *emitter, const Node *node, Value **results) {
         emit_refuse(emitter, x, "is_packed_batching or scale");
     int64_t rotated = attribute_int(node, "rotary_embedding_dim", 0), heads = attribute_int(node, "num_heads", 0);
     if (rotated)
-        for (int i = 0; i < COUNT_OF(tables); i++) tables[i] = emit_slice_symbolic(emitter, tables[i], 1, 0, rotated / 2);
+        for (int i = 0; i < COUNT_OF(tables); i++)
+            tables[i] = emit_slice_symbolic(emitter, tables[i], 1, 0, rotated / 2);
 
     bool is_flat = x->shape.rank == 3;
     if (is_flat && heads)
         x = emit_split_heads(emitter, x, heads, UNKNOWN);
     else if (is_flat)
-        x = emit_move_axis(emitter, emit_reshape_symbolic(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2, 1);
+        x = emit_move_axis(emitter, emit_reshape_symbolic(emitter, x, INTS(0, 0, -1, 2 * tables[0]->shape.dims[1])), 2,
+                           1);
     /* A single number is the position of the first token. */
     if (positions->shape.rank < 2) positions = EMIT(emitter, add, positions, emit_indices(emitter, x, 2));
 

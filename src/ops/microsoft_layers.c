@@ -210,18 +210,19 @@ static void matmul_n_bits_define(Emitter *emitter, const Node *node, Value **res
     }
 
     int64_t blocks = (depth + block - 1) / block;
-    Value *codes = emit_reshape_symbolic(emitter, emit_codes(emitter, node, CODES, blocks * block), INTS(0, blocks, block));
+    Value *codes =
+        emit_reshape_symbolic(emitter, emit_codes(emitter, node, CODES, blocks * block), INTS(0, blocks, block));
     Value *zero = node_input(node, ZERO_POINTS)
                       ? emit_unsqueeze(emitter, emit_codes(emitter, node, ZERO_POINTS, blocks), 1U << 2)
                       : emit_number(emitter, codes, 1 << (bits - 1));
     Value *scales = emit_reshape_symbolic(emitter, emit_widen(emitter, node->inputs[SCALES]), INTS(-1, blocks, 1));
-    Value *columns = emit_reshape_symbolic(emitter, EMIT(emitter, mul, EMIT(emitter, sub, codes, zero), scales), INTS(0, -1));
+    Value *columns =
+        emit_reshape_symbolic(emitter, EMIT(emitter, mul, EMIT(emitter, sub, codes, zero), scales), INTS(0, -1));
     Value *weights =
         emit_swap_last_two(emitter, emit_cast(emitter, emit_slice_symbolic(emitter, columns, 1, 0, depth), rows->type));
     results[0] = node_input(node, BIAS) ? emit_biased(emitter, emit_product(emitter, rows, weights), node->inputs[BIAS])
                                         : EMIT(emitter, matmul, rows, weights);
 }
 
-const OpDef op_ms_matmul_n_bits = {MICROSOFT("MatMulNBits"), .amp = AMP_LOW,
-                                   .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED, .addend_operands = SLOT(BIAS),
-                                   PRODUCT_DEFINED_BY(matmul_n_bits_define)};
+const OpDef op_ms_matmul_n_bits = {MICROSOFT("MatMulNBits"), .amp = AMP_LOW, .traits = OP_MATMUL_OR_CONV | OP_QUANTIZED,
+                                   .addend_operands = SLOT(BIAS), PRODUCT_DEFINED_BY(matmul_n_bits_define)};

@@ -36,7 +36,8 @@ static bool one_hot_expand(Emitter *emitter, Node *node) {
     Value *hot = EMIT(emitter, equal, index, emit_positions_along(emitter, shape, axis));
     Value *values = emit_reshape_symbolic(emitter, node->inputs[2], INTS(2));
     emit_replace(emitter, node->outputs[0],
-                 EMIT(emitter, where, hot, emit_slice_symbolic(emitter, values, 0, 1, 2), emit_slice_symbolic(emitter, values, 0, 0, 1)));
+                 EMIT(emitter, where, hot, emit_slice_symbolic(emitter, values, 0, 1, 2),
+                      emit_slice_symbolic(emitter, values, 0, 0, 1)));
     return true;
 }
 

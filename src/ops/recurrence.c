@@ -33,8 +33,8 @@ static void unroll(Emitter *emitter, Recurrence *recurrence, int64_t steps) {
         Value *items[MOST_SEQUENCES] = {0}, *given[MOST_COLLECTED] = {0};
         for (int i = 0; i < MOST_SEQUENCES; i++)
             if (recurrence->sequences[i])
-                items[i] =
-                    emit_squeeze(emitter, emit_slice_symbolic(emitter, recurrence->sequences[i], 0, step, step + 1), 1U << 0);
+                items[i] = emit_squeeze(
+                    emitter, emit_slice_symbolic(emitter, recurrence->sequences[i], 0, step, step + 1), 1U << 0);
         recurrence->step(emitter, recurrence->context, recurrence->states, items, given);
         for (int i = 0; i < MOST_COLLECTED; i++)
             slices[i * steps + step] = given[i] ? emit_unsqueeze(emitter, given[i], 1U << 0) : NULL;

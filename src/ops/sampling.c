@@ -149,7 +149,8 @@ static bool grid_sample_expand(Emitter *emitter, Node *node) {
     for (int axis = 0; axis < axes; axis++) {
         double size = (double)image->shape.dims[2 + axis];
         Value *shifted =
-            F(add, emit_reshape(emitter, emit_slice_symbolic(emitter, like, -1, axes - 1 - axis, axes - axis), points), K(1));
+            F(add, emit_reshape(emitter, emit_slice_symbolic(emitter, like, -1, axes - 1 - axis, axes - axis), points),
+              K(1));
         coordinates[axis] = sampler.align_corners ? F(mul, F(mul, shifted, K(0.5)), K(size - 1))
                                                   : F(mul, F(sub, F(mul, shifted, K(size)), K(1)), K(0.5));
     }
@@ -273,8 +274,8 @@ static bool deform_expand(Emitter *emitter, Node *node) {
     Value *offsets = emit_reshape(emitter, emit_widen(emitter, node->inputs[OFFSETS]),
                                   SHAPE(image.dims[0], taps, window.rank, count));
     for (int axis = 0; axis < window.rank; axis++) {
-        Value *moved =
-            emit_reshape(emitter, emit_slice_symbolic(emitter, offsets, 2, axis, axis + 1), SHAPE(image.dims[0], taps * count));
+        Value *moved = emit_reshape(emitter, emit_slice_symbolic(emitter, offsets, 2, axis, axis + 1),
+                                    SHAPE(image.dims[0], taps * count));
         coordinates[axis] = F(add, moved, emit_regular_taps(emitter, &window, &positions, axis, moved->type));
     }
     Sampler sampler = {.emitter = emitter, .taps = LINEAR, .padding = ZEROS};

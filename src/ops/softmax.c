@@ -28,8 +28,12 @@ static bool softmax_eval(const Node *node, const Tensor *in, const Tensor *out, 
 }
 
 static bool softmax_lower(const Node *node, KernelSpec *spec) {
-    *spec = (KernelSpec){KERNEL_SOFTMAX, .axis = node_axis(node, -1), .log = node->op == &op_log_softmax,
-.hidden_rows_to_zero = attribute_int(node, HIDDEN_ROWS_TO_ZERO, 0),};
+    *spec = (KernelSpec){
+        KERNEL_SOFTMAX,
+        .axis = node_axis(node, -1),
+        .log = node->op == &op_log_softmax,
+        .hidden_rows_to_zero = attribute_int(node, HIDDEN_ROWS_TO_ZERO, 0),
+    };
     return true;
 }
 

@@ -70,8 +70,8 @@ typedef enum { WORK_FROM_SHAPES, WORK_AT_TYPICAL_SIZES, WORK_GUESSED, WORK_COUNT
 typedef struct {
     Arena arena;
     const FloatFormat *format; /* the low one */
-    LIST(Decision) decisions; /* in the order of model_nodes */
-    Decision **by_node;       /* by id; NULL for a sink */
+    LIST(Decision) decisions;  /* in the order of model_nodes */
+    Decision **by_node;        /* by id; NULL for a sink */
     int node_ids;
     bool *low_io; /* by value id */
     LIST(Cast) casts;

@@ -11,7 +11,8 @@ const Node *graph_grow_in_place(Graph *graph, int input, int output) {
     Value *past = graph->inputs.items[input], *present = graph->sink->inputs[output];
     Node *narrowing = value_sole_reader(past);
     DType low = narrowing && node_output(narrowing, 0) ? narrowing->outputs[0]->type : TYPE_UNKNOWN;
-    bool is_narrow = dtype_is_narrow(low) && is_cast(present->producer, low, TYPE_F32) && is_cast(narrowing, TYPE_F32, low);
+    bool is_narrow =
+        dtype_is_narrow(low) && is_cast(present->producer, low, TYPE_F32) && is_cast(narrowing, TYPE_F32, low);
     Node *concat = is_narrow ? present->producer->inputs[0]->producer : present->producer;
     const Value *head = is_narrow ? narrowing->outputs[0] : past;
     /* How it lies changes with the length of the result, which another reader would not expect. */

@@ -28,7 +28,8 @@ static bool is_number_beside_product(const Value *constant) {
     if (!dtype_is_float(constant->type) || shape_count(&constant->shape) != 1) return false;
     EACH_USE (use, constant) {
         const Node *node = use->node;
-        if (op_has(node, OP_ELEMENTWISE) && (follows_product(node->outputs[0], FARTHEST) || scales_product(node, FARTHEST)))
+        if (op_has(node, OP_ELEMENTWISE) &&
+            (follows_product(node->outputs[0], FARTHEST) || scales_product(node, FARTHEST)))
             return true;
     }
     return false;

@@ -67,7 +67,8 @@ static void key_add_annotations(Key *key, Arena *arena, const Annotations *annot
     const KernelSpec *spec = annotations->spec;
     if (!spec) return;
 
-    const float settings[] = {spec->scale, spec->nan_rows_to_zero, spec->hidden_rows_to_zero, (float)spec->program.count};
+    const float settings[] = {spec->scale, spec->nan_rows_to_zero, spec->hidden_rows_to_zero,
+                              (float)spec->program.count};
     KEY_ADD(key, arena, spec->key_window);
     KEY_ADD(key, arena, settings);
     for (int i = 0; i < spec->program.count; i++) {
@@ -119,7 +120,8 @@ static const bool *find_fixed(const Graph *graph, bool with_sizes, Arena *arena)
     bool *fixed = NEW_ARRAY(arena, bool, graph->model->value_count);
     int *depths = NEW_ARRAY(arena, int, graph->model->value_count);
     for (int i = 0; i < graph->initializers.count; i++) fixed[graph->initializers.items[i]->id] = true;
-    for (int i = 0; i < graph->inputs.count; i++) fixed[graph->inputs.items[i]->id] = with_sizes && graph->inputs.items[i]->measured;
+    for (int i = 0; i < graph->inputs.count; i++)
+        fixed[graph->inputs.items[i]->id] = with_sizes && graph->inputs.items[i]->measured;
     EACH_NODE (node, graph) {
         bool from_fixed = !node->op->eval_dynamic_shape && !node_next_body(node, NULL) && !op_has(node, OP_RANDOM);
         int depth = 0;

@@ -20,7 +20,7 @@ typedef struct {
     Schedule steady, sized;
     LIST(Gap *) gaps;
     const bool *fixed, *steady_values; /* by id */
-    View **views;      /* by value id; see view_slot */
+    View **views;                      /* by value id; see view_slot */
     Storage *inputs;
     View *outputs;
     char *steady_buffer; /* of the last run */

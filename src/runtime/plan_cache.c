@@ -1,6 +1,6 @@
 /* A graph and its plans: finding the one for the inputs, and running it. */
-#include "ir/clone.h"
 #include "base/forks.h"
+#include "ir/clone.h"
 #include "runtime/internal.h"
 
 PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermost) {

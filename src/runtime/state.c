@@ -180,8 +180,8 @@ void states_commit(States *states) {
 bool state_fetch(State *state, Tensor *result, Error *error) {
     Layout dense = layout_dense(result->type, &result->shape);
     if (!pages_reserve(&state->fetched, layout_bytes(&dense), error) ||
-        !schedule_copy_now(state->fetched.data, &dense, next_pages(state)->data, &state->next_layout, (KernelTarget){.threads = 1},
-                           error))
+        !schedule_copy_now(state->fetched.data, &dense, next_pages(state)->data, &state->next_layout,
+                           (KernelTarget){.threads = 1}, error))
         return false;
     result->data = state->fetched.data;
     return true;

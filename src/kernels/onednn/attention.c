@@ -41,7 +41,8 @@ static void weigh_rows(const Call *call, int64_t head, Range rows, char *scratch
         for (int64_t i = 0; i < state->keys; i++) scores[i] *= spec->scale;
         attention_mask(call, head, rows.first + row, (Range){0, state->keys}, scores,
                        (float *)(scratch + state->mask_at));
-        bool is_hidden = spec->hidden_rows_to_zero && state->routines->fold(REDUCE_MAX, scores, state->keys) == -INFINITY;
+        bool is_hidden =
+            spec->hidden_rows_to_zero && state->routines->fold(REDUCE_MAX, scores, state->keys) == -INFINITY;
         if (is_hidden || (!state->routines->softmax(scores, state->keys, false) && spec->nan_rows_to_zero))
             memset(scores, 0, (size_t)state->keys * sizeof *scores);
         if (state->weight_type == TYPE_BF16)

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each kept primitive takes some 60 kB, and new sizes would fill oneDNN's 1,024 places. Where every product is oneDNN's,
- * sizes that come again need them all. */
+/* Each kept primitive takes some 60 kB, and new sizes would fill oneDNN's 1,024 places. Where every product is
+ * oneDNN's, sizes that come again need them all. */
 static void limit_cache(void) {
     enum { PRIMITIVES = 32 };
     if (!getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY") && !(cpu_has_bf16() && cpu_is_intel()))

@@ -118,8 +118,8 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     Layout *q = &kernel->operands[ATTENTION_QUERIES];
     const Layout *k = &kernel->operands[ATTENTION_KEYS], *v = &kernel->operands[ATTENTION_VALUES];
     const Layout *bias = &kernel->operands[ATTENTION_BIAS];
-    if (is_for_onednn(request) || !dtype_is_f32_or_bf16(q->type) || !dtype_is_f32_or_bf16(k->type) || !dtype_is_f32_or_bf16(v->type) ||
-        !attention_take_masks(kernel))
+    if (is_for_onednn(request) || !dtype_is_f32_or_bf16(q->type) || !dtype_is_f32_or_bf16(k->type) ||
+        !dtype_is_f32_or_bf16(v->type) || !attention_take_masks(kernel))
         return false;
 
     int64_t queries = q->shape.dims[2], depth = q->shape.dims[3], keys = k->shape.dims[3];
@@ -136,8 +136,9 @@ bool tiled_attention_create(const KernelRequest *request, Kernel *kernel) {
     state->blocks = divide_up(queries, BLOCK_ROWS);
     /* An odd number of lines keeps the rows of a tile in different sets of the cache. */
     state->stride = padded(keys) | ROW_PADDING;
-    state->bias_is_residual = dtype_is_f32_or_bf16(bias->type) && bias->shape.dims[3] == keys && bias->strides[3] == 1 &&
-                              !kernel->operands[ATTENTION_VISIBLE].type && !kernel->operands[ATTENTION_STARTS].type;
+    state->bias_is_residual = dtype_is_f32_or_bf16(bias->type) && bias->shape.dims[3] == keys &&
+                              bias->strides[3] == 1 && !kernel->operands[ATTENTION_VISIBLE].type &&
+                              !kernel->operands[ATTENTION_STARTS].type;
     for (int i = 0; i < BLOCK_ROWS; i++) state->scales[i] = request->spec->scale;
     tasks_plan(kernel, work, attention_heads(kernel) * state->blocks, kernel->threads);
     plan_scratch(state, kernel);

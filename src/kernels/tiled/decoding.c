@@ -206,8 +206,9 @@ bool decoding_attention_create(const KernelRequest *request, Kernel *kernel) {
     const int64_t *out = request->results[0].shape.dims;
     int64_t depth = keys->shape.dims[2], shared_heads = MAX(keys->shape.dims[1], values->shape.dims[1]);
     bool tokens_are_rows = (keys->strides[2] == 1 || depth == 1) && (values->strides[3] == 1 || out[3] == 1);
-    if (out[2] > FEW_QUERIES || !tokens_are_rows || !dtype_is_f32_or_bf16(keys->type) || !dtype_is_f32_or_bf16(values->type) ||
-        shared_heads % keys->shape.dims[1] || shared_heads % values->shape.dims[1] || !attention_take_masks(kernel))
+    if (out[2] > FEW_QUERIES || !tokens_are_rows || !dtype_is_f32_or_bf16(keys->type) ||
+        !dtype_is_f32_or_bf16(values->type) || shared_heads % keys->shape.dims[1] ||
+        shared_heads % values->shape.dims[1] || !attention_take_masks(kernel))
         return false;
 
     Decoding *state = kernel->state = NEW(kernel->arena, Decoding);

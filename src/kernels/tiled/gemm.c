@@ -181,7 +181,8 @@ static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *b
         .operand = WEIGHTS,
         .size = panels_offset(panels, panels->count),
     };
-    const int64_t form[] = {kernel->spec->kind, panels->form.panel, panels->form.kr, panels->width, panels->tiles->lanes};
+    const int64_t form[] = {kernel->spec->kind, panels->form.panel, panels->form.kr, panels->width,
+                            panels->tiles->lanes};
     KEY_ADD(&kernel->packing.form, kernel->arena, form);
     kernel->pack = gemm_pack;
     kernel->emulated = product_type(request) != gemm->rows.type;

@@ -3,7 +3,8 @@
 
 /* A narrow panel loads more for each sum, so the width is the one that leaves the widest remainder. */
 Panels panels_plan(const Tiles *tiles, TileForm form, int64_t depth, int64_t columns) {
-    int64_t vectors = divide_up(columns, tiles->lanes), best = tiles->nr[0] / tiles->lanes, other = tiles->nr[1] / tiles->lanes;
+    int64_t vectors = divide_up(columns, tiles->lanes), best = tiles->nr[0] / tiles->lanes,
+            other = tiles->nr[1] / tiles->lanes;
     bool changes = vectors % best && (vectors - 1) % other > (vectors - 1) % best;
     int64_t width = (changes ? other : best) * tiles->lanes;
     return (Panels){
@@ -44,7 +45,8 @@ void panels_pack(const Panels *panels, int64_t index, char *packed, const void *
 
 static size_t widened_size(const Panels *panels) {
     if (panels->form.rows == panels->form.panel) return 0;
-    return (size_t)(divide_up(all_steps(panels).count, panels->slices) * panels->form.kr * panels->width) * sizeof(float);
+    return (size_t)(divide_up(all_steps(panels).count, panels->slices) * panels->form.kr * panels->width) *
+           sizeof(float);
 }
 
 size_t panels_scratch_size(const Panels *panels, int64_t rows, int64_t count) {

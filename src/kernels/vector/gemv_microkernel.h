@@ -39,7 +39,8 @@ INLINE void stream_panels(const PanelProduct *product, int64_t apart, const Tile
     }
 }
 
-INLINE void stream_as(DType rows, DType type, const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
+INLINE void stream_as(DType rows, DType type, const PanelProduct *product, int64_t apart,
+                      const TileEpilogue *epilogue) {
     if (product->columns == (int64_t)BEST_WIDTH * LANES)
         stream_panels(product, apart, epilogue, BEST_WIDTH, rows, type);
     else

@@ -49,7 +49,7 @@ const Tiles TABLE = {
     .name = NATIVE ? "avx512bf16" : ISA_NAME,
     .lanes = LANES,
     .mr = TALLEST,
-    .nr = {BEST_WIDTH * LANES, OTHER_WIDTH * LANES},
+    .nr = {BEST_WIDTH * LANES, OTHER_WIDTH *LANES},
     .forms =
         {
             {.rows = TYPE_F32, .panel = TYPE_F32, .kr = 1},

@@ -74,7 +74,7 @@ typedef struct {
 typedef struct Tiles {
     const char *name;
     int lanes;
-    int mr, nr[2];   /* the most rows in a tile; the columns that fill the registers, the better number first */
+    int mr, nr[2]; /* the most rows in a tile; the columns that fill the registers, the better number first */
     TileForm forms[MOST_FORMS]; /* fp32 first, and zeros after the last */
 
     /* Makes a panel from a matrix with these strides along depth and columns. Only fp32 may have the other type. */

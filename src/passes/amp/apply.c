@@ -17,14 +17,13 @@ typedef struct {
     Rounding rounding;
     const double *sizes;
     LowWeight *low_weights; /* by the id of an fp32 weight */
-    Values converted;         /* those weights, and the Identities of them that were read */
+    Values converted;       /* those weights, and the Identities of them that were read */
     Node *last_at_start;
     Uses crossing; /* the uses of the value at hand that want the other precision */
 } Applier;
 
 static const char *cast_name(Model *model, const char *name, DType type) {
-    return model_fresh_name(model,
-                            arena_printf(&model->arena, "%s.cast_%s", name, format_name(type)));
+    return model_fresh_name(model, arena_printf(&model->arena, "%s.cast_%s", name, format_name(type)));
 }
 
 static void set_type(Value *value, DType type) {
@@ -53,12 +52,12 @@ static void convert_weight(Applier *applier, const Value *weight) {
             graph_add_initializer(weight->graph, cast_name(model, weight->name, applier->low),
                                   constant_rounded(&model->arena, weight->constant, applier->low, applier->rounding));
         low_weight->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
-                                 (Cast){.tensor = weight->name,
-                                        .result = low_weight->value->name,
-                                        .from = TYPE_F32,
-                                        .to = applier->low,
-                                        .offline = true,
-                                        .bytes = applier->sizes[weight->id]});
+                                (Cast){.tensor = weight->name,
+                                       .result = low_weight->value->name,
+                                       .from = TYPE_F32,
+                                       .to = applier->low,
+                                       .offline = true,
+                                       .bytes = applier->sizes[weight->id]});
     }
     add_readers(applier, &applier->rewrite->casts.items[low_weight->cast]);
     redirect_crossing(applier, low_weight->value);

@@ -139,7 +139,8 @@ static void demote_tables(Rewrite *rewrite) {
         Decision *decision = &rewrite->decisions.items[i];
         decision->is_table = decision->rule == RULE_GRAY && looks_up_large_table(rewrite, decision->node);
         if (decision->is_table)
-            set_decision(decision, PRECISION_LOW, RULE_DEFAULT_LIST, arena_printf(&rewrite->arena, "a large table is stored in %s", rewrite->format->name));
+            set_decision(decision, PRECISION_LOW, RULE_DEFAULT_LIST,
+                         arena_printf(&rewrite->arena, "a large table is stored in %s", rewrite->format->name));
     }
 }
 

@@ -1,4 +1,5 @@
-/* What is true of a graph, whatever the policy. Protections read these, and nothing that another protection has done. */
+/* What is true of a graph, whatever the policy. Protections read these, and nothing that another protection has done.
+ */
 #pragma once
 
 #include "passes/amp/flow.h"

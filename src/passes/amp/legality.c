@@ -121,7 +121,8 @@ void amp_check_legality(const Pass *pass, Decision *decision) {
     } else if (node_output(node, 0) && value_source_weight(node->outputs[0])) {
         refuse(decision, PRECISION_OTHER, "a constant is converted for each reader");
     } else if (op_has(node, OP_CONVERTS) && (node->inputs[0]->type == low || has_result(node, low))) {
-        refuse(decision, PRECISION_OTHER, arena_printf(pass->arena, "it casts to or from %s already", format_name(low)));
+        refuse(decision, PRECISION_OTHER,
+               arena_printf(pass->arena, "it casts to or from %s already", format_name(low)));
     } else if (is_low_already(node, low, has_fp32)) {
         /* Another tool may have left the opset too low for it. */
         find_form(pass, decision, low, pass->ceiling);

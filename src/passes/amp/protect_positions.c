@@ -52,7 +52,8 @@ void protect_angle(Hazards *hazards) {
     for (int i = 0; i < hazards->facts->nodes.count; i++) {
         const Node *node = hazards->facts->nodes.items[i];
         if (!op_has(node, OP_PERIODIC) || !dtype_is_float(node->inputs[0]->type)) continue;
-        if (flood_has(&hazards->facts->deep_features, node->inputs[0]) && !facts_is_positional(hazards->facts, node->inputs[0]))
+        if (flood_has(&hazards->facts->deep_features, node->inputs[0]) &&
+            !facts_is_positional(hazards->facts, node->inputs[0]))
             continue;
         hazards_protect(hazards, node, node);
         flood_add_operands(&flood, node, node);

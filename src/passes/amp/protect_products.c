@@ -25,8 +25,8 @@ static Flood find_used(const Hazards *hazards) {
     used.takes_integers = true;
     for (int i = 0; i < hazards->facts->nodes.count; i++) {
         const Node *node = hazards->facts->nodes.items[i];
-        bool picks_weights =
-            op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) && hazards->facts->fixed[node->inputs[0]->id];
+        bool picks_weights = op_has(node, OP_LOOKS_UP) && dtype_is_float(node->inputs[0]->type) &&
+                             hazards->facts->fixed[node->inputs[0]->id];
         if (picks_weights || op_has(node, OP_MATMUL_OR_CONV)) flood_add_operands(&used, node, node);
     }
     flood_backward(&used, flood_through_contents, NULL);

@@ -62,7 +62,8 @@ static void seed_chains(Hazards *hazards, Flood *seeds) {
         if (!keeps_roundings(hazards, node, 0, node)) continue;
         int length = 0;
         for (int slot = 0; slot < node->input_count; slot++)
-            if (facts_is_data(hazards->facts, node->inputs[slot])) length = MAX(length, lengths[node->inputs[slot]->id]);
+            if (facts_is_data(hazards->facts, node->inputs[slot]))
+                length = MAX(length, lengths[node->inputs[slot]->id]);
         if (updates(node)) length++;
 
         for (int slot = 0; slot < node->output_count; slot++)

@@ -37,7 +37,8 @@ static const char *why_nothing_demoted(const Pass *pass) {
             heaviest = decision;
     }
     if (!heaviest) return "the model has no convolution or matrix product, and no other op was asked for";
-    if (heaviest->precision == PRECISION_LOW) return arena_printf(pass->arena, "the model is in %s already", pass->rewrite->format->name);
+    if (heaviest->precision == PRECISION_LOW)
+        return arena_printf(pass->arena, "the model is in %s already", pass->rewrite->format->name);
     return arena_printf(pass->arena, "the heaviest node, %s, stays as it is: %s", decision_title(heaviest, pass->arena),
                         heaviest->reason);
 }
@@ -54,7 +55,8 @@ static void tally(const Pass *pass) {
                           rewrite->opset_before, NEWEST_OPSET));
     if (!demoted)
         PUSH(pass->arena, rewrite->warnings,
-             arena_printf(pass->arena, "nothing was demoted to %s: %s", rewrite->format->name, why_nothing_demoted(pass)));
+             arena_printf(pass->arena, "nothing was demoted to %s: %s", rewrite->format->name,
+                          why_nothing_demoted(pass)));
 }
 
 static bool run(Pass *pass, RewriteOptions options) {

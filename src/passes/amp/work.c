@@ -19,7 +19,8 @@ static void forget_guessed_terms(Pass *pass) {
         if (!terms_may_be_guessed(decision)) continue;
         if (decision->terms <= FEW_TERMS && !other) {
             other = model_clone(pass->model);
-            if (model_infer_larger(other, 2, &(Error){0})) by_node = estimate_work(other, &pass->scratch, &(bool){false});
+            if (model_infer_larger(other, 2, &(Error){0}))
+                by_node = estimate_work(other, &pass->scratch, &(bool){false});
             nodes = model_nodes(other, &pass->scratch);
         }
         if (!by_node || by_node[nodes.items[i]->id].terms != decision->terms) decision->terms = 0;

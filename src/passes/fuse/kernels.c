@@ -23,7 +23,8 @@ static bool can_host(const Value *operand, const Node *map) {
     if (value_sole_reader(operand) != map || !spec_of(node, &spec) || op_has(node, OP_ELEMENTWISE | OP_MOVES) ||
         node_output(node, 1))
         return false;
-    if (!dtype_is_f32_or_bf16(operand->type) || !dtype_is_f32_or_bf16(result->type) || !shape_equal(&operand->shape, &result->shape))
+    if (!dtype_is_f32_or_bf16(operand->type) || !dtype_is_f32_or_bf16(result->type) ||
+        !shape_equal(&operand->shape, &result->shape))
         return false;
     return spec.kind == KERNEL_MATMUL || spec.kind == KERNEL_CONV || is_cast(map);
 }
