@@ -26,14 +26,13 @@ static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, E
     return true;
 }
 
-/* A bf16 table that still lies in the file as fp32 is read there, and not rounded whole. */
+/* A 16-bit table that still lies in the file as fp32 is read there, and not rounded whole. */
 static bool round_after_picking(Emitter *emitter, Node *node) {
     const Value *table = node->inputs[0];
-    if (!value_is_constant(table) || !table->constant->from_f32 || table->constant->rounding != ROUND_NEAREST)
-        return false;
+    const Constant *source = value_is_constant(table) ? table->constant->source : NULL;
+    if (!source || table->constant->exponent || table->constant->rounding != ROUND_NEAREST) return false;
 
-    Tensor stored = constant_stored(table->constant);
-    Value *wide = graph_add_initializer(emitter->graph, table->name, constant_of(node_arena(node), &stored));
+    Value *wide = graph_add_initializer(emitter->graph, table->name, source);
     Value *rows = emit_gather(emitter, wide, node->inputs[1], node_axis(node, 0));
     emit_replace(emitter, node->outputs[0], rows);
     return true;

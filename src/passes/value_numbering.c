@@ -17,8 +17,10 @@ static void key_add_number(Key *key, Arena *arena, int64_t number) {
 
 /* Large constants are views of the model's file, and are known by where they lie. */
 static void key_add_constant(Key *key, Arena *arena, const Constant *constant) {
-    const int facts[] = {A_CONSTANT, (int)constant->type, constant->from_f32, (int)constant->rounding};
-    KEY_ADD(key, arena, facts);
+    for (const Constant *step = constant; step; step = step->source) {
+        const int facts[] = {A_CONSTANT, (int)step->type, step->source != NULL, step->exponent, (int)step->rounding};
+        KEY_ADD(key, arena, facts);
+    }
     key_add_sized(key, arena, constant->shape.dims, (size_t)MAX(constant->shape.rank, 0) * sizeof(int64_t));
     key_add_number(key, arena, (int64_t)constant->bytes.size);
     if (constant->bytes.size > SMALL_CONSTANT)
@@ -30,7 +32,11 @@ static void key_add_constant(Key *key, Arena *arena, const Constant *constant) {
 static void own_if_small(const Constant **constant, Arena *arena) {
     if (!*constant || !(*constant)->mapped || (*constant)->bytes.size > SMALL_CONSTANT) return;
     Constant *own = arena_copy(arena, *constant, sizeof *own);
-    own->bytes.data = arena_copy(arena, own->bytes.data, own->bytes.size);
+    void *data = arena_alloc(arena, constant_size(own));
+    constant_read(own, data);
+    own->bytes = (Bytes){data, constant_size(own)};
+    own->source = NULL;
+    own->exponent = 0;
     own->mapped = false;
     *constant = own;
 }

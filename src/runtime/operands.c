@@ -19,7 +19,7 @@ View view_of(Lowering *lowering, const Value *value) {
         view->layout = layout_dense(value->type, &value->shape);
         /* A file may change, so steps read it only while they make weights. */
         const Constant *constant = value->constant;
-        if (constant && !constant->from_f32 && !(constant->mapped && lowering->lowered->defer_fixed))
+        if (constant && !constant->source && !(constant->mapped && lowering->lowered->defer_fixed))
             view->storage->data = (char *)constant->bytes.data;
     }
     return *view;

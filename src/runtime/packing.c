@@ -7,34 +7,26 @@
 
 typedef struct {
     const Constant *constant;
-    uint16_t *halves;
-} Rounder;
+    char *memory;
+} Deriver;
 
-/* A piece at a time, so that the file's pages and their rounded copy are never both in memory. */
-static void round_part(void *argument, Range part, int thread) {
-    enum { PIECE = 1 << 20 };
+static void derive_part(void *argument, Range part, int thread) {
     (void)thread;
-    const Rounder *rounder = argument;
-    const Constant *constant = rounder->constant;
-    for (int64_t at = part.first; at < range_end(part); at += PIECE) {
-        const uint8_t *floats = constant->bytes.data + (size_t)at * sizeof(float);
-        size_t count = (size_t)MIN(PIECE, range_end(part) - at);
-        format_of(constant->type)->from_floats(rounder->halves + at, floats, count, constant->rounding);
-        if (constant->mapped && count == PIECE) file_release(floats, count * sizeof(float));
-    }
+    const Deriver *deriver = argument;
+    constant_read_part(deriver->constant, part, deriver->memory + (size_t)part.first * dtype_size(deriver->constant->type));
 }
 
-static void round_weight(const Constant *constant, void *to, int threads) {
+static void derive_weight(const Constant *constant, void *to, int threads) {
     enum { SMALLEST_PARALLEL = 1 << 16 };
     int64_t count = shape_count(&constant->shape);
-    parallel_for(count >= SMALLEST_PARALLEL ? threads : 1, count, round_part, &(Rounder){constant, to});
+    parallel_for(count >= SMALLEST_PARALLEL ? threads : 1, count, derive_part, &(Deriver){constant, to});
 }
 
 bool constant_materialize(const Value *value, KernelTarget target, Pages *buffer, const void **data, Error *error) {
     *data = value->constant->bytes.data;
-    if (!value->constant->from_f32) return true;
+    if (!value->constant->source) return true;
     if (!pages_reserve(buffer, constant_size(value->constant), error)) return false;
-    round_weight(value->constant, buffer->data, target.threads);
+    derive_weight(value->constant, buffer->data, target.threads);
     *data = buffer->data;
     return true;
 }
@@ -46,10 +38,10 @@ typedef struct {
     Pages computed, converted; /* a weight on its way; reused, since fresh pages cost more than converting does */
 } Maker;
 
-static bool is_only_rounded(const WeightRequest *request) {
+static bool is_only_derived(const WeightRequest *request) {
     const Value *root = request->source.storage->root;
     const Layout *layout = &request->source.layout, dense = layout_dense(root->type, &root->shape);
-    return root->constant && root->constant->from_f32 && !request->packer && !layout->offset &&
+    return root->constant && root->constant->source && !request->packer && !layout->offset &&
            layout_lies_as(layout, &dense) && layout_lies_as(layout, &request->wanted);
 }
 
@@ -82,8 +74,8 @@ static bool make_weight(void *argument, void *data, Error *error) {
     trim(&maker->converted, maker->request->size);
 
     bool ok = true;
-    if (is_only_rounded(maker->request))
-        round_weight(storage->root->constant, data, maker->target.threads);
+    if (is_only_derived(maker->request))
+        derive_weight(storage->root->constant, data, maker->target.threads);
     else
         ok = (whole || maker->materialize(storage->root, maker->target, &maker->computed, &whole, error)) &&
              make_from(maker, whole, data, error);

@@ -50,7 +50,7 @@ static void convert_weight(Applier *applier, const Value *weight) {
     if (!low_weight->value) {
         low_weight->value =
             graph_add_initializer(weight->graph, cast_name(model, weight->name, applier->low),
-                                  constant_rounded(&model->arena, weight->constant, applier->low, applier->rounding));
+                                  constant_converted(&model->arena, weight->constant, applier->low, applier->rounding));
         low_weight->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
                                 (Cast){.tensor = weight->name,
                                        .result = low_weight->value->name,
