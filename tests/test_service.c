@@ -31,10 +31,11 @@ static bf16r_error *run_product(bf16r_context *context) {
     static float ones[16 * WIDTH];
     const void *data;
     for (int i = 0; i < COUNT_OF(ones); i++) ones[i] = 1;
-    expect_success(bf16r_set_input(context, "x", BF16R_F32, 2, (int64_t[]){16, WIDTH}, ones));
-    bf16r_error *failure = bf16r_run(context);
+    /* No assertion here: each takes a lock, which a forked child might inherit. */
+    bf16r_error *failure = bf16r_set_input(context, "x", BF16R_F32, 2, (int64_t[]){16, WIDTH}, ones);
+    if (!failure) failure = bf16r_run(context);
+    if (!failure) failure = bf16r_get_output(context, "y", NULL, NULL, NULL, &data);
     if (failure) return failure;
-    expect_success(bf16r_get_output(context, "y", NULL, NULL, NULL, &data));
     if (((const float *)data)[COUNT_OF(ones) - 1] != WIDTH + 1) abort();
     return NULL;
 }
@@ -92,8 +93,8 @@ START_TEST(threads_that_cannot_start_are_done_without) {
 }
 
 static void *serve(void *context) {
-    for (;;) expect_success(run_product(context));
-    return NULL;
+    while (!run_product(context)) continue;
+    abort();
 }
 
 START_TEST(a_child_that_is_forked_during_a_run_can_run) {

@@ -174,6 +174,9 @@ static void abandon_run(Context *context) {
 
 bool context_try(Context *context, const Tensor *inputs, Results *results, Error *error) {
     if (atomic_exchange(&context->is_running, true)) abandon_run(context);
+    /* A first run sets up oneDNN's statics under locks, which a forked child would inherit. */
+    const bool is_first = !context->target.threads;
+    if (is_first) forks_hold();
     int wanted = context->options.threads;
     double started = clock_seconds();
     Team team = team_enter(wanted > 0 ? wanted : cores_free(context->threading.cores));
@@ -183,6 +186,7 @@ bool context_try(Context *context, const Tensor *inputs, Results *results, Error
     if (wanted <= 0) cores_observe(team.threads, started);
     team_leave(team);
     if (context->threading.no_spin && team.threads > 1) team_dismiss();
+    if (is_first) forks_release();
     *results = (Results){context->results.items, ok ? context->results.count : 0};
     context->can_commit = ok;
     context->is_running = false;
