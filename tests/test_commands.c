@@ -76,7 +76,7 @@ static const struct {
     {NULL, "$B bench models/digits.xml --runs 1 --dump-plan=fuse", 0, "+ epilogue %"},
     {NULL, "$B bench models/digits.xml --runs 1 --dump-plan=bind", 0, "= Gemm(%"},
     {NULL, "$B bench models/digits.xml --runs 1 --dump-plan --json 2>/dev/null | head -1 | grep -x '{'", 0, "{"},
-    {NULL, "$B bench models/digits.xml --dump-plan=fuze", 2, "no stage \"fuze\"; they are bind, specialize"},
+    {NULL, "$B bench models/digits.xml --dump-plan=fuze", 2, "no pass \"fuze\"; they are bind, specialize"},
     {NULL, "$B bench models/digits.xml --steps 3", 2, "--steps needs --carry"},
     {NULL, "$B bench models/digits.xml --carry image", 2, "takes OUT=IN"},
     {NULL, "$B bench models/digits.xml --carry probabilities=imag", 2, "did you mean \"image\""},

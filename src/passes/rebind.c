@@ -12,12 +12,12 @@ static bool follows_product(const Value *value, int steps) {
     return false;
 }
 
-static bool scales_product(const Node *node, int steps) {
-    if (node->op == &op_matmul) return true;
+static bool scales_attention(const Node *node, int steps) {
+    if (node->op == &op_matmul) return !value_is_constant(node->inputs[0]) && !value_is_constant(node->inputs[1]);
     bool keeps_scale = node->op == &op_mul || node->op == &op_div || node->op == &op_cast || node->op->view;
     if (!keeps_scale || !steps) return false;
     EACH_USE (use, node->outputs[0])
-        if (scales_product(use->node, steps - 1)) return true;
+        if (scales_attention(use->node, steps - 1)) return true;
     return false;
 }
 
@@ -29,7 +29,7 @@ static bool is_number_beside_product(const Value *constant) {
     EACH_USE (use, constant) {
         const Node *node = use->node;
         if (op_has(node, OP_ELEMENTWISE) &&
-            (follows_product(node->outputs[0], FARTHEST) || scales_product(node, FARTHEST)))
+            (follows_product(node->outputs[0], FARTHEST) || scales_attention(node, FARTHEST)))
             return true;
     }
     return false;
