@@ -4,10 +4,12 @@
 #include <simde/x86/avx512.h>
 
 #include "base/bf16.h"
+#include "base/fp16.h"
 
 #include <math.h>
 
 typedef uint16_t SixteenHalves __attribute__((vector_size(32)));
+typedef float SixteenFloats __attribute__((vector_size(64)));
 typedef uint32_t SixteenWords __attribute__((vector_size(64)));
 
 static inline __m512i widen_halves(__m256i halves) {
@@ -44,6 +46,12 @@ static inline __m512 shuffle_quarters(__m512 a, __m512 b, int order) {
     __m512 shuffled;
     for (int i = 0; i < 16; i++) shuffled[i] = (i < 8 ? a : b)[(order >> 2 * (i / 4) & 3) * 4 + i % 4];
     return shuffled;
+}
+
+static inline SixteenFloats load_f16(const void *memory) {
+    SixteenFloats floats;
+    fp16_to_floats(&floats, memory, 16);
+    return floats;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-suspicious-include) */

@@ -26,11 +26,23 @@ static const KernelSpec *spec_of(const Lowering *lowering, const Node *node) {
     return arena_copy(&lowering->schedule->arena, &spec, sizeof spec);
 }
 
+/* Of the kernels, only products take fp16 where fp32 is meant. */
+static bool is_widened_weight(const Lowering *lowering, const Node *node) {
+    const Value *weight = node->inputs[0];
+    if (weight->type != TYPE_F16 || !lowering->lowered->steady_values[weight->id]) return false;
+    EACH_USE (use, node->outputs[0])
+        if (!op_has(use->node, OP_MATMUL_OR_CONV) || use->slot != 1) return false;
+    return true;
+}
+
 bool lower_is_widening(const Lowering *lowering, const Node *node) {
     const Value *operand = node_input(node, 0), *result = node_output(node, 0);
     if (node->input_count != 1 || !op_has(node, OP_ELEMENTWISE) || !result || result->type != TYPE_F32 ||
-        !dtype_is_f32_or_bf16(operand->type) || !shape_equal(&operand->shape, &result->shape))
+        !shape_equal(&operand->shape, &result->shape))
         return false;
+    if (!dtype_is_f32_or_bf16(operand->type) && !is_widened_weight(lowering, node)) return false;
+    /* A fixed value that is being computed must end up in the buffer. */
+    if (!lowering->lowered->defer_fixed && value_is_output(result)) return false;
     KernelSpec spec = {0};
     return !lowering->lowered->reference && node->op->lower && node->op->lower(node, &spec) &&
            map_is_copy(&spec.program);

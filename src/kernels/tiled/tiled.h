@@ -23,6 +23,7 @@ static inline DType product_type(const KernelRequest *request) {
 static inline DType weights_type(const KernelRequest *request) {
     const Operand *weights = &request->operands[1];
     if (product_type(request) != TYPE_F32 || !weights->fixed) return product_type(request);
+    if (weights->layout.type == TYPE_F16) return TYPE_F16;
     return weights->widened_from ? weights->widened_from : TYPE_F32;
 }
 

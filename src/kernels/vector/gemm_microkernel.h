@@ -92,11 +92,36 @@ INLINE void sum_tile_widening(TileRun *run, Sums sums, int height, int width, bo
     run->ahead = ahead;
 }
 
+/* The rows are fp32 and the panel fp16, of which a step is half as long. */
+INLINE void sum_tile_from_f16(TileRun *run, Sums sums, int height, int width, bool keeps) {
+    const PanelProduct *product = run->product;
+    const int64_t stride = product->rows.stride * K_STEP_BYTES, pace = run->pace;
+    const char *rows = product->rows.data + run->row * stride, *end = rows + run->steps * K_STEP_BYTES;
+    const char *panel = run->panel, *ahead = run->ahead;
+    char *widened = product->widened;
+    Floats columns[WIDEST];
+    do {
+        prefetch_step(ahead, (width + 1) / 2);
+        EACH_VECTOR (j) columns[j] = load_f16(panel + j * VECTOR / 2);
+        if (keeps)
+            EACH_VECTOR (j) store_floats(widened + j * VECTOR, columns[j]);
+        multiply_step(sums, height, width, rows, stride, columns, TYPE_F32);
+        panel += (int64_t)width * VECTOR / 2;
+        widened += (int64_t)width * VECTOR;
+        ahead += pace;
+    } while ((rows += K_STEP_BYTES) != end);
+    run->ahead = ahead;
+}
+
 INLINE void sum_by_types(TileRun *run, Sums sums, int height, int width) {
     if (run->panel_type == TYPE_F32) {
         sum_tile(run, sums, height, width, TYPE_F32);
     } else if (NATIVE && run->product->rows.type == TYPE_BF16) {
         sum_tile(run, sums, height, width, TYPE_BF16);
+    } else if (run->panel_type == TYPE_F16) {
+        sum_tile_from_f16(run, sums, height, width, run->row + height < run->product->row_count);
+        run->panel = run->product->widened;
+        run->panel_type = TYPE_F32;
     } else if (run->row + height == run->product->row_count) {
         sum_tile_widening(run, sums, height, width, false);
     } else {
@@ -210,14 +235,15 @@ static void plan_prefetch(TileRun *run, int tiles, int width) {
     /* Memory's latency times one core's bandwidth, with room to spare. */
     enum { DISTANCE = 1024 };
     const PanelProduct *product = run->product;
-    bool widens = product->panel_type != product->rows.type;
-    int steps_taken = widens ? 2 * tiles - 1 : tiles; /* for each step of the panel */
+    bool splits_pairs = product->panel_type == TYPE_BF16 && product->rows.type == TYPE_F32;
+    int steps_taken = splits_pairs ? 2 * tiles - 1 : tiles; /* for each step of the panel */
+    int step_size = product->panel_type == TYPE_F16 ? width * VECTOR / 2 : width * VECTOR;
     if (tiles == 1) {
         run->ahead = product->panel + DISTANCE;
-        run->pace = (int64_t)width * VECTOR;
+        run->pace = step_size;
     } else if (product->next_panel) {
         run->ahead = product->next_panel;
-        run->pace = (width * VECTOR + steps_taken - 1) / steps_taken;
+        run->pace = (step_size + steps_taken - 1) / steps_taken;
     } else {
         run->ahead = product->panel;
     }

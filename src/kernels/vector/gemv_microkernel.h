@@ -6,14 +6,20 @@
 
 #define EACH_STREAM(i) UNROLLED for (int64_t i = 0; i < STREAMS; i++)
 
+/* The bytes of one step of one column. */
+INLINE int64_t cell_size(DType type) {
+    return type == TYPE_F16 ? 2 : K_STEP_BYTES;
+}
+
 INLINE void stream_step(Floats *sums, int width, const char *row, const char *panel, DType rows, DType type) {
     /* Memory's latency times a stream's share of the bandwidth, with room to spare. */
     enum { DISTANCE = 1024 };
     EACH_VECTOR (j) {
-        if (j * VECTOR % LINE == 0) __builtin_prefetch(panel + j * VECTOR + DISTANCE);
-        Floats cells = load_floats(panel + j * VECTOR);
-        if (type == rows) {
-            sums[j] = add_products(sums[j], splat_step(row), cells, type);
+        const int64_t at = j * LANES * cell_size(type);
+        if (at % LINE == 0) __builtin_prefetch(panel + at + DISTANCE);
+        Floats cells = type == TYPE_F16 ? load_f16(panel + at) : load_floats(panel + at);
+        if (type == rows || type == TYPE_F16) {
+            sums[j] = add_products(sums[j], splat_step(row), cells, rows);
         } else {
             sums[j] += splat_step(row) * first_of_pairs(cells);
             sums[j] += splat_step(row + K_STEP_BYTES) * second_of_pairs(cells);
@@ -23,14 +29,14 @@ INLINE void stream_step(Floats *sums, int width, const char *row, const char *pa
 
 INLINE void stream_panels(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue, int width,
                           DType rows, DType type) {
-    const int64_t steps = product->steps, bytes_apart = apart * steps * K_STEP_BYTES;
-    const int64_t row_step = type != rows ? 2 * K_STEP_BYTES : K_STEP_BYTES;
+    const int64_t steps = product->steps, bytes_apart = apart * steps * cell_size(type);
+    const int64_t row_step = type == TYPE_BF16 && rows == TYPE_F32 ? 2 * K_STEP_BYTES : K_STEP_BYTES;
     const char *row = product->rows.data, *panel = product->panel;
     Floats sums[STREAMS][WIDEST];
     EACH_STREAM (i)
         EACH_VECTOR (j) sums[i][j] = splat(0);
 
-    for (int64_t step = 0; step < steps; step++, row += row_step, panel += (int64_t)width * VECTOR)
+    for (int64_t step = 0; step < steps; step++, row += row_step, panel += cell_size(type) * width * LANES)
         EACH_STREAM (i) stream_step(sums[i], width, row, panel + i * bytes_apart, rows, type);
 
     EACH_STREAM (i) {
@@ -52,6 +58,8 @@ static void multiply_streams(const PanelProduct *product, int64_t apart, const T
         stream_as(TYPE_BF16, TYPE_BF16, product, apart, epilogue);
     else if (product->panel_type == TYPE_BF16)
         stream_as(TYPE_F32, TYPE_BF16, product, apart, epilogue);
+    else if (product->panel_type == TYPE_F16)
+        stream_as(TYPE_F32, TYPE_F16, product, apart, epilogue);
     else
         stream_as(TYPE_F32, TYPE_F32, product, apart, epilogue);
 }

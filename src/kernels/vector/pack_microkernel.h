@@ -49,9 +49,23 @@ INLINE void pack_as(DType panel_type, DType type, uint32_t *cells, const char *f
     }
 }
 
+static void pack_f16(uint16_t *cells, const char *from, const int64_t *strides, int64_t depth, int64_t columns) {
+    const int64_t width = vectors_for(columns) * LANES, along = strides[1];
+    for (int64_t at = 0; at < depth; at++, cells += width) {
+        const char *row = from + 2 * at * strides[0];
+        if (along == 1)
+            memcpy(cells, row, 2 * (size_t)columns);
+        else
+            for (int64_t column = 0; column < columns; column++) memcpy(cells + column, row + 2 * column * along, 2);
+        for (int64_t column = columns; column < width; column++) cells[column] = 0;
+    }
+}
+
 static void pack(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
                  int64_t columns) {
-    if (panel_type == TYPE_BF16)
+    if (panel_type == TYPE_F16)
+        pack_f16(panel, from, strides, depth, columns);
+    else if (panel_type == TYPE_BF16)
         pack_as(TYPE_BF16, TYPE_BF16, panel, from, strides, depth, columns);
     else if (type == TYPE_BF16)
         pack_as(TYPE_F32, TYPE_BF16, panel, from, strides, depth, columns);

@@ -54,6 +54,7 @@ const Tiles TABLE = {
         {
             {.rows = TYPE_F32, .panel = TYPE_F32, .kr = 1},
             {.rows = TYPE_F32, .panel = TYPE_BF16, .kr = 2},
+            {.rows = TYPE_F32, .panel = TYPE_F16, .kr = 1},
             {.rows = TYPE_BF16, .panel = TYPE_BF16, .kr = NATIVE ? 2 : 0},
         },
     .pack = pack,

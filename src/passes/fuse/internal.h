@@ -15,6 +15,9 @@ typedef struct {
 typedef void Fusion(const Fuser *fuser, Emitter *emitter, Node *node);
 Fusion fuse_wide_cache, fuse_norm, fuse_attention, fuse_projections, fuse_hoist_strides, fuse_sink_reshape;
 
+/* These two come first. The former tells whether it found any fp16. */
+bool fuse_widen_fp16(Fuser *fuser, Error *error);
+void fuse_narrow_weights(const Fuser *fuser, Error *error);
 /* Gathers elementwise nodes into Map nodes. */
 void fuse_maps(Fuser *fuser);
 /* Lets kernels take in the Maps after them, and one another. */
@@ -25,6 +28,8 @@ void map_simplify(MapProgram *program);
 bool fuser_is_fixed(const Fuser *fuser, const Value *value);
 /* Looks through a cast from bf16 to fp32, which changes nothing. */
 Value *match_before_widening(Value *value);
+/* The fixed 16-bit value of which this one is a cast to fp32; else NULL. */
+Value *match_narrow_weight(const Fuser *fuser, const Value *value);
 /* The value's producer if it has this op, looking through such a cast; else NULL. */
 Node *match_producer(Value *value, const OpDef *op);
 /* The value's sole reader if it has this op; else NULL. */

@@ -55,7 +55,17 @@ static int find_siblings(const Fuser *fuser, const Node *node, Projection *proje
     return count;
 }
 
-static Value *emit_merged(Emitter *emitter, Value *x, const Projection *projections, int count) {
+/* Weights that are all stored in one 16-bit format are joined in that. */
+static Value *emit_joined(const Fuser *fuser, Emitter *emitter, Value **weights, int count) {
+    Value *narrow[MOST_PROJECTIONS];
+    for (int i = 0; i < count; i++) {
+        narrow[i] = match_narrow_weight(fuser, weights[i]);
+        if (!narrow[i] || narrow[i]->type != narrow[0]->type) return emit_concat(emitter, weights, count, 1);
+    }
+    return emit_widen(emitter, emit_concat(emitter, narrow, count, 1));
+}
+
+static Value *emit_merged(const Fuser *fuser, Emitter *emitter, Value *x, const Projection *projections, int count) {
     Value *weights[MOST_PROJECTIONS], *biases[MOST_PROJECTIONS];
     bool biased = false;
     for (int i = 0; i < count; i++) {
@@ -66,7 +76,7 @@ static Value *emit_merged(Emitter *emitter, Value *x, const Projection *projecti
         biased |= projections[i].bias != NULL;
     }
 
-    Value *all = emit_product(emitter, x, emit_concat(emitter, weights, count, 1));
+    Value *all = emit_product(emitter, x, emit_joined(fuser, emitter, weights, count));
     if (biased) all = EMIT(emitter, add, all, emit_concat(emitter, biases, count, 0));
     return emit_cast(emitter, all, projections[0].result->type);
 }
@@ -78,7 +88,7 @@ void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
     int count = find_siblings(fuser, node, projections);
     if (count == 1) return;
 
-    Value *all = emit_merged(emitter, x, projections, count);
+    Value *all = emit_merged(fuser, emitter, x, projections, count);
     int64_t start = 0;
     for (int i = 0; i < count; i++) {
         int64_t end = start + projections[i].weights->shape.dims[1];
