@@ -146,7 +146,8 @@ bf16r_error *bf16r_convert(const bf16r_model *model, const bf16r_policy *policy,
 /* The same on loading, which saves a copy of the graph. */
 bf16r_error *bf16r_convert_file(const char *path, const bf16r_policy *policy, const bf16r_options *options,
                                 bf16r_model **converted);
-/* Of any model: "info". Of a rewritten one: "summary", or every decision and cast as "text", "json" or "dot". */
+/* Of any model: "info". Of a rewritten one: "summary"; "deploying", which says where its file runs; or every
+ * decision and cast as "text", "json" or "dot". */
 bf16r_error *bf16r_explain(const bf16r_model *model, const char *format, char **text);
 /* The chain of reasons for one node or tensor of a rewritten model. */
 bf16r_error *bf16r_why(const bf16r_model *model, const char *name, char **text);
@@ -252,6 +253,10 @@ void bf16r_samples_free(bf16r_samples *samples);
 /* Makes the multiply-adds in a rewritten model's explanations those of real runs. It is the one function that changes a
  * model, so it comes before other threads use that. */
 bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options);
+/* Gives the policy, which may be NULL, with what a rewrite by it learns from samples: for fp16, the peak of each tensor.
+ * A policy that has peaks keeps them. It takes the options of `compare`. */
+bf16r_error *bf16r_calibrate(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
+                             const bf16r_options *options, bf16r_policy **calibrated, bf16r_report **report);
 /* The command `run`. */
 bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
                             bf16r_arrays **outputs, bf16r_report **report);

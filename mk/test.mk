@@ -35,7 +35,7 @@ check-sanitized: | test-deps
 	BF16REWRITE=$(BUILD)/sanitized/bf16rewrite ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/sanitized/check
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' local-wheel
 	PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" ASAN_OPTIONS=detect_leaks=0 \
-		tests/python/run.sh $(BUILD)/sanitized/wheel/*.whl test_microsoft_ops.py test_provider.py test_provider_claims.py
+		tests/python/run.sh $(BUILD)/sanitized/wheel/*.whl test_fp16.py test_microsoft_ops.py test_provider.py test_provider_claims.py
 
 COVERED := $(BUILD)/coverage
 COVER := --no-print-directory BUILD=$(COVERED) CFLAGS='-O1 --coverage' LDFLAGS=--coverage

@@ -117,10 +117,12 @@ Model *rewritten(const Model *model, const char *options, Rewrite *rewrite) {
     Policy *policy = NEW(&arena, Policy);
     Strings words = {0};
     Model *copy;
-    text_split(&arena, options, " =", &words);
-    for (int i = 0; i < words.count; i += 2) {
+    text_split(&arena, options, " ", &words);
+    for (int i = 0; i < words.count; i++) {
         OptionId option;
-        OK(policy_option_find(words.items[i], &option) && policy_add_list(policy, option, words.items[i + 1], &error));
+        char *name = arena_strdup(&arena, words.items[i]), *value = strchrnul(name, '=');
+        if (*value) *value++ = 0;
+        OK(policy_option_find(name, &option) && policy_add_list(policy, option, value, &error));
     }
     OK(model_copy(model, &copy, &error) &&
        amp_rewrite(copy, policy, (RewriteOptions){0}, rewrite ? rewrite : NEW(&arena, Rewrite), &error));

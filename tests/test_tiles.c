@@ -42,8 +42,27 @@ static bool runs_on(const Runner *runner, const char *implementation) {
     return false;
 }
 
+/* Behind a cast, 16-bit weights meet fp32 arithmetic, which must then be as exact as ever. */
+static void check_narrow_weights(const Model *source, const char *text, int threads) {
+    static const char *const policies[] = {"to=fp16 weights-only", "to=bf16 weights-only"};
+    for (int i = 0; i < COUNT_OF(policies); i++) {
+        const Model *model = rewritten(source, policies[i], NULL);
+        const Runner *reference = run_seeded(model, (RunOptions){.reference = true});
+        double off = fmax(distance(reference, run_seeded(model, (RunOptions){.threads = threads})),
+                          distance(reference, run_seeded(model, (RunOptions){.threads = threads, .tiles = &tiles_stand_ins})));
+        ck_assert_msg(off <= FP32_ERROR, "%s with %s on %d threads: off by %g", text, policies[i], threads, off);
+    }
+
+    const Model *model = rewritten(source, "to=fp16 " ALL_BF16, NULL);
+    const Runner *reference = run_seeded(model, (RunOptions){.reference = true});
+    double off = fmax(distance(reference, run_seeded(model, (RunOptions){.threads = threads})),
+                      distance(reference, run_seeded(model, (RunOptions){.threads = threads, .no_fuse = true})));
+    ck_assert_msg(off <= FUSED_BF16_ERROR / 8, "%s in fp16 on %d threads: off by %g", text, threads, off);
+}
+
 static void check_model(const char *text, const char *implementation, int threads) {
     const Model *source = load_text(xml_of(24, text));
+    check_narrow_weights(source, text, threads);
     for (int low = 0; low < 2; low++) {
         const Model *model = low ? rewritten(source, ALL_BF16, NULL) : source;
         const Runner *reference = run_seeded(model, (RunOptions){.reference = true}),

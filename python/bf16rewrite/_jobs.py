@@ -12,7 +12,7 @@ from typing import Any
 
 from ._arrays import Array, Sample, add_arrays, read_arrays
 from ._callbacks import Job, Metric, Samples, as_sequence
-from ._model import Model, Source, load
+from ._model import Model, Source, calibrate, input_names, load
 from ._native import Error, FilePath, UsageError, check, each_text, encode, ffi, lib, own, printable, text_of
 from ._options import Policy, take_policy
 from ._peer import time_against_onnxruntime
@@ -80,10 +80,6 @@ class Training(Report):
         self.model = model
 
 
-def input_names(model: Model) -> list[str]:
-    return list(each_text(lib.bf16r_model_input, model._handle))
-
-
 def handle_of(policy: Policy | None) -> Any:
     return policy._handle if policy else ffi.NULL
 
@@ -108,13 +104,15 @@ def compare(
     timing: bool = True,
     **options: Any,
 ) -> Report:
-    """How far the model's bf16 rewrite, or a `candidate`, is from it. `metric` is as in `tune`.
+    """How far the model's rewrite, or a `candidate`, is from it. `metric` is as in `tune`.
 
     With `timing`, where ONNX Runtime is installed: also how much faster that runs than the model does there.
     """
     reference, listed, policy = load(model), as_sequence(samples), take_policy(options)
     if candidate is not None and policy:
         raise UsageError("give a candidate or a policy, not both")
+    if policy:
+        policy = calibrate(reference, policy, listed, options)
     other = reference.rewrite(policy=policy) if candidate is None else load(candidate)
 
     job = Job(options, progress)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ._arrays import TYPES
+from ._callbacks import Job, Samples, as_sequence
 from ._native import FilePath, check, each_text, encode, ffi, lib, make, make_text, printable, text_of
 from ._options import Policy, make_options, take_policy
 
@@ -42,9 +43,14 @@ class Model:
         self._handle = handle
         self._path = path
 
-    def rewrite(self, **options: Any) -> "Model":
-        """The model in mixed precision. It takes each policy option, `policy`, `opset` and `simulate`."""
+    def rewrite(self, *, samples: Samples | None = None, **options: Any) -> "Model":
+        """The model in mixed precision. It takes each policy option, `policy`, `opset` and `simulate`.
+
+        For `to="fp16"`, `samples` show which tensors would leave the range.
+        """
         policy = take_policy(options) or Policy()
+        if samples is not None:
+            policy = calibrate(self, policy, samples, {})
         rewritten = Model(make("model", lib.bf16r_convert, self._handle, policy._handle, make_options(options)))
         for warning in each_text(lib.bf16r_model_warning, rewritten._handle):
             warnings.warn(printable(warning), stacklevel=2)
@@ -97,6 +103,17 @@ class Model:
 
     def __str__(self) -> str:
         return make_text(lib.bf16r_explain, self._handle, b"info")
+
+
+def input_names(model: Model) -> list[str]:
+    return list(each_text(lib.bf16r_model_input, model._handle))
+
+
+def calibrate(model: Model, policy: Policy, samples: Samples, options: dict[str, Any]) -> Policy:
+    job, calibrated = Job(options, progress=False), Policy()
+    arguments = model._handle, policy._handle, job.samples(as_sequence(samples), input_names(model))
+    calibrated._handle, _ = job.call(lib.bf16r_calibrate, *arguments, results=["policy", "report"])
+    return calibrated
 
 
 def type_fields() -> tuple[Any, ...]:

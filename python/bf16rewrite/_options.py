@@ -48,7 +48,7 @@ def each_setting(options: Mapping[str, Any]) -> Iterator[tuple[bytes, Any]]:
 
 
 class Policy:
-    """Which nodes may be bf16: a saved policy, if one is given, and options that add to it."""
+    """Which nodes may be in the low format: a saved policy, if one is given, and options that add to it."""
 
     def __init__(self, policy: FilePath | None = None, **options: Any) -> None:
         self._handle = own("policy", lib.bf16r_policy_new())

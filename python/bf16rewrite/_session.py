@@ -5,6 +5,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,12 @@ class Session:
 
     Calls from several threads take turns. To run side by side, give each thread a session of the same `Model`: they
     share its weights. Without a `seed`, each session's random ops draw other numbers.
+
+    Further options, such as `to` and `weights_only`, are those of `Model.rewrite`, which is then applied first.
     """
 
-    def __init__(self, model: Source, threads: int = 0, seed: int | None = None) -> None:
-        self.model = load(model)
+    def __init__(self, model: Source, threads: int = 0, seed: int | None = None, **options: Any) -> None:
+        self.model = load(model).rewrite(**options) if options else load(model)
         self._context = make("context", lib.bf16r_context_new, self.model._handle, threads)
         if seed is not None:
             lib.bf16r_context_set_seed(self._context, seed % 2**64)

@@ -134,10 +134,31 @@ static void close_runners(Comparer *comparer) {
     }
 }
 
+static bool has_tensor_in(const Model *model, DType type, bool only_computed) {
+    Arena scratch = {0};
+    Values values = model_values(model, &scratch);
+    bool found = false;
+    for (int i = 0; i < values.count; i++) found |= values.items[i]->type == type && !(only_computed && values.items[i]->constant);
+    arena_free(&scratch);
+    return found;
+}
+
+static bool measure_headroom(Comparer *comparer, const Model *candidate) {
+    Comparison *comparison = &comparer->comparison;
+    return !has_tensor_in(candidate, TYPE_F16, true) ||
+           ranges_measure(comparer->job, candidate, TYPE_F16, job_all_samples(comparer->job), &comparison->options->carry,
+                          &comparison->ranges);
+}
+
+static const char *name_format(const Model *candidate, const Rewrite *rewrite) {
+    if (rewrite) return rewrite->to_fp32 ? format_name(TYPE_F32) : rewrite->format->name;
+    return format_name(has_tensor_in(candidate, TYPE_F16, false) ? TYPE_F16 : TYPE_BF16);
+}
+
 static bool measure(Comparer *comparer, const Model *reference, const Model *candidate, const Rewrite *rewrite) {
     Job *job = comparer->job;
     const CompareOptions *options = comparer->comparison.options;
-    if (!compare_outputs(comparer, reference, candidate)) return false;
+    if (!measure_headroom(comparer, candidate) || !compare_outputs(comparer, reference, candidate)) return false;
     verdict_close(&comparer->comparison.verdict, &comparer->judge, 1);
     judge_steadiness(comparer);
     job_remark_on_samples(job);
@@ -159,9 +180,11 @@ bool compare_models(Job *job, const Model *reference, const Model *candidate, co
                     const CompareOptions *options) {
     Comparer comparer = {.job = job, .skipped = {.arena = &job->arena}};
     Comparison *comparison = &comparer.comparison;
+    const char *format = name_format(candidate, rewrite);
     *comparison = (Comparison){
         .model = reference->path,
-        .against = rewrite ? "its bf16 rewrite" : candidate->path,
+        .against = rewrite ? arena_printf(&job->arena, "its %s rewrite", format) : candidate->path,
+        .format = format,
 
         .options = options,
     };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "accuracy/node_errors.h"
+#include "accuracy/ranges.h"
 
 /* One run of the reference in another runtime, and one of the candidate in ours. */
 typedef struct {
@@ -27,6 +28,8 @@ typedef struct {
     const CompareOptions *options;
     Verdict verdict;
     bool is_chaotic;         /* fp32 itself is so unsteady that the errors say little */
+    const char *format;      /* the name of the candidate's low one */
+    Ranges ranges;           /* of the candidate's fp16 tensors */
     const NodeErrors *nodes; /* NULL unless per node */
     double reference_seconds, candidate_seconds;
 } Comparison;

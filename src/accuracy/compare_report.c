@@ -61,6 +61,23 @@ static void print_nodes(FILE *out, const NodeErrors *errors, Arena *arena) {
     if (ranking.count) document_line(out, "to keep the worst in fp32: %s", suggest_pins(errors, arena));
 }
 
+static void print_ranges(FILE *out, const Ranges *ranges, Arena *arena) {
+    const Gauged *overflow = ranges_first_overflow(ranges, arena), *tightest = NULL;
+    if (overflow) {
+        const Node *maker = overflow->value->producer;
+        document_line(out, "range    the first tensor that overflows is \"%s\", made by %s \"%s\"", overflow->value->name,
+                      maker->type, node_label(maker));
+    }
+    for (int i = 0; i < ranges->count; i++) {
+        const Gauged *gauged = &ranges->items[i];
+        if (gauged->meter.peak && ranges_headroom(gauged) && (!tightest || gauged->meter.peak > tightest->meter.peak))
+            tightest = gauged;
+    }
+    if (tightest)
+        document_line(out, "range    of the finite tensors, \"%s\" has the least headroom: it peaks at %.5g, and could be %.3g times that",
+                      tightest->value->name, tightest->meter.peak, ranges_headroom(tightest));
+}
+
 static void print_peer(FILE *out, const PeerTiming *peer) {
     document_line(out, "%.2f times as fast as %s in fp32: %.3g ms a run, against %.3g",
                   peer->seconds / peer->own_seconds, peer->name, 1e3 * peer->own_seconds, 1e3 * peer->seconds);
@@ -72,6 +89,7 @@ static void print_text(FILE *out, const Comparison *comparison, Arena *arena) {
     document_line(out, "bf16rewrite " VERSION " on %s%s%s", cpu_model_name(arena),
                   digest ? "; the model's XXH128 is " : "", digest ? digest : "");
     verdict_print(out, &comparison->verdict, arena);
+    print_ranges(out, &comparison->ranges, arena);
     if (comparison->options->peer.name) print_peer(out, &comparison->options->peer);
     if (comparison->nodes) print_nodes(out, comparison->nodes, arena);
 
@@ -105,19 +123,21 @@ static void print_summary(FILE *out, const Comparison *comparison, Arena *arena)
         document_line(out, "error    at most %.2e over all %d outputs; `compare` lists them",
                       metrics_worst_error(outputs), outputs->count);
 
+    print_ranges(out, &comparison->ranges, arena);
     double full = comparison->reference_seconds, low = comparison->candidate_seconds;
     if (comparison->options->speed)
-        document_line(out, "time     fp32 %.3f ms, bf16 %.3f ms (%.2f times as fast)", 1e3 * full, 1e3 * low,
+        document_line(out, "time     fp32 %.3f ms, %s %.3f ms (%.2f times as fast)", 1e3 * full, comparison->format, 1e3 * low,
                       full / low);
     document_line(out, "cpu      %s: bf16 is %s", cpu_isa_name(), cpu_describe_bf16());
 }
 
-static json_t *node_json(const NodeErrors *errors, const NodeError *node, Arena *arena) {
+static json_t *node_json(const Comparison *comparison, const NodeError *node, Arena *arena) {
+    const NodeErrors *errors = comparison->nodes;
     json_t *json = json_object();
     json_put(json, "name", json_name(node->label, arena));
     json_put(json, "op", json_name(node->node->type, arena));
     json_put(json, "scope", json_name(node->scope, arena));
-    json_put(json, "precision", json_string(node->demoted ? "bf16" : "fp32"));
+    json_put(json, "precision", json_string(node->demoted ? comparison->format : "fp32"));
     json_put(json, "reason", json_name(node->reason, arena));
     json_put(json, "depth", json_integer(node - errors->nodes.items));
     json_put(json, "added_error", json_finite(node_errors_added(errors, node)));
@@ -129,18 +149,35 @@ static json_t *node_json(const NodeErrors *errors, const NodeError *node, Arena 
 }
 
 /* The demoted nodes come first, the worst at the top. */
-static void add_nodes(json_t *root, const NodeErrors *errors, Arena *arena) {
+static void add_nodes(json_t *root, const Comparison *comparison, Arena *arena) {
+    const NodeErrors *errors = comparison->nodes;
     json_t *nodes = json_array();
     Ranking ranking = node_errors_rank(errors, arena);
-    for (int i = 0; i < ranking.count; i++) json_array_append_new(nodes, node_json(errors, ranking.items[i], arena));
+    for (int i = 0; i < ranking.count; i++) json_array_append_new(nodes, node_json(comparison, ranking.items[i], arena));
     for (int i = 0; i < errors->nodes.count; i++)
         if (!errors->nodes.items[i].demoted)
-            json_array_append_new(nodes, node_json(errors, &errors->nodes.items[i], arena));
+            json_array_append_new(nodes, node_json(comparison, &errors->nodes.items[i], arena));
 
     const NodeError *loss = node_errors_first_not_finite(errors);
     json_put(root, "first_not_finite", json_name(loss ? loss->total.name : NULL, arena));
     json_put(root, "pin", json_name(suggest_pins(errors, arena), arena));
     json_put(root, "nodes", nodes);
+}
+
+static void add_ranges(json_t *root, const Ranges *ranges, Arena *arena) {
+    json_t *tensors = json_array();
+    for (int i = 0; i < ranges->count; i++) {
+        const Gauged *gauged = &ranges->items[i];
+        if (!gauged->meter.has_run) continue;
+        json_t *json = json_object();
+        json_put(json, "tensor", json_name(gauged->value->name, arena));
+        json_put(json, "peak", json_real(gauged->meter.peak));
+        json_put(json, "headroom", json_finite(ranges_headroom(gauged)));
+        json_array_append_new(tensors, json);
+    }
+    const Gauged *overflow = ranges_first_overflow(ranges, arena);
+    json_put(root, "first_overflow", json_name(overflow ? overflow->value->name : NULL, arena));
+    json_put(root, "ranges", tensors);
 }
 
 static json_t *peer_json(const PeerTiming *peer, Arena *arena) {
@@ -158,6 +195,7 @@ static json_t *comparison_json(const Comparison *comparison, Arena *arena) {
     json_put(root, "model", json_name(comparison->model, arena));
     json_put(root, "model_hash", json_name(comparison->options->digest, arena));
     json_put(root, "against", json_name(comparison->against, arena));
+    json_put(root, "format", json_string(comparison->format));
     json_put(root, "samples", json_name(comparison->samples, arena));
     json_put(root, "cpu", json_string(cpu_isa_name()));
     json_put(root, "cpu_name", json_name(cpu_model_name(arena), arena));
@@ -171,7 +209,8 @@ static json_t *comparison_json(const Comparison *comparison, Arena *arena) {
         json_put(root, "candidate_ms", json_real(1e3 * comparison->candidate_seconds));
     }
     if (comparison->options->peer.name) json_put(root, "peer", peer_json(&comparison->options->peer, arena));
-    if (comparison->nodes) add_nodes(root, comparison->nodes, arena);
+    if (comparison->nodes) add_nodes(root, comparison, arena);
+    if (comparison->ranges.count) add_ranges(root, &comparison->ranges, arena);
     return root;
 }
 

@@ -8,7 +8,7 @@
 #include "passes/execution.h"
 #include "session/job.h"
 
-/* A node of the fp32 model with a float result, and its counterpart in the bf16 model. */
+/* A node of the fp32 model with a float result, and its counterpart in the rewritten one. */
 typedef struct {
     const Node *node, *rewritten;
     const char *label, *scope, *reason;
@@ -37,6 +37,9 @@ typedef struct {
 /* Pairs the nodes by the names of their results. `rewrite`, which gives the reasons, may be NULL. */
 void node_errors_open(NodeErrors *errors, const Model *reference, const Model *candidate, const Rewrite *rewrite);
 void node_errors_close(NodeErrors *errors);
+
+/* An operand's type or, if it is a weight behind a cast to fp32, the type in which that is stored. */
+DType node_errors_stored_type(const Value *operand);
 
 /* Forward passes with and without each node's roundings, and backward ones with random output gradients. */
 enum { SENSITIVITY_BACKWARD_PASSES = 4, SENSITIVITY_PASSES = 2 + SENSITIVITY_BACKWARD_PASSES };

@@ -50,7 +50,8 @@ static bool is_skipped(const Sensitivity *sensitivity, const Value *value) {
 /* A rounding lies between two nodes, and is blamed on the product if one of them is; else on the reader. */
 static bool rounds_operand(const Sensitivity *sensitivity, const Node *rewritten, int slot) {
     const Value *operand = node_input(rewritten, slot);
-    if (!operand || !dtype_is_narrow(operand->type)) return false;
+    if (!operand || !dtype_is_narrow(node_errors_stored_type(operand))) return false;
+    if (operand->type == TYPE_F32) return true;
 
     const Value *source = before_moves(operand);
     if (source->producer && op_has(source->producer, OP_MATMUL_OR_CONV) && dtype_is_narrow(source->type)) return false;
@@ -79,7 +80,7 @@ static void add_shadow(const Sensitivity *sensitivity, Node *node, NodeError *en
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
         bool rounded = operand && operand->type == TYPE_F32 && rounds_operand(sensitivity, rewritten, slot);
-        operands[slot] = rounded ? round_trip(&emitter, operand, rewritten->inputs[slot]->type) : operand;
+        operands[slot] = rounded ? round_trip(&emitter, operand, node_errors_stored_type(rewritten->inputs[slot])) : operand;
     }
 
     Node *shadow = emit_begin_with_results(&emitter, node->op, node->input_count, operands, node->output_count);

@@ -2,6 +2,7 @@
 #include "accuracy/tune.h"
 
 #include "accuracy/candidates.h"
+#include "accuracy/ranges.h"
 #include "base/clock.h"
 #include "session/load.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     Candidates candidates;
     double whole_cost; /* of all candidates, also of those that cannot be afforded */
     EvalSet tuning_set, held_out;
+    Policy policy; /* the given one, with what is measured on the tuning set */
     double deadline;
 } Tuner;
 
@@ -290,19 +292,22 @@ bool tune_policy(Job *job, const Model *model, const TuneOptions *options, Polic
     Tuner tuner = {
         .job = job,
         .options = options,
-        .trials = {.model = model, .policy = options->policy},
+        .trials = {.model = model, .policy = &tuner.policy},
         .deadline = options->time_limit ? clock_seconds() + options->time_limit : INFINITY,
     };
     Tuning *tuning = &tuner.tuning;
     if (!criteria_have_limits(options->criteria) && isnan(options->max_cost))
         return FAIL_USAGE(job->error, "tune needs a limit, such as --max-error 0.01, or --max-cost");
 
+    policy_append(&tuner.policy, options->policy);
     bool ok = judge_open(&tuner.trials.judge, job, model, options->criteria) &&
-              samples_require_given(&job->samples, job->error) && divide_samples(&tuner) && find_best(&tuner);
+              samples_require_given(&job->samples, job->error) && divide_samples(&tuner) &&
+ ranges_calibrate(job, model, tuner.tuning_set.set, NULL, &tuner.policy) && find_best(&tuner);
     arena_free(&tuner.trials.tally.arena);
+    if (ok) *tuned = trials_policy_with(&tuner.trials, tuner.candidates.items, tuning->best.pins);
+    policy_free(&tuner.policy);
     if (!ok) return false;
 
-    *tuned = trials_policy_with(&tuner.trials, tuner.candidates.items, tuning->best.pins);
     tuning->pinned_nodes = tuned->rules.count - options->policy->rules.count;
     tuning->passes = tuner.trials.passes;
     tuning->cost = share_of_speed(&tuner, candidates_cost(&tuner.candidates, 0, tuning->best.pins));

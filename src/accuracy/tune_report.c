@@ -15,10 +15,11 @@ static void print_samples(FILE *out, const Tuning *tuning, Job *job) {
 
 static void print_text(FILE *out, const Tuning *tuning, const TuneOptions *options, Job *job) {
     const Trial *best = &tuning->best;
-    document_line(out, "start    error %.2e, %.1f%% of the multiply-adds in bf16",
-                  metrics_worst_error(&tuning->start.verdict.outputs), 100 * tuning->start.low_share);
-    document_line(out, "result   %d nodes pinned; %d of %d products and %.1f%% of the multiply-adds stay in bf16",
-                  tuning->pinned_nodes, best->low_products, best->products, 100 * best->low_share);
+    const char *low = format_name(policy_target(options->policy));
+    document_line(out, "start    error %.2e, %.1f%% of the multiply-adds in %s",
+                  metrics_worst_error(&tuning->start.verdict.outputs), 100 * tuning->start.low_share, low);
+    document_line(out, "result   %d nodes pinned; %d of %d products and %.1f%% of the multiply-adds stay in %s",
+                  tuning->pinned_nodes, best->low_products, best->products, 100 * best->low_share, low);
     document_line(out, "cost     about %.0f%% of the speed", 100 * tuning->cost);
     document_line(out, "runs     %d forward or backward passes%s", tuning->passes,
                   tuning->out_of_time ? ", until the time limit" : "");
@@ -42,6 +43,8 @@ static json_t *tuning_json(const Tuning *tuning, Arena *arena) {
     json_put(root, "products", json_integer(best->products));
     json_put(root, "bf16_products", json_integer(best->low_products));
     json_put(root, "bf16_share", json_real(best->low_share));
+    json_put(root, "low_products", json_integer(best->low_products));
+    json_put(root, "low_share", json_real(best->low_share));
     json_put(root, "passes", json_integer(tuning->passes));
     json_put(root, "held_out", json_integer(tuning->held_out));
     json_put(root, "held_out_runs", json_integer(tuning->held_out_runs));

@@ -60,6 +60,7 @@ static bool require_rewrite(const Explainer *explainer) {
 static bool explain_in_format(const Explainer *explainer, const char *format) {
     if (!strcmp(format, "info")) return explain_model(explainer);
     if (!require_rewrite(explainer)) return false;
+    if (!strcmp(format, "deploying")) return explain_deploying(explainer);
     if (!strcmp(format, "summary")) return explain_summary(explainer);
     if (!strcmp(format, "text")) return explain_as_text(explainer);
     if (!strcmp(format, "json")) return explain_as_json(explainer);

@@ -107,6 +107,24 @@ bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, 
     return failure;
 }
 
+bf16r_error *bf16r_calibrate(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
+                             const bf16r_options *options, bf16r_policy **calibrated, bf16r_report **report) {
+    Invocation invocation;
+    Job *job = &invocation.job;
+    CarryOptions carry = carry_options(api_options(options));
+    bf16r_policy *made = bf16r_policy_new();
+    if (policy) policy_append(&made->policy, &policy->policy);
+    bool ok = begin(&invocation, JOB_COMPARE, model, samples, options) &&
+              ranges_calibrate(job, model->model, job_all_samples(job), &carry, &made->policy);
+    if (ok && made->policy.peaks.count > (policy ? policy->policy.peaks.count : 0))
+        report_remark(job->report, REMARK_NOTE,
+                      arena_printf(&job->arena, "the rewrite rests on the ranges in %s; judge it on other samples",
+                                   samples_describe(&job->samples)));
+    if (!ok) bf16r_policy_free(made);
+    *calibrated = ok ? made : NULL;
+    return finish(&invocation, ok, report);
+}
+
 bf16r_error *bf16r_evaluate(const bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options,
                             bf16r_arrays **outputs, bf16r_report **report) {
     Invocation invocation;

@@ -19,5 +19,9 @@ typedef struct {
 const FloatFormat *format_of(DType type);
 /* "fp32" for that, and else the format's. */
 const char *format_name(DType type);
+/* Whether ordinary fp32 numbers can be too large or too small for it. */
+static inline bool format_has_short_range(const FloatFormat *format) {
+    return format->largest < 0x1p127;
+}
 /* The nearest number that the format holds, or an infinity. */
 float format_round(const FloatFormat *format, float value);

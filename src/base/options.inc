@@ -6,6 +6,8 @@
 #define JUDGING (JOB_COMPARE | JOB_TUNE)
 #define STEPPING (JOB_RUN | JOB_BENCH | JOB_COMPARE)
 
+OPTION(TO, "to", KIND_CHOICES, "bf16|fp16|fp32", "policy", TO_POLICY, DECIDING)
+OPTION(WEIGHTS_ONLY, "weights-only", KIND_SWITCH, NULL, "policy", TO_POLICY, DECIDING)
 OPTION(BF16_OPS, "bf16-ops", KIND_ITEMS, "A,B", "policy", TO_POLICY, DECIDING)
 OPTION(FP32_OPS, "fp32-ops", KIND_ITEMS, "A,B", "policy", TO_POLICY, DECIDING)
 OPTION(FP32_VARS, "fp32-vars", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
@@ -17,6 +19,9 @@ OPTION(NO_PROTECT, "no-protect", KIND_CHOICES,
        "index|angle|range|norm|tail|quantized|geometry|choice|spectrum|offset|state|difference|all", "policy", TO_POLICY,
        DECIDING)
 OPTION(BF16_IO, "bf16-io", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
+OPTION(LOW_OPS, "low-ops", KIND_ITEMS, "A,B", "policy", TO_POLICY, DECIDING)
+OPTION(LOW_NODES, "low-nodes", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
+OPTION(LOW_IO, "low-io", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
 OPTION(GRAY, "gray", KIND_CHOICES, "mincut|follow", "policy", TO_POLICY, DECIDING)
 OPTION(PRESET, "preset", KIND_CHOICES, "default|paddle|pure", "policy", TO_POLICY, DECIDING)
 OPTION(ROUNDING, "rounding", KIND_CHOICES, "nearest|truncate", "policy", TO_POLICY, DECIDING)

@@ -84,6 +84,9 @@ bf16r_progress print_progress;
 /* Loads the first path into cli->model, as it is. */
 bool files_load(Cli *cli);
 /* The same, but rewritten if `policy` is not NULL. */
+/* Gives the policy what the samples, if there are any, show of the loaded model. */
+bool files_calibrate(Cli *cli);
+bool files_load_calibrated(Cli *cli);
 bool files_load_converted(Cli *cli, const bf16r_policy *policy);
 /* Makes cli->second from cli->model. */
 bool files_rewrite(Cli *cli, const bf16r_policy *policy);

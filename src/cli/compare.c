@@ -2,7 +2,7 @@
 #include "cli/cli.h"
 
 static bool open_candidate(Cli *cli) {
-    if (cli->path_count == 1) return files_rewrite(cli, cli->policy);
+    if (cli->path_count == 1) return files_calibrate(cli) && files_rewrite(cli, cli->policy);
     return cli_check(cli, bf16r_model_load(cli->paths[1], &cli->second));
 }
 

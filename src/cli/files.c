@@ -14,6 +14,32 @@ bool files_load(Cli *cli) {
     return cli_check(cli, bf16r_model_load(cli->paths[0], &cli->model));
 }
 
+bool files_calibrate(Cli *cli) {
+    if (!options_value(cli, "inputs") && !options_value(cli, "input")) return true;
+    bf16r_policy *calibrated;
+    bf16r_report *report;
+    if (!cli_check(cli, bf16r_calibrate(cli->model, cli->policy, cli->samples, cli->options, &calibrated, &report)))
+        return false;
+    int is_warning;
+    for (size_t i = 0; bf16r_report_remark(report, i, &is_warning); i++)
+        if (!is_warning) print_remark(REMARK_NOTE, "%s", bf16r_report_remark(report, i, NULL));
+    bf16r_report_free(report);
+    bf16r_policy_free(cli->policy);
+    cli->policy = calibrated;
+    return true;
+}
+
+bool files_load_calibrated(Cli *cli) {
+    bf16r_model *converted;
+    if (!files_load(cli) || !files_calibrate(cli) ||
+        !cli_check(cli, bf16r_convert(cli->model, cli->policy, cli->conversion, &converted)))
+        return false;
+    bf16r_model_free(cli->model);
+    cli->model = converted;
+    print_warnings(cli->model);
+    return true;
+}
+
 bool files_load_converted(Cli *cli, const bf16r_policy *policy) {
     if (!cli_check(cli, bf16r_convert_file(cli->paths[0], policy, cli->conversion, &cli->model))) return false;
     print_warnings(cli->model);
@@ -30,11 +56,13 @@ bool files_save_rewritten(Cli *cli, const bf16r_model *model) {
     const char *path = options_value(cli, "output");
     if (!cli_check(cli, bf16r_model_save(model, path))) return false;
 
-    bool has_bf16 = bf16r_model_cast(model, 0, NULL, NULL) && !options_value(cli, "simulate");
-    if (has_bf16 && !strcasecmp(strrchr(path, '.'), ".onnx"))
-        print_remark(REMARK_NOTE,
-                     "ONNX Runtime's CPU backend cannot execute bf16 files; `bf16rewrite run` can, and --simulate "
-                     "writes one that any runtime can");
+    if (options_value(cli, "simulate") || strcasecmp(strrchr(path, '.'), ".onnx") != 0) return true;
+
+    char *advice;
+    if (!cli_check(cli, bf16r_explain(model, "deploying", &advice))) return false;
+    advice[strcspn(advice, "\n")] = 0;
+    if (*advice) print_remark(REMARK_NOTE, "%s", advice);
+    bf16r_free(advice);
     return true;
 }
 

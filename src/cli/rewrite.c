@@ -13,7 +13,7 @@ static bf16r_error *count_work(Cli *cli, bf16r_model *model) {
 
 static bool execute_beside_fp32(Cli *cli) {
     char *text;
-    if (!files_load(cli) || !files_rewrite(cli, cli->policy) || !cli_check(cli, count_work(cli, cli->second)))
+    if (!files_load(cli) || !files_calibrate(cli) || !files_rewrite(cli, cli->policy) || !cli_check(cli, count_work(cli, cli->second)))
         return false;
     if (!print_text(cli, bf16r_explain(cli->second, "summary", &text), &text)) return false;
 
@@ -42,8 +42,9 @@ static bool rewrite(Cli *cli) {
     if (dump && !is_dump_format(dump)) return FAIL_USAGE(cli, "--dump is text, json or dot, not \"%s\"", dump);
     if (!output && !dump && !why) return execute_beside_fp32(cli);
 
-    if (why || !has_samples(cli)) options_warn_of_no_run(cli);
-    if (!files_load_converted(cli, cli->policy) || (output && !save(cli, output))) return false;
+    if (!has_samples(cli)) options_warn_of_no_run(cli);
+    bool loaded = has_samples(cli) ? files_load_calibrated(cli) : files_load_converted(cli, cli->policy);
+    if (!loaded || (output && !save(cli, output))) return false;
     /* The file is written, and a model that cannot be executed must not fail now. */
     bf16r_error *uncounted = why ? NULL : count_work(cli, cli->model);
     if (uncounted) print_remark(REMARK_WARNING, "the work is not counted: %s", bf16r_error_message(uncounted));
@@ -58,11 +59,12 @@ const Command rewrite_command = {
     .name = "",
     .least_paths = 1,
     .most_paths = 1,
-    .help = "bf16rewrite: puts an fp32 model (ONNX or XML) in bf16, says why, and runs it.\n\n"
+    .help = "bf16rewrite: puts an fp32 model (ONNX or XML) in bf16 or fp16, says why, and runs it.\n\n"
             "  bf16rewrite MODEL [policy] [inputs]            rewrite, run beside fp32, summarise\n"
             "  bf16rewrite MODEL [policy] --dump[=json|dot]   every cast and precision, with reasons\n"
             "  bf16rewrite MODEL [policy] --why NAME          the reasons for one node or tensor\n"
             "  bf16rewrite MODEL [policy] -o OUT.onnx|OUT.xml [--simulate]\n"
+            "  bf16rewrite MODEL --to fp16 [--inputs SAMPLES | --weights-only] -o OUT.onnx\n"
             "  bf16rewrite run|bench|compare|tune|grad|train|convert|info|exec ... [--help]\n\n"
             "Example: bf16rewrite resnet.onnx --fp32-scope classifier -o resnet-bf16.onnx\n"
             "Exit status: 0 done, 1 a limit was missed, 2 wrong usage, 3 a bad or unsupported file.\n",

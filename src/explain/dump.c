@@ -12,6 +12,12 @@ void explain_cast(const Explainer *explainer, const Cast *cast) {
                   text_join(arena, &readers, ", "), cast->reason);
 }
 
+static void explain_rescaling(const Explainer *explainer, const Rescaling *rescaling) {
+    document_line(explainer->out, "factor %s left 2^%d, right 2^%d: %s; %s%s", rescaling->product, rescaling->exponents[0],
+                  rescaling->exponents[1], rescaling->reason, rescaling->undoing ? "undone in " : "they cancel",
+                  rescaling->undoing ? rescaling->undoing : "");
+}
+
 /* No alignment and no numbering, so that one changed decision is one changed line. */
 bool explain_as_text(const Explainer *explainer) {
     const Rewrite *rewrite = explainer->rewrite;
@@ -23,6 +29,7 @@ bool explain_as_text(const Explainer *explainer) {
     }
     for (int i = 0; i < rewrite->casts.count; i++) explain_cast(explainer, &rewrite->casts.items[i]);
 
+    for (int i = 0; i < rewrite->rescalings.count; i++) explain_rescaling(explainer, &rewrite->rescalings.items[i]);
     if (rewrite->opset_after != rewrite->opset_before)
         document_line(out, "opset %d -> %d", rewrite->opset_before, rewrite->opset_after);
     document_line(out, "casts %d", rewrite->placed.count);
@@ -41,6 +48,9 @@ static json_t *summary_json(const Rewrite *rewrite) {
     json_put(json, "opset_after", json_integer(rewrite->opset_after));
     json_put(json, "multiply_adds", json_real(rewrite->work));
     json_put(json, "bf16_share", json_real(rewrite->work ? rewrite->low_work / rewrite->work : 0));
+    json_put(json, "low_share", json_real(rewrite->work ? rewrite->low_work / rewrite->work : 0));
+    json_put(json, "format", json_string(rewrite->to_fp32 ? format_name(TYPE_F32) : rewrite->format->name));
+    json_put(json, "weights_only", json_boolean(rewrite->weights_only));
     json_put(json, "work_from", json_string(sources[rewrite->work_source]));
     json_put(json, "casts", json_integer(rewrite->placed.count));
     json_put(json, "cast_bytes", json_real(rewrite->placed.bytes));
@@ -63,6 +73,7 @@ static json_t *decision_json(const Explainer *explainer, const Decision *decisio
     json_put(json, "reason", json_name(decision->reason, arena));
     json_put(json, "because", json_name(decision->because ? decision->because->label : NULL, arena));
     json_put(json, "multiply_adds", json_real(decision->work));
+    if (decision->is_unproven) json_put(json, "unproven", json_true());
     return json;
 }
 
@@ -83,6 +94,16 @@ static json_t *cast_json(const Cast *cast, Arena *arena) {
     return json;
 }
 
+static json_t *rescaling_json(const Rescaling *rescaling, Arena *arena) {
+    json_t *json = json_object();
+    json_put(json, "product", json_name(rescaling->product, arena));
+    json_put(json, "left", json_real(ldexp(1, rescaling->exponents[0])));
+    json_put(json, "right", json_real(ldexp(1, rescaling->exponents[1])));
+    json_put(json, "reason", json_name(rescaling->reason, arena));
+    json_put(json, "undone_in", json_name(rescaling->undoing, arena));
+    return json;
+}
+
 bool explain_as_json(const Explainer *explainer) {
     const Rewrite *rewrite = explainer->rewrite;
     json_t *nodes = json_array();
@@ -96,11 +117,16 @@ bool explain_as_json(const Explainer *explainer) {
         json_array_append_new(cast->offline ? weights : casts, cast_json(cast, explainer->arena));
     }
 
+    json_t *factors = json_array();
+    for (int i = 0; i < rewrite->rescalings.count; i++)
+        json_array_append_new(factors, rescaling_json(&rewrite->rescalings.items[i], explainer->arena));
+
     json_t *root = json_object();
     json_put(root, "summary", summary_json(rewrite));
     json_put(root, "nodes", nodes);
     json_put(root, "casts", casts);
     json_put(root, "weights", weights);
+    json_put(root, "factors", factors);
     document_json(explainer->out, root);
     return true;
 }

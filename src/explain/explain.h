@@ -16,6 +16,8 @@ typedef struct {
 bool explain_model(const Explainer *explainer);
 /* The totals of the rewrite. */
 bool explain_summary(const Explainer *explainer);
+/* No line, or one. */
+bool explain_deploying(const Explainer *explainer);
 /* Every decision and every cast. */
 bool explain_as_text(const Explainer *explainer);
 bool explain_as_json(const Explainer *explainer);

@@ -5,7 +5,7 @@
 #include "formats/side_file.h"
 #include "ir/policy.h"
 
-enum { XML_MODEL_VERSION = 1, XML_POLICY_VERSION = 1 };
+enum { XML_MODEL_VERSION = 1, XML_POLICY_VERSION = 2 };
 
 bool xml_read_model(Model *model, Bytes bytes, AttributeTyper *typer, Error *error);
 /* Write errors show on the stream. */

@@ -7,6 +7,20 @@
 #include "formats/xml_escape.h"
 #include "formats/xml_stream.h"
 
+#include <math.h>
+
+static bool read_peak(Policy *policy, const Element *element, Arena *arena, Error *error) {
+    const char *tensor, *size;
+    if (!element_allow(element, "tensor size", "", error) || !element_require(element, "tensor", &tensor, error) ||
+        !element_require(element, "size", &size, error))
+        return false;
+    Peak peak = {.tensor = xml_unescape_text(arena, tensor)};
+    if (!text_to_double(size, &peak.size) || !isfinite(peak.size) || peak.size < 0)
+        return FAIL(error, "the size must be a number of 0 or more, and is \"%s\"", size) || element_blame(element, error);
+    policy_add_peak(policy, peak);
+    return true;
+}
+
 static bool read_rule(Policy *policy, const Element *element, Arena *arena, Error *error) {
     PolicyRule rule = {.place = arena_printf(arena, "%s:%d", element->path, element->line)};
     if (!policy_option_find(element->name, &rule.option))
@@ -30,13 +44,16 @@ static bool read_rule(Policy *policy, const Element *element, Arena *arena, Erro
 
 bool policy_read_memory(Policy *policy, const char *path, Bytes bytes, Error *error) {
     Arena arena = {0};
-    int before = policy->rules.count;
+    int before = policy->rules.count, peaks_before = policy->peaks.count;
     const Element *root = xml_parse(path, bytes, "policy", XML_POLICY_VERSION, &arena, error);
     bool ok = root && element_allow(root, "version", NULL, error);
     if (ok)
         for (const Element *element = root->first; ok && element; element = element->next)
-            ok = read_rule(policy, element, &arena, error);
-    if (!ok) policy->rules.count = before;
+            ok = (element_is(element, "peak") ? read_peak : read_rule)(policy, element, &arena, error);
+    if (!ok) {
+ policy->rules.count = before;
+ policy->peaks.count = peaks_before;
+ }
     arena_free(&arena);
     return ok;
 }
@@ -49,11 +66,23 @@ bool policy_read_file(Policy *policy, const char *path, Error *error) {
     return ok;
 }
 
+/* The oldest that can hold it, so that older releases read what they can follow. */
+static int version_for(const Policy *policy) {
+    return policy->peaks.count || policy_last(policy, OPTION_TO) || policy_last(policy, OPTION_WEIGHTS_ONLY) ? 2 : 1;
+}
+
+static void write_peak(xmlTextWriter *writer, const Peak *peak, Arena *arena) {
+    xml_open(writer, "peak");
+    xml_attribute(writer, "tensor", xml_escape_text(arena, peak->tensor, ""));
+    xml_attribute(writer, "size", text_from_double(peak->size, false).text);
+    xml_close(writer);
+}
+
 bool policy_write_file(const Policy *policy, const char *path, Error *error) {
     Output output;
     if (!output_open(&output, path, error)) return false;
     Arena arena = {0};
-    xmlTextWriter *writer = xml_begin(output.stream, "policy", XML_POLICY_VERSION);
+    xmlTextWriter *writer = xml_begin(output.stream, "policy", version_for(policy));
     for (int i = 0; i < policy->rules.count; i++) {
         const PolicyRule *rule = &policy->rules.items[i];
         xml_open(writer, option_at(rule->option)->name);
@@ -61,6 +90,7 @@ bool policy_write_file(const Policy *policy, const char *path, Error *error) {
         xml_content(writer, xml_escape_text(&arena, rule->value, ","));
         xml_close(writer);
     }
+    for (int i = 0; i < policy->peaks.count; i++) write_peak(writer, &policy->peaks.items[i], &arena);
     xml_end(writer);
     arena_free(&arena);
     return output_commit(&output, error);

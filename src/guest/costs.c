@@ -34,8 +34,7 @@ static bool is_integer(const Value *value) {
 }
 
 static bool has_kernel_type(const Node *node, const Value *value) {
-    if (!value || dtype_is_f32_or_bf16(value->type) || value->type == TYPE_BOOL) return true;
-    if (value->type == TYPE_F16) return op_has(node, OP_CONVERTS | OP_MOVES);
+    if (!value || value->type == TYPE_F32 || dtype_is_narrow(value->type) || value->type == TYPE_BOOL) return true;
     return is_integer(value) && op_has(node, OP_ELEMENTWISE | OP_CONVERTS | OP_MOVES | OP_RANKS | OP_INDEXES);
 }
 
@@ -51,7 +50,7 @@ static bool runs_as_plain_loops(const Node *node) {
     const OpDef *op = node->op;
     if (op_has(node, OP_SWIFT_LOOPS)) return false;
     if (op_has(node, OP_MATMUL_OR_CONV) && !op_has(node, OP_QUANTIZED))
-        return !dtype_is_f32_or_bf16(node->inputs[0]->type);
+        return node->inputs[0]->type != TYPE_F32 && !dtype_is_narrow(node->inputs[0]->type);
     if (!op->view && !op->lower && !op->expand && !op->define && op != &op_upsample) return true;
     /* What is defined by other ops takes integers only as indices and lengths. */
     bool fits = has_kernel_type(node, node_input(node, 0)) || (op->define && is_integer(node_input(node, 0)));
@@ -90,9 +89,11 @@ static void add_product(Costs *costs, const Survey *survey, const Node *node, co
     if (!fixed[factor->id]) return;
 
     double weights = survey->elements[factor->id];
-    bool is_low = survey->options->policy || factor->type == TYPE_BF16;
-    costs->gain += work * (is_low && cpu_has_bf16() ? NATIVE_GAIN : EMULATED_GAIN);
-    if (is_low) costs->gain += weights * WEIGHT_GAIN;
+    const Policy *policy = survey->options->policy;
+    DType stored = policy ? policy_target(policy) : factor->type;
+    bool is_native = stored == TYPE_BF16 && cpu_has_bf16() && !(policy && policy_last(policy, OPTION_WEIGHTS_ONLY));
+    costs->gain += work * (is_native ? NATIVE_GAIN : EMULATED_GAIN);
+    if (dtype_is_narrow(stored)) costs->gain += weights * WEIGHT_GAIN;
     if (node->op->state_operands && node->inputs[0]->shape.rank > 0)
         costs->loss += (double)node->inputs[0]->shape.dims[0] * STEP_LOSS;
 }

@@ -29,7 +29,7 @@ static Model *open_original(const GuestOptions *options, Strings *warnings, Aren
 
 static bool names_something(OptionId option) {
     return option != OPTION_NO_PROTECT && option != OPTION_GRAY && option != OPTION_PRESET &&
-           option != OPTION_ROUNDING && option != OPTION_KEEP_OPSET;
+           option != OPTION_ROUNDING && option != OPTION_KEEP_OPSET && option != OPTION_TO && option != OPTION_WEIGHTS_ONLY;
 }
 
 /* It views the rules of `policy`. */
@@ -79,7 +79,7 @@ static bool follow_original(Model *model, Model *original, const Policy *policy,
                             Error *error) {
     Rewrite decided;
     bool ok = amp_rewrite(original, policy, (RewriteOptions){.decides_only = true}, &decided, error) &&
-              (!decided.is_standardized || model_standardize(model, error));
+              amp_prepare(model, policy, &(int){0}, error);
     if (ok) {
         precedents_follow(model, original, &decided);
         copy_warnings(&decided, warnings, arena);
@@ -102,7 +102,8 @@ bool guest_rewrite(Model *model, const GuestOptions *options, double *bf16_share
     Rewrite rewrite;
     ok = amp_rewrite(model, &policy, (RewriteOptions){0}, &rewrite, error);
     if (ok && !has_original) copy_warnings(&rewrite, warnings, arena);
-    *bf16_share = rewrite.work ? rewrite.low_work / rewrite.work : 0;
+    bool computes_in_bf16 = rewrite.format->type == TYPE_BF16 && !rewrite.weights_only;
+    *bf16_share = computes_in_bf16 && rewrite.work ? rewrite.low_work / rewrite.work : 0;
     rewrite_free(&rewrite);
 
     if (!ok && !has_original && error->kind == ERROR_USAGE)

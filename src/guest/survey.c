@@ -52,6 +52,10 @@ static bool touches_any_rank(const Surveyor *surveyor, const Node *node) {
 }
 
 /* The node has no obstacle. */
+static bool names_a_format(const Policy *policy) {
+    return policy && (policy_last(policy, OPTION_TO) || policy_last(policy, OPTION_WEIGHTS_ONLY));
+}
+
 static const char *why_leave(const Surveyor *surveyor, const Node *node) {
     Error error;
     if (node->callee) return "it calls a function";
@@ -59,8 +63,9 @@ static const char *why_leave(const Surveyor *surveyor, const Node *node) {
     if (may_not_end(node)) return "it may not end, and we cannot see a request to terminate";
     if (is_quantized(node) && !surveyor->survey->options->takes_all)
         return "it is quantised, and we have no int8 kernels";
-    if (touches(node, TYPE_F16) && !op_has(node, OP_CONVERTS | OP_MOVES | OP_READS_SHAPE))
-        return "the host computes fp16 without its roundings";
+    if (touches(node, TYPE_F16) && !op_has(node, OP_CONVERTS | OP_MOVES | OP_READS_SHAPE) &&
+        !names_a_format(surveyor->survey->options->policy))
+        return "the host computes fp16 without its roundings, and no `to` asks for ours";
     if (touches_any_rank(surveyor, node)) return "a rank is open, and may be above our limit";
     if (node->op->supports && !node->op->supports(node, &error))
         return arena_strdup(surveyor->survey->arena, error.message);

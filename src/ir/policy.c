@@ -16,6 +16,16 @@ static void push_copy(Policy *policy, PolicyRule rule) {
     PUSH(&policy->arena, policy->rules, rule);
 }
 
+/* The options that say bf16 mean the low format, and have neutral names too. */
+static OptionId behind_neutral_name(OptionId option) {
+    switch (option) {
+    case OPTION_LOW_OPS: return OPTION_BF16_OPS;
+    case OPTION_LOW_NODES: return OPTION_BF16_NODES;
+    case OPTION_LOW_IO: return OPTION_BF16_IO;
+    default: return option;
+    }
+}
+
 bool policy_add(Policy *policy, PolicyRule rule, Error *error) {
     const Option *option = option_at(rule.option);
     if (option->kind == KIND_SWITCH && *rule.value)
@@ -27,6 +37,8 @@ bool policy_add(Policy *policy, PolicyRule rule, Error *error) {
                               option_choices(option, &policy->arena), rule.value);
         rule.value = choice;
     }
+    if (behind_neutral_name(rule.option) != rule.option) rule.spelling = option->name;
+    rule.option = behind_neutral_name(rule.option);
     push_copy(policy, rule);
     return true;
 }
@@ -40,7 +52,13 @@ bool policy_add_list(Policy *policy, OptionId option, const char *list, Error *e
     return items.count || FAIL_USAGE(error, "%s needs a value", option_at(option)->name);
 }
 
+void policy_add_peak(Policy *policy, Peak peak) {
+    peak.tensor = arena_strdup(&policy->arena, peak.tensor);
+    PUSH(&policy->arena, policy->peaks, peak);
+}
+
 void policy_append(Policy *policy, const Policy *other) {
+    for (int i = 0; i < other->peaks.count; i++) policy_add_peak(policy, other->peaks.items[i]);
     for (int i = 0; i < other->rules.count; i++) push_copy(policy, other->rules.items[i]);
 }
 
@@ -60,8 +78,14 @@ bool policy_chooses(const Policy *policy, OptionId option, const char *choice) {
     return rule && !strcmp(rule->value, choice);
 }
 
+DType policy_target(const Policy *policy) {
+    if (policy_chooses(policy, OPTION_TO, "fp32")) return TYPE_F32;
+    return policy_chooses(policy, OPTION_TO, "fp16") ? TYPE_F16 : TYPE_BF16;
+}
+
 const char *policy_rule_text(const PolicyRule *rule, Arena *arena) {
-    const char *name = option_at(rule->option)->name, *space = *rule->value ? " " : "";
+    const char *name = rule->spelling ? rule->spelling : option_at(rule->option)->name;
+    const char *space = *rule->value ? " " : "";
     if (!rule->place) return arena_printf(arena, "--%s%s%s", name, space, rule->value);
     return arena_printf(arena, "%s%s%s (%s%s%s)", name, space, rule->value, rule->place, rule->reason ? ": " : "",
                         rule->reason ? rule->reason : "");

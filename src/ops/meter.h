@@ -1,6 +1,10 @@
-/* What a Tap has seen. */
+/* What a Tap or a Gauge has seen. */
 #pragma once
 
+#include <stdbool.h>
+
 typedef struct Meter {
-    double error_squares, squares; /* of its second operand, and of its first */
+    double error_squares, squares; /* a Tap's: of its second operand, and of its first */
+    double peak;                   /* a Gauge's: the largest finite size */
+    bool has_run, has_infinity, has_nan;
 } Meter;

@@ -41,6 +41,7 @@ typedef struct Decision {
     const struct Decision *because; /* the next link of the chain, or NULL */
     double work;                    /* multiply-adds, over all calls of its function */
     double terms;                   /* in each sum of a product; 0 if that is unknown */
+    bool is_unproven; /* a product that nothing shows to stay within the low format's range */
     bool is_table;                  /* it looks up rows of a large weight */
 
     /* What the node would look like in the low format. */
@@ -60,6 +61,13 @@ typedef struct {
     const char *reason;
 } Cast;
 
+/* A power of two that keeps a product within the low format's range. */
+typedef struct {
+    const char *product;           /* its label */
+    int exponents[2];              /* for its two factors; the result has their sum */
+    const char *reason, *undoing; /* the latter is NULL if the result is as it was */
+} Rescaling;
+
 typedef struct {
     int count;
     double bytes;
@@ -70,6 +78,11 @@ typedef enum { WORK_FROM_SHAPES, WORK_AT_TYPICAL_SIZES, WORK_GUESSED, WORK_COUNT
 typedef struct {
     Arena arena;
     const FloatFormat *format; /* the low one */
+    bool to_fp32;              /* nothing is demoted, and `format` says nothing */
+    bool weights_only;         /* a demoted node has its weights in the low format, and computes in fp32 */
+    bool is_calibrated;        /* by the peaks of its tensors on samples */
+    int widened;               /* the tensors that came in another 16-bit format */
+    LIST(Rescaling) rescalings;
     LIST(Decision) decisions;  /* in the order of model_nodes */
     Decision **by_node;        /* by id; NULL for a sink */
     int node_ids;
@@ -94,6 +107,13 @@ typedef struct {
 /* Rewrites an inferred model in place. `rewrite` is to be freed whether or not this succeeds. */
 bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error);
 
+/* What a rewrite does before it decides, which gives the tensors that a policy speaks of. It counts those that it
+ * has widened. */
+bool amp_prepare(Model *model, const Policy *policy, int *widened, Error *error);
+/* A measured tensor is in range if it could be so many times as large. */
+enum { HEADROOM = 8 };
+/* Whether a rewrite by this policy has any use for the peaks of its tensors. */
+bool amp_uses_peaks(const Policy *policy);
 /* Totals the decisions' work, again if that has been counted since. */
 void rewrite_total_work(Rewrite *rewrite);
 void rewrite_free(Rewrite *rewrite);

@@ -32,6 +32,8 @@ bool model_extract(Model *model, const Model *original, const Strings *inputs, c
 /* Makes each node of that format an fp32 one between casts that round as it did. */
 void model_simulate(Model *model, DType low);
 
+/* Puts fp32 in the place of a 16-bit format, but for the model's inputs and outputs. Adds to a count of the tensors. */
+bool model_widen(Model *model, DType narrow, int *count, Error *error);
 /* Completes what ONNX requires to be stated of the outputs, from what inference found. */
 void model_declare_outputs(Model *model);
 /* Fails if the schemas do not allow some node's 16-bit operands. */

@@ -104,3 +104,25 @@ def test_what_passes_without_us_passes_with_us(cases, options, has_open_sizes):
     assert not failures, "\n".join(failures)
     assert tried > 1500
     assert taken > 0.85 * tried or not options
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{"to": "fp16"}, {"to": "fp16", "preset": "pure"}, {"to": "fp32"}], ids=str)
+def test_what_loads_is_valid_and_loads_once_rewritten(cases, options):
+    failures = []
+    for case in cases:
+        try:
+            onnx.checker.check_model(case.model, full_check=True)
+            open_session(case.model, ["CPUExecutionProvider"])
+        except Exception:
+            loads = False
+        else:
+            loads = True
+        try:
+            model = onnx.load_from_string(bf16rewrite.load(case.model).rewrite(**options).to_bytes())
+            onnx.checker.check_model(model, full_check=loads)
+            if loads:
+                open_session(model, ["CPUExecutionProvider"])
+        except Exception as error:
+            failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+    assert not failures, "\n".join(failures)

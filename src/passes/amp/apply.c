@@ -22,7 +22,7 @@ typedef struct {
     Uses crossing; /* the uses of the value at hand that want the other precision */
 } Applier;
 
-static const char *cast_name(Model *model, const char *name, DType type) {
+const char *amp_cast_name(Model *model, const char *name, DType type) {
     return model_fresh_name(model, arena_printf(&model->arena, "%s.cast_%s", name, format_name(type)));
 }
 
@@ -49,7 +49,7 @@ static void convert_weight(Applier *applier, const Value *weight) {
     LowWeight *low_weight = &applier->low_weights[weight->id];
     if (!low_weight->value) {
         low_weight->value =
-            graph_add_initializer(weight->graph, cast_name(model, weight->name, applier->low),
+            graph_add_initializer(weight->graph, amp_cast_name(model, weight->name, applier->low),
                                   constant_converted(&model->arena, weight->constant, applier->low, applier->rounding));
         low_weight->cast = PUSH(applier->pass->arena, applier->rewrite->casts,
                                 (Cast){.tensor = weight->name,
@@ -104,7 +104,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
 
     Node *node = graph_add_node(value->graph, place_after(applier, value), op_cast.name, 1, 1);
     node->op = &op_cast;
-    node->name = cast_name(model, value->name, to);
+    node->name = amp_cast_name(model, value->name, to);
     attribute_set_int(node, "to", to);
     if (producer) {
         node->scope = producer->scope;
@@ -120,7 +120,7 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     if (keeps_name) {
         /* An output's name belongs to the cast's result, so the producer's gets a new one. */
         result->name = value->name;
-        value->name = cast_name(model, value->name, from);
+        value->name = amp_cast_name(model, value->name, from);
         value->declared = NULL;
     }
 
@@ -130,28 +130,6 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
     node_set_output(node, 0, result);
     cast.result = result->name;
     PUSH(applier->pass->arena, applier->rewrite->casts, cast);
-}
-
-/* Removes the Identity and Constant nodes, and marks the initializers, that only served the readers of a low weight.
- */
-static void remove_unread(Value *value, bool *dead) {
-    while (value && !value->uses) {
-        Node *producer = value->producer;
-        dead[value->id] = true;
-        value = producer ? node_input(producer, 0) : NULL;
-        if (producer) node_remove(producer);
-    }
-}
-
-static void drop_dead_initializers(Graph *graph, const bool *dead, int ids) {
-    int kept = 0;
-    for (int i = 0; i < graph->initializers.count; i++) {
-        Value *value = graph->initializers.items[i];
-        if (value->id >= ids || !dead[value->id]) graph->initializers.items[kept++] = value;
-    }
-    graph->initializers.count = kept;
-    EACH_NODE (node, graph)
-        EACH_BODY (body, node) drop_dead_initializers(body, dead, ids);
 }
 
 static int compare_places(const void *a, const void *b) {
@@ -208,13 +186,8 @@ static void convert_value(Applier *applier, Value *value, bool master_weights) {
     if (producer && producer->op && producer->op->retype) producer->op->retype(producer, applier->low);
 }
 
-/* `ids` is how many values there were before. */
-static void drop_fp32_weights(const Applier *applier, int ids) {
-    const Model *model = applier->pass->model;
-    bool *dead = NEW_ARRAY(&applier->pass->scratch, bool, ids);
-    for (int i = 0; i < applier->converted.count; i++) remove_unread(applier->converted.items[i], dead);
-    drop_dead_initializers(model->graph, dead, ids);
-    for (int i = 0; i < model->functions.count; i++) drop_dead_initializers(model->functions.items[i]->body, dead, ids);
+Rounding amp_rounding(const Pass *pass) {
+    return policy_chooses(pass->policy, OPTION_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST;
 }
 
 void amp_apply(Pass *pass, bool master_weights) {
@@ -225,7 +198,7 @@ void amp_apply(Pass *pass, bool master_weights) {
         .pass = pass,
         .rewrite = rewrite,
         .low = rewrite->format->type,
-        .rounding = policy_chooses(pass->policy, OPTION_ROUNDING, "truncate") ? ROUND_TRUNCATE : ROUND_NEAREST,
+        .rounding = amp_rounding(pass),
         .sizes = amp_sizes(pass),
         .low_weights = NEW_ARRAY(&pass->scratch, LowWeight, ids),
     };
@@ -233,7 +206,7 @@ void amp_apply(Pass *pass, bool master_weights) {
     /* In graph order, so a reader's own results still have their old types when it is asked what it wants. */
     for (int i = 0; i < pass->values.count; i++)
         if (pass->values.items[i]->type == TYPE_F32) convert_value(&applier, pass->values.items[i], master_weights);
-    drop_fp32_weights(&applier, ids);
+    amp_drop_unread(pass, &applier.converted);
 
     /* Counted again, since the model's own casts may have served. */
     rewrite->placed = (CastTotal){0};

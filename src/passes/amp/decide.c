@@ -87,6 +87,8 @@ static void decide_node(const Decider *decider, Decision *decision) {
     amp_check_legality(pass, decision);
     if (!decision->schema) {
         complain_if_refused(decider, requests->listed, decision);
+    } else if (pass->rewrite->to_fp32) {
+        set_decision(decision, PRECISION_FP32, RULE_NAME, "--to fp32");
     } else if (decision->node->ruling) {
         set_decision(decision, decision->node->ruling->precision, RULE_NAME, decision->node->ruling->reason);
     } else if (requests->pinned) {
@@ -113,7 +115,7 @@ static void apply_protection(const Decider *decider, const Protection *protectio
         decision->because = decision_of(decider->pass->rewrite, protection->anchor);
 }
 
-/* Whether the node looks up rows of a weight so large that its bytes matter, and that could go wholly to bf16. */
+/* Whether the node looks up rows of a weight so large that its bytes matter, and that could go wholly to the low format. */
 static bool looks_up_large_table(const Rewrite *rewrite, const Node *node) {
     enum { LEAST_ELEMENTS = 1 << 18, LEAST_WIDTH = 16 }; /* a megabyte; and embeddings, not coordinates or ids */
     const Value *table = op_has(node, OP_LOOKS_UP) ? value_source_weight(node->inputs[0]) : NULL;
@@ -193,6 +195,7 @@ bool amp_decide(Pass *pass) {
     warn(pass, decider.refused, "cannot demote");
     warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
+    if (pass->rewrite->weights_only) amp_decide_weights_only(pass);
     explain_replacements(pass);
     return true;
 }

@@ -85,13 +85,14 @@ static Flood find_deep_features(const Facts *facts) {
     return deep;
 }
 
-void facts_find(Facts *facts, const Pass *pass, Arena *arena) {
+void facts_find(Facts *facts, Pass *pass, Arena *arena) {
     *facts = (Facts){.rewrite = pass->rewrite, .nodes = model_nodes(pass->model, arena)};
     facts->flow = flow_create(pass->model, &facts->nodes, arena);
     find_fixed(facts, &pass->values);
     find_positions_and_features(facts, pass->model->graph);
     facts->deep_features = find_deep_features(facts);
     facts_find_norms(facts);
+    if (format_has_short_range(pass->rewrite->format)) facts_find_magnitudes(facts, pass);
 }
 
 bool facts_is_data(const Facts *facts, const Value *value) {

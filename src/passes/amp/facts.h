@@ -5,6 +5,15 @@
 #include "passes/amp/flow.h"
 #include "passes/amp/internal.h"
 
+/* How large a tensor's elements can be. */
+typedef struct {
+    double bound; /* for any inputs, by interval analysis; or INFINITY */
+    /* The peak of a constant, or on the samples. Else a guess for inputs of size 1, which is 1 unless some constant on
+     * the way is extreme. */
+    double likely;
+    bool is_measured;
+} Magnitude;
+
 typedef struct {
     const Rewrite *rewrite; /* for the terms of its products */
     Nodes nodes;
@@ -17,12 +26,15 @@ typedef struct {
     /* Of the norms that are spelled out in single ops, by node id. */
     const Node **norm_of; /* NULL, or the sum of squares of the norm that the node is part of */
     bool *normalizes;     /* the data meets its statistics here */
+    Magnitude *magnitudes; /* by value id; NULL unless the low format has a short range */
 } Facts;
 
 /* `facts` must not move afterwards. */
-void facts_find(Facts *facts, const Pass *pass, Arena *arena);
+void facts_find(Facts *facts, Pass *pass, Arena *arena);
 /* The part of that which fills `norm_of` and `normalizes`. */
 void facts_find_norms(Facts *facts);
+/* And the part which fills `magnitudes`. */
+void facts_find_magnitudes(Facts *facts, Pass *pass);
 
 /* Whether a float is made of positions, or of nothing that a product has learned. */
 bool facts_is_positional(const Facts *facts, const Value *value);

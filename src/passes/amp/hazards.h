@@ -1,4 +1,4 @@
-/* The protections: each finds one hazard of bf16 by floods over the dataflow. They know ops by their traits, and so
+/* The protections: each finds one hazard of the low format by floods over the dataflow. They know ops by their traits, and so
  * catch any spelling. When they run, each node has the precision that the lists and the user's names give it. */
 #pragma once
 
@@ -38,3 +38,10 @@ void protect_spectrum(Hazards *hazards);
 void protect_offset(Hazards *hazards);
 void protect_state(Hazards *hazards);
 void protect_difference(Hazards *hazards);
+/* For a format with a short range. */
+void protect_growth(Hazards *hazards);
+void protect_counts(Hazards *hazards);
+void protect_epsilons(Hazards *hazards);
+void protect_misfits(Hazards *hazards);
+/* Sets `is_unproven` in the decisions. */
+void hazards_mark_unproven(const Hazards *hazards);

@@ -14,6 +14,9 @@ typedef struct {
     Values values;
     int ceiling;             /* the highest opset that the model may be raised to */
     const char *why_ceiling; /* if that is below HIGHEST_RAISED_OPSET */
+    Table peaks;             /* doubles, by the names of the tensors that were measured */
+    Table weight_sizes;      /* of the constants that have been read, by their addresses */
+    bool will_rescale;       /* so a product that is measured to be out of range is not yet given up */
     Error *error;
 } Pass;
 
@@ -54,6 +57,18 @@ void amp_place_gray(Pass *pass);
 /* Gives the gray nodes that the cut has placed their reasons. */
 void amp_explain_cut(Pass *pass);
 void amp_apply(Pass *pass, bool master_weights);
+/* Removes those of the constants, and of the Identities of constants, that nothing reads any more. */
+void amp_drop_unread(Pass *pass, const Values *values);
+
+/* Scales each demoted product that is measured to leave the range. False if there is none; else the decisions are void. */
+bool amp_rescale(Pass *pass);
+
+/* Leaves in the low format only the nodes whose weights can be. */
+void amp_decide_weights_only(Pass *pass);
+void amp_apply_weights_only(Pass *pass, bool master_weights);
+Rounding amp_rounding(const Pass *pass);
+/* A fresh name for a tensor's copy in that type. */
+const char *amp_cast_name(Model *model, const char *name, DType type);
 
 /* Whether the reader takes the value in either precision, as Shape does. */
 bool use_ignores_precision(const Use *use);

@@ -3,6 +3,8 @@
 
 /* In a model with no wider product, these are all that there is to gain. */
 void protect_geometry(Hazards *hazards) {
+    /* With three more bits, only coordinates that come from outside are at risk. */
+    const bool suffices_for_features = hazards->pass->rewrite->format->precision > format_of(TYPE_BF16)->precision;
     bool has_wider = false;
     for (int i = 0; i < hazards->facts->nodes.count; i++) {
         const Node *node = hazards->facts->nodes.items[i];
@@ -13,6 +15,7 @@ void protect_geometry(Hazards *hazards) {
     for (int i = 0; i < hazards->facts->nodes.count; i++) {
         const Node *node = hazards->facts->nodes.items[i];
         if (!has_wider || !facts_has_few_terms(hazards->facts, node)) continue;
+        if (suffices_for_features && flood_has_operand(&hazards->facts->features, node)) continue;
         hazards_protect(hazards, node, node);
         flood_add_operands(&flood, node, node);
     }
