@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fp16 import fp16
 from harness import CORES, model_path, output_of, published_path
 from peer import openvino_runner, session_runner
 
@@ -204,7 +205,14 @@ def optimized(tool: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {"outputs": outputs, "gradients": gradients, "tuning": tuning, "reported": reported, "optimized": optimized}
+    parts = {
+        "outputs": outputs,
+        "gradients": gradients,
+        "tuning": tuning,
+        "reported": reported,
+        "optimized": optimized,
+        "fp16": fp16,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")

@@ -51,8 +51,8 @@ class OnnxDecoder:
 
 
 class Ours(OnnxDecoder):
-    def __init__(self, folder: Path, given: Feeds, threads: int) -> None:
-        self.session = SESSIONS["python"](folder / "model.onnx", threads)
+    def __init__(self, kind: str, folder: Path, given: Feeds, threads: int) -> None:
+        self.session = SESSIONS[kind](folder / "model.onnx", threads)
         self.session.carry({PRESENT + "*": PAST + "*"})
         super().__init__(given, [tensor.name for tensor in self.session.get_inputs()])
 
@@ -116,7 +116,8 @@ class LlamaCpp:
 
 
 DECODERS: dict[str, Callable[[Path, Feeds, int], Decoder]] = {
-    "ours": Ours,
+    "ours": partial(Ours, "python"),
+    "weights-only": partial(Ours, "weights-only"),
     "provider": partial(OnnxRuntime, "provider"),
     "onnxruntime": partial(OnnxRuntime, "onnxruntime"),
     "openvino": OpenVino,

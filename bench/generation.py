@@ -83,3 +83,35 @@ def generation_on_provider(bench: Bench) -> None:
         ours, theirs = ([result["token_ms"] for result in results] for results in rounds.values())
         median = f"{statistics.median(ours):.1f} ms a token"
         print(f"SmolLM2 on the provider, after {title}: {median}, {Ratio.of(theirs, ours)}")
+
+
+def greedy_tokens(who: str, prompts: list[list[int]]) -> list[list[int]]:
+    import numpy as np
+
+    from decoders import DECODERS
+
+    folder = decoder_path("smollm2")
+    decoder, texts = DECODERS[who](folder, dict(np.load(folder / "start.npz")), CORES), []
+    for prompt in prompts:
+        decoder.reset()
+        tokens = [int(decoder.step(prompt).argmax())]
+        while len(tokens) < 48:
+            tokens.append(int(decoder.step(tokens[-1:]).argmax()))
+        texts.append(tokens)
+    return texts
+
+
+def generation_with_weights_only(bench: Bench) -> None:
+    from samples import SENTENCES, tokens
+
+    rounds = in_turns(bench, decoder_path("smollm2"), ["weights-only", "ours"])
+    for figure in ("token_ms", "peak_mb"):
+        narrow, low = ([result[figure] for result in results] for results in rounds.values())
+        print(
+            f"SmolLM2 with fp16 weights only, {figure}: {statistics.median(narrow):.1f}, vs bf16 {Ratio.of(low, narrow)}"
+        )
+    prompts = [
+        tokens(str(decoder_path("smollm2")), ["input_ids"], [text])["input_ids"][0].tolist() for text in SENTENCES
+    ]
+    pairs = zip(greedy_tokens("weights-only", prompts), greedy_tokens("onnxruntime", prompts), strict=True)
+    print(f"Its 48 greedy tokens equal ONNX Runtime's on {sum(a == b for a, b in pairs)} of {len(prompts)} prompts")

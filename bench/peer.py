@@ -41,16 +41,17 @@ def provider_session(model: Path, threads: int) -> Any:
     return onnxruntime_session(model, threads, [(bf16rewrite.register(), {"threads": threads})])
 
 
-def python_session(model: Path, threads: int) -> Any:
+def python_session(model: Path, threads: int, **options: Any) -> Any:
     import bf16rewrite
 
-    return bf16rewrite.Session(bf16rewrite.load(model).rewrite(), threads)
+    return bf16rewrite.Session(bf16rewrite.load(model).rewrite(**options), threads)
 
 
 SESSIONS: dict[str, Callable[[Path, int], Any]] = {
     "onnxruntime": onnxruntime_session,
     "provider": provider_session,
     "python": python_session,
+    "weights-only": partial(python_session, to="fp16", weights_only=True),
 }
 
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import chart
-from generation import generation, generation_on_provider
+from generation import generation, generation_on_provider, generation_with_weights_only
 from harness import CORES, ROOT, Bench, Command, Ratio, model_path, output_of, peer
 from provider import provider
 from published import optimized, published
@@ -90,6 +90,23 @@ def rewriting(bench: Bench) -> None:
     whole_process(bench, "Rewriting BERT-base, against ONNX Runtime's float16 converter", ours, theirs)
 
 
+def fp16(bench: Bench) -> None:
+    print("\n| Model | fp16, ms | vs our bf16 | vs our fp32 | vs fp16 weights only |\n|---|---|---|---|---|")
+    modes = {"fp16": ["--to", "fp16"], "bf16": ["--amp"], "fp32": [], "weights": ["--to", "fp16", "--weights-only"]}
+    for name in ("resnet50", "mobilenetv2", "minilm"):
+        command = [bench.tool, "bench", model_path(name), "--inputs", bench.inputs(name), "--threads", CORES]
+        times = bench.in_turns(
+            {mode: [*command, "--runs", bench.runs, "--json", *flags] for mode, flags in modes.items()}
+        )
+        own = times.pop("fp16")
+        ratios = " | ".join(str(Ratio.of(others, own)) for others in times.values())
+        print(f"| {MODELS[name]} | {statistics.median(own):.1f} | {ratios} |", flush=True)
+
+    rewrite: Command = [bench.tool, model_path("bert"), "-o", bench.folder / "out.onnx"]
+    whole_process(bench, "Rewriting BERT-base to fp16, against bf16", [*rewrite, "--to", "fp16"], rewrite)
+    generation_with_weights_only(bench)
+
+
 def bindings(bench: Bench) -> None:
     """What Python and ONNX Runtime add to a run, and the provider's memory."""
     print("\n| Model | C, ms | Python vs C | Provider vs C |\n|---|---|---|---|")
@@ -149,6 +166,7 @@ def main() -> None:
         "generation": generation,
         "provider": provider,
         "bindings": bindings,
+        "fp16": fp16,
         "optimized": optimized,
         "published": published,
         "crowding": crowding,

@@ -253,8 +253,8 @@ void bf16r_samples_free(bf16r_samples *samples);
 /* Makes the multiply-adds in a rewritten model's explanations those of real runs. It is the one function that changes a
  * model, so it comes before other threads use that. */
 bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options);
-/* Gives the policy, which may be NULL, with what a rewrite by it learns from samples: for fp16, the peak of each tensor.
- * A policy that has peaks keeps them. It takes the options of `compare`. */
+/* Gives the policy, which may be NULL, with what a rewrite by it learns from samples: for fp16, the peak of each
+ * tensor. A policy that has peaks keeps them. It takes the options of `compare`. */
 bf16r_error *bf16r_calibrate(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
                              const bf16r_options *options, bf16r_policy **calibrated, bf16r_report **report);
 /* The command `run`. */

@@ -116,6 +116,7 @@ def vision(name: str) -> Recipe:
 
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 SST2, GPT2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "distilbert/distilgpt2"
+FLAN_T5 = "google/flan-t5-small"
 BATCH, HIDDEN = {0: "batch"}, ["last_hidden_state"]
 RECIPES = {
     "resnet50": Recipe(hub("ResNetForImageClassification", "microsoft/resnet-50"), images(), ["logits"], BATCH),
@@ -136,6 +137,8 @@ RECIPES = {
     "distilgpt2": Recipe(hub("AutoModelForCausalLM", GPT2, use_cache=False), text(GPT2), ["logits"], TEXT_AXES, True),
     "detr": Recipe(detr, images(height=320, width=416), ["logits", "pred_boxes"], BATCH | {2: "height", 3: "width"}),
     "whisper": Recipe(lambda: hub("WhisperModel", "openai/whisper-tiny")().encoder, speech_features, HIDDEN, BATCH),
+    "flan-t5": Recipe(hub("T5EncoderModel", FLAN_T5), text(FLAN_T5), HIDDEN, TEXT_AXES),
+    "dinov2": Recipe(hub("AutoModel", "facebook/dinov2-small"), images(), HIDDEN, BATCH),
     "wav2vec2": Recipe(
         hub("AutoModelForCTC", "facebook/wav2vec2-base-960h"),
         lambda: {"input_values": tones([196, 247], 16000, 3 * 16000)[None]},

@@ -48,8 +48,9 @@ static void check_narrow_weights(const Model *source, const char *text, int thre
     for (int i = 0; i < COUNT_OF(policies); i++) {
         const Model *model = rewritten(source, policies[i], NULL);
         const Runner *reference = run_seeded(model, (RunOptions){.reference = true});
-        double off = fmax(distance(reference, run_seeded(model, (RunOptions){.threads = threads})),
-                          distance(reference, run_seeded(model, (RunOptions){.threads = threads, .tiles = &tiles_stand_ins})));
+        double off =
+            fmax(distance(reference, run_seeded(model, (RunOptions){.threads = threads})),
+                 distance(reference, run_seeded(model, (RunOptions){.threads = threads, .tiles = &tiles_stand_ins})));
         ck_assert_msg(off <= FP32_ERROR, "%s with %s on %d threads: off by %g", text, policies[i], threads, off);
     }
 

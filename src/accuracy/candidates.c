@@ -122,8 +122,9 @@ double candidates_cost(const Candidates *candidates, int from, int to) {
 }
 
 void candidates_put_sizes_first(Candidates *candidates, Arena *arena) {
-    Candidate all = {
-        .sets_sizes = true, .is_urgent = true, .reason = "the sizes of the outputs depend on it, and changed when it was rounded"};
+    Candidate all = {.sets_sizes = true,
+                     .is_urgent = true,
+                     .reason = "the sizes of the outputs depend on it, and changed when it was rounded"};
     Candidates others = {0};
     for (int i = 0; i < candidates->count; i++) {
         Candidate *candidate = &candidates->items[i];

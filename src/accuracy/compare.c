@@ -138,7 +138,8 @@ static bool has_tensor_in(const Model *model, DType type, bool only_computed) {
     Arena scratch = {0};
     Values values = model_values(model, &scratch);
     bool found = false;
-    for (int i = 0; i < values.count; i++) found |= values.items[i]->type == type && !(only_computed && values.items[i]->constant);
+    for (int i = 0; i < values.count; i++)
+        found |= values.items[i]->type == type && !(only_computed && values.items[i]->constant);
     arena_free(&scratch);
     return found;
 }
@@ -146,8 +147,8 @@ static bool has_tensor_in(const Model *model, DType type, bool only_computed) {
 static bool measure_headroom(Comparer *comparer, const Model *candidate) {
     Comparison *comparison = &comparer->comparison;
     return !has_tensor_in(candidate, TYPE_F16, true) ||
-           ranges_measure(comparer->job, candidate, TYPE_F16, job_all_samples(comparer->job), &comparison->options->carry,
-                          &comparison->ranges);
+           ranges_measure(comparer->job, candidate, TYPE_F16, job_all_samples(comparer->job),
+                          &comparison->options->carry, &comparison->ranges);
 }
 
 static const char *name_format(const Model *candidate, const Rewrite *rewrite) {

@@ -65,8 +65,8 @@ static void print_ranges(FILE *out, const Ranges *ranges, Arena *arena) {
     const Gauged *overflow = ranges_first_overflow(ranges, arena), *tightest = NULL;
     if (overflow) {
         const Node *maker = overflow->value->producer;
-        document_line(out, "range    the first tensor that overflows is \"%s\", made by %s \"%s\"", overflow->value->name,
-                      maker->type, node_label(maker));
+        document_line(out, "range    the first tensor that overflows is \"%s\", made by %s \"%s\"",
+                      overflow->value->name, maker->type, node_label(maker));
     }
     for (int i = 0; i < ranges->count; i++) {
         const Gauged *gauged = &ranges->items[i];
@@ -74,7 +74,9 @@ static void print_ranges(FILE *out, const Ranges *ranges, Arena *arena) {
             tightest = gauged;
     }
     if (tightest)
-        document_line(out, "range    of the finite tensors, \"%s\" has the least headroom: it peaks at %.5g, and could be %.3g times that",
+        document_line(out,
+                      "range    of the finite tensors, \"%s\" has the least headroom: it peaks at %.5g, and could be "
+                      "%.3g times that",
                       tightest->value->name, tightest->meter.peak, ranges_headroom(tightest));
 }
 
@@ -126,8 +128,8 @@ static void print_summary(FILE *out, const Comparison *comparison, Arena *arena)
     print_ranges(out, &comparison->ranges, arena);
     double full = comparison->reference_seconds, low = comparison->candidate_seconds;
     if (comparison->options->speed)
-        document_line(out, "time     fp32 %.3f ms, %s %.3f ms (%.2f times as fast)", 1e3 * full, comparison->format, 1e3 * low,
-                      full / low);
+        document_line(out, "time     fp32 %.3f ms, %s %.3f ms (%.2f times as fast)", 1e3 * full, comparison->format,
+                      1e3 * low, full / low);
     document_line(out, "cpu      %s: bf16 is %s", cpu_isa_name(), cpu_describe_bf16());
 }
 
@@ -153,7 +155,8 @@ static void add_nodes(json_t *root, const Comparison *comparison, Arena *arena) 
     const NodeErrors *errors = comparison->nodes;
     json_t *nodes = json_array();
     Ranking ranking = node_errors_rank(errors, arena);
-    for (int i = 0; i < ranking.count; i++) json_array_append_new(nodes, node_json(comparison, ranking.items[i], arena));
+    for (int i = 0; i < ranking.count; i++)
+        json_array_append_new(nodes, node_json(comparison, ranking.items[i], arena));
     for (int i = 0; i < errors->nodes.count; i++)
         if (!errors->nodes.items[i].demoted)
             json_array_append_new(nodes, node_json(comparison, &errors->nodes.items[i], arena));

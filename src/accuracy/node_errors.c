@@ -9,14 +9,18 @@
 
 DType node_errors_stored_type(const Value *operand) {
     const Value *value = operand;
-    while (value->producer && value->producer->op && (value->producer->op->view || op_has(value->producer, OP_IDENTITY)))
+    while (value->producer && value->producer->op &&
+           (value->producer->op->view || op_has(value->producer, OP_IDENTITY)))
         value = value->producer->inputs[0];
     const Node *cast = value->producer;
-    return cast && cast->op == &op_cast && value_is_constant(cast->inputs[0]) && operand->type == TYPE_F32 ? cast->inputs[0]->type : operand->type;
+    return cast && cast->op == &op_cast && value_is_constant(cast->inputs[0]) && operand->type == TYPE_F32
+               ? cast->inputs[0]->type
+               : operand->type;
 }
 
 static bool touches_narrow(const Node *node) {
-    bool is_narrow = dtype_is_narrow(node->outputs[0]->type) || (node_input(node, 0) && dtype_is_narrow(node->inputs[0]->type));
+    bool is_narrow =
+        dtype_is_narrow(node->outputs[0]->type) || (node_input(node, 0) && dtype_is_narrow(node->inputs[0]->type));
     for (int slot = 0; slot < node->input_count && op_has(node, OP_MATMUL_OR_CONV | OP_LOOKS_UP); slot++)
         is_narrow |= node->inputs[slot] && dtype_is_narrow(node_errors_stored_type(node->inputs[slot]));
     return is_narrow;

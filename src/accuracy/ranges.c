@@ -45,7 +45,8 @@ static bool go_on(void *argument, int sample, Arena *scratch) {
     return true;
 }
 
-bool ranges_measure(Job *job, const Model *model, DType type, SampleSet set, const CarryOptions *carry, Ranges *ranges) {
+bool ranges_measure(Job *job, const Model *model, DType type, SampleSet set, const CarryOptions *carry,
+                    Ranges *ranges) {
     Model *copy;
     if (!model_copy(model, &copy, job->error)) return false;
     add_gauges(copy, model, type, &job->arena, ranges);
@@ -54,7 +55,8 @@ bool ranges_measure(Job *job, const Model *model, DType type, SampleSet set, con
     options.no_fuse = true;
     options.dump_pass = NULL;
     Runner runner;
-    Sweep sweep = {.activity = "measuring ranges", .runners = &runner, .runner_count = 1, .carry = carry, .visit = go_on};
+    Sweep sweep = {
+        .activity = "measuring ranges", .runners = &runner, .runner_count = 1, .carry = carry, .visit = go_on};
     bool ok = runner_open(&runner, copy, &options, job->error);
     /* Opening has folded some gauges, at guessed sizes. */
     for (int i = 0; i < ranges->count; i++) ranges->items[i].meter = (Meter){0};
@@ -69,7 +71,8 @@ static bool add_peaks(Job *job, const Model *model, SampleSet set, const CarryOp
     if (!ranges_measure(job, model, TYPE_F32, set, carry, &ranges)) return false;
     for (int i = 0; i < ranges.count; i++) {
         const Gauged *gauged = &ranges.items[i];
-        if (gauged->meter.has_run) policy_add_peak(policy, (Peak){.tensor = gauged->value->name, .size = gauged->meter.peak});
+        if (gauged->meter.has_run)
+            policy_add_peak(policy, (Peak){.tensor = gauged->value->name, .size = gauged->meter.peak});
     }
     return true;
 }

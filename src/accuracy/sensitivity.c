@@ -80,7 +80,8 @@ static void add_shadow(const Sensitivity *sensitivity, Node *node, NodeError *en
     for (int slot = 0; slot < node->input_count; slot++) {
         Value *operand = node->inputs[slot];
         bool rounded = operand && operand->type == TYPE_F32 && rounds_operand(sensitivity, rewritten, slot);
-        operands[slot] = rounded ? round_trip(&emitter, operand, node_errors_stored_type(rewritten->inputs[slot])) : operand;
+        operands[slot] =
+            rounded ? round_trip(&emitter, operand, node_errors_stored_type(rewritten->inputs[slot])) : operand;
     }
 
     Node *shadow = emit_begin_with_results(&emitter, node->op, node->input_count, operands, node->output_count);

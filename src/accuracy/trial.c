@@ -109,9 +109,9 @@ bool variant_try(Variant *variant, Trials *trials, const EvalSet *samples, Skipp
     tally_apply(&trials->tally, 1, &variant->rewrite);
     count_products(trial, &variant->rewrite);
 
-    const char *outcome =
-        arena_printf(&job->arena, "%.1f%% in %s: error %.3g, limits %s", 100 * trial->low_share, variant->rewrite.format->name,
-                     metrics_worst_error(&trial->verdict.outputs), trial->verdict.missed ? "missed" : "met");
+    const char *outcome = arena_printf(&job->arena, "%.1f%% in %s: error %.3g, limits %s", 100 * trial->low_share,
+                                       variant->rewrite.format->name, metrics_worst_error(&trial->verdict.outputs),
+                                       trial->verdict.missed ? "missed" : "met");
     return job_notify(job, EVENT_STATUS, outcome, UNKNOWN);
 }
 

@@ -13,7 +13,8 @@ static bf16r_error *count_work(Cli *cli, bf16r_model *model) {
 
 static bool execute_beside_fp32(Cli *cli) {
     char *text;
-    if (!files_load(cli) || !files_calibrate(cli) || !files_rewrite(cli, cli->policy) || !cli_check(cli, count_work(cli, cli->second)))
+    if (!files_load(cli) || !files_calibrate(cli) || !files_rewrite(cli, cli->policy) ||
+        !cli_check(cli, count_work(cli, cli->second)))
         return false;
     if (!print_text(cli, bf16r_explain(cli->second, "summary", &text), &text)) return false;
 

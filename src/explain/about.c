@@ -18,8 +18,10 @@ void explain_machine(FILE *out, int threads) {
     document_line(out, "cpu      %s, %d threads, oneDNN %d.%d.%d", cpu_isa_name(), team.threads, onednn.major,
                   onednn.minor, onednn.patch);
     document_line(out, "bf16     %s", cpu_describe_bf16());
-    document_line(out, "choose   to run here, %s; for a GPU, phone or browser, --to fp16; for a small file that runs "
-                  "anywhere, --to fp16 --weights-only", cpu_has_bf16() ? "bf16" : "--to fp16 --weights-only");
+    document_line(out,
+                  "choose   to run here, %s; for a GPU, phone or browser, --to fp16; for a small file that runs "
+                  "anywhere, --to fp16 --weights-only",
+                  cpu_has_bf16() ? "bf16" : "--to fp16 --weights-only");
 }
 
 static const char *how_it_runs(const OpDef *op) {

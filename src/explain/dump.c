@@ -13,9 +13,9 @@ void explain_cast(const Explainer *explainer, const Cast *cast) {
 }
 
 static void explain_rescaling(const Explainer *explainer, const Rescaling *rescaling) {
-    document_line(explainer->out, "factor %s left 2^%d, right 2^%d: %s; %s%s", rescaling->product, rescaling->exponents[0],
-                  rescaling->exponents[1], rescaling->reason, rescaling->undoing ? "undone in " : "they cancel",
-                  rescaling->undoing ? rescaling->undoing : "");
+    document_line(explainer->out, "factor %s left 2^%d, right 2^%d: %s; %s%s", rescaling->product,
+                  rescaling->exponents[0], rescaling->exponents[1], rescaling->reason,
+                  rescaling->undoing ? "undone in " : "they cancel", rescaling->undoing ? rescaling->undoing : "");
 }
 
 /* No alignment and no numbering, so that one changed decision is one changed line. */

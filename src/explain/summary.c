@@ -114,8 +114,8 @@ static void print_mixed(const Explainer *explainer) {
                   rewrite->by_follow_rule.count, text_from_bytes(rewrite->by_follow_rule.bytes).text);
     print_weights(explainer);
     if (rewrite->is_calibrated)
-        document_line(out, "range    measured, with headroom for %d times the peaks; %d products are rescaled", HEADROOM,
-                      rewrite->rescalings.count);
+        document_line(out, "range    measured, with headroom for %d times the peaks; %d products are rescaled",
+                      HEADROOM, rewrite->rescalings.count);
     print_work_left(explainer);
 }
 
@@ -123,9 +123,12 @@ bool explain_deploying(const Explainer *explainer) {
     const Rewrite *rewrite = explainer->rewrite;
     if (!rewrite->casts.count) return true;
     if (rewrite->weights_only)
-        document_line(explainer->out, "stock ONNX Runtime widens these weights as it loads them, so there they save disk and not memory");
+        document_line(
+            explainer->out,
+            "stock ONNX Runtime widens these weights as it loads them, so there they save disk and not memory");
     else if (rewrite->format->type == TYPE_BF16)
-        document_line(explainer->out, "ONNX Runtime's CPU backend cannot execute bf16 files; `bf16rewrite run` can, and --simulate "
+        document_line(explainer->out,
+                      "ONNX Runtime's CPU backend cannot execute bf16 files; `bf16rewrite run` can, and --simulate "
                       "writes one that any runtime can");
     return true;
 }

@@ -16,7 +16,8 @@ static bool read_peak(Policy *policy, const Element *element, Arena *arena, Erro
         return false;
     Peak peak = {.tensor = xml_unescape_text(arena, tensor)};
     if (!text_to_double(size, &peak.size) || !isfinite(peak.size) || peak.size < 0)
-        return FAIL(error, "the size must be a number of 0 or more, and is \"%s\"", size) || element_blame(element, error);
+        return FAIL(error, "the size must be a number of 0 or more, and is \"%s\"", size) ||
+               element_blame(element, error);
     policy_add_peak(policy, peak);
     return true;
 }
@@ -51,9 +52,9 @@ bool policy_read_memory(Policy *policy, const char *path, Bytes bytes, Error *er
         for (const Element *element = root->first; ok && element; element = element->next)
             ok = (element_is(element, "peak") ? read_peak : read_rule)(policy, element, &arena, error);
     if (!ok) {
- policy->rules.count = before;
- policy->peaks.count = peaks_before;
- }
+        policy->rules.count = before;
+        policy->peaks.count = peaks_before;
+    }
     arena_free(&arena);
     return ok;
 }

@@ -29,7 +29,8 @@ static Model *open_original(const GuestOptions *options, Strings *warnings, Aren
 
 static bool names_something(OptionId option) {
     return option != OPTION_NO_PROTECT && option != OPTION_GRAY && option != OPTION_PRESET &&
-           option != OPTION_ROUNDING && option != OPTION_KEEP_OPSET && option != OPTION_TO && option != OPTION_WEIGHTS_ONLY;
+           option != OPTION_ROUNDING && option != OPTION_KEEP_OPSET && option != OPTION_TO &&
+           option != OPTION_WEIGHTS_ONLY;
 }
 
 /* It views the rules of `policy`. */

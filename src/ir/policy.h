@@ -6,9 +6,9 @@
 
 typedef struct {
     OptionId option;
-    const char *value;  /* one name, glob or choice; empty for a switch */
-    const char *place;  /* "policy.xml:3", or NULL for a flag */
-    const char *reason; /* the author's remark, or NULL */
+    const char *value;    /* one name, glob or choice; empty for a switch */
+    const char *place;    /* "policy.xml:3", or NULL for a flag */
+    const char *reason;   /* the author's remark, or NULL */
     const char *spelling; /* NULL, or the neutral name by which the option was given */
 } PolicyRule;
 

@@ -41,7 +41,7 @@ typedef struct Decision {
     const struct Decision *because; /* the next link of the chain, or NULL */
     double work;                    /* multiply-adds, over all calls of its function */
     double terms;                   /* in each sum of a product; 0 if that is unknown */
-    bool is_unproven; /* a product that nothing shows to stay within the low format's range */
+    bool is_unproven;               /* a product that nothing shows to stay within the low format's range */
     bool is_table;                  /* it looks up rows of a large weight */
 
     /* What the node would look like in the low format. */
@@ -63,8 +63,8 @@ typedef struct {
 
 /* A power of two that keeps a product within the low format's range. */
 typedef struct {
-    const char *product;           /* its label */
-    int exponents[2];              /* for its two factors; the result has their sum */
+    const char *product;          /* its label */
+    int exponents[2];             /* for its two factors; the result has their sum */
     const char *reason, *undoing; /* the latter is NULL if the result is as it was */
 } Rescaling;
 
@@ -83,8 +83,8 @@ typedef struct {
     bool is_calibrated;        /* by the peaks of its tensors on samples */
     int widened;               /* the tensors that came in another 16-bit format */
     LIST(Rescaling) rescalings;
-    LIST(Decision) decisions;  /* in the order of model_nodes */
-    Decision **by_node;        /* by id; NULL for a sink */
+    LIST(Decision) decisions; /* in the order of model_nodes */
+    Decision **by_node;       /* by id; NULL for a sink */
     int node_ids;
     bool *low_io; /* by value id */
     LIST(Cast) casts;

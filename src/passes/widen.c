@@ -92,8 +92,8 @@ static void widen_value(const Widener *widener, Value *value) {
 }
 
 static bool names_a_type(const Attribute *attribute) {
-    static const char *const names[] = {"to", "dtype", "output_dtype", "output_datatype", "stash_type", "precision",
-                                        "softmax_precision"};
+    static const char *const names[] = {"to",         "dtype",     "output_dtype",     "output_datatype",
+                                        "stash_type", "precision", "softmax_precision"};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (attribute->kind == ATTRIBUTE_INT && attribute->count && !strcmp(attribute->name, names[i])) return true;
     return false;
@@ -149,7 +149,8 @@ static bool widen(Widener *widener, int *count, Error *error) {
     Values values = model_values(model, &widener->scratch);
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];
-        if (node->op == &op_cast && (node->inputs[0]->type == widener->narrow || node->outputs[0]->type == widener->narrow))
+        if (node->op == &op_cast &&
+            (node->inputs[0]->type == widener->narrow || node->outputs[0]->type == widener->narrow))
             PUSH(&widener->scratch, casts, node);
         if (!keeps_types(node)) widen_attributes(widener, node);
     }

@@ -13,7 +13,8 @@ typedef struct {
 static void derive_part(void *argument, Range part, int thread) {
     (void)thread;
     const Deriver *deriver = argument;
-    constant_read_part(deriver->constant, part, deriver->memory + (size_t)part.first * dtype_size(deriver->constant->type));
+    constant_read_part(deriver->constant, part,
+                       deriver->memory + (size_t)part.first * dtype_size(deriver->constant->type));
 }
 
 static void derive_weight(const Constant *constant, void *to, int threads) {

@@ -10,7 +10,17 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import bf16rewrite
-from support import command, error_against_cpu, floats, mlp, open_provider, parse, placed, relative_error, run_onnxruntime
+from support import (
+    command,
+    error_against_cpu,
+    floats,
+    mlp,
+    open_provider,
+    parse,
+    placed,
+    relative_error,
+    run_onnxruntime,
+)
 
 FP16_ERROR = 3e-3
 pytestmark = pytest.mark.filterwarnings("ignore:.*could not be shown")
@@ -85,7 +95,9 @@ UNDOINGS = {
 @pytest.mark.parametrize("statements", UNDOINGS)
 def test_a_product_that_overflows_is_rescaled_and_one_that_fits_is_not(statements):
     weights = {"gains": np.ones(32, np.float32), "v": square(), "small": square(1e-3), "bias": floats(32, scale=3)}
-    weights = {key: array for key, array in (weights | {"divisor": np.float32(1e3)}).items() if f" {key})" in statements}
+    weights = {
+        key: array for key, array in (weights | {"divisor": np.float32(1e3)}).items() if f" {key})" in statements
+    }
     model = graph(f"h = MatMul(x, w) {statements}", w=square(100), **weights)
     loud, other = ({"x": floats(64, 32, scale=100)} for _ in range(2))
     factor = assert_sound(model, other, samples=loud)["factors"][0]
@@ -95,15 +107,23 @@ def test_a_product_that_overflows_is_rescaled_and_one_that_fits_is_not(statement
     assert not bf16rewrite.load(model).rewrite(to="fp16", samples={"x": floats(64, 32)}).explain()["factors"]
 
 
-@pytest.mark.parametrize(("peak", "exponents"), [(65504 / 8, []), (65504 / 8 + 1, [0.5]), (2**-11, []), (2**-12, [2**12])])
+@pytest.mark.parametrize(
+    ("peak", "exponents"), [(65504 / 8, []), (65504 / 8 + 1, [0.5]), (2**-11, []), (2**-12, [2**12])]
+)
 def test_the_range_ends_where_the_headroom_says(peak, exponents):
     model = graph("y = MatMul(x, w)", w=np.eye(32, dtype=np.float32))
-    factors = bf16rewrite.load(model).rewrite(to="fp16", samples={"x": np.full((2, 32), peak, np.float32)}).explain()["factors"]
+    factors = (
+        bf16rewrite.load(model)
+        .rewrite(to="fp16", samples={"x": np.full((2, 32), peak, np.float32)})
+        .explain()["factors"]
+    )
     assert [factor["left"] for factor in factors] == exponents
 
 
 def test_weights_out_of_range_stay_fp32_without_samples_and_are_scaled_with_them():
-    model = graph("h = Gemm(x, w, b) r = Relu(h) y = MatMul(r, v)", w=square(1e-8), b=floats(32, scale=1e-8), v=square(1e3))
+    model = graph(
+        "h = Gemm(x, w, b) r = Relu(h) y = MatMul(r, v)", w=square(1e-8), b=floats(32, scale=1e-8), v=square(1e3)
+    )
     inputs = {"x": floats(64, 32)}
     with pytest.warns(UserWarning, match="nothing was demoted"):
         assert true_error(model, inputs) < 1e-6
@@ -127,7 +147,12 @@ def test_ranges_are_measured_in_branches_and_functions():
 @pytest.mark.parametrize(("scale", "unproven"), [(1, ["h"]), (1000, ["h", "y"])])
 def test_what_intervals_cannot_show_to_be_safe_is_named(scale, unproven):
     gains = np.ones(32, np.float32)
-    model = graph("h = MatMul(x, w) n = LayerNormalization(h, g) y = MatMul(n, v)", w=square(), g=gains, v=np.abs(square()) + scale)
+    model = graph(
+        "h = MatMul(x, w) n = LayerNormalization(h, g) y = MatMul(n, v)",
+        w=square(),
+        g=gains,
+        v=np.abs(square()) + scale,
+    )
     with pytest.warns(UserWarning, match=f"{len(unproven)} of the 2 products in fp16 could not be shown"):
         nodes = bf16rewrite.load(model).rewrite(to="fp16", no_protect="offset").explain()["nodes"]
     assert [node["name"] for node in nodes if node.get("unproven")] == unproven
@@ -152,7 +177,9 @@ def test_compare_rounds_truly_and_names_the_first_overflow_in_any_file(tmp_path)
 
 
 def test_a_tuned_policy_keeps_its_ranges_and_needs_version_2(tmp_path):
-    model = graph("h = MatMul(x, w) n = LayerNormalization(h, g) y = MatMul(n, v)", w=square(100), g=floats(32), v=square())
+    model = graph(
+        "h = MatMul(x, w) n = LayerNormalization(h, g) y = MatMul(n, v)", w=square(100), g=floats(32), v=square()
+    )
     onnx.save(model, tmp_path / "m.onnx")
     np.savez(tmp_path / "s.npz", x=floats(30, 32, scale=100))
     flags = ["--to", "fp16", "--inputs", tmp_path / "s.npz", "--max-error", FP16_ERROR]
@@ -201,7 +228,9 @@ def test_weights_only_rounds_the_matrices_and_nothing_else(to, number, tmp_path)
 
     onnx.save(small, tmp_path / "small.onnx")
     np.savez(tmp_path / "in.npz", **inputs)
-    profile = command("bench", tmp_path / "small.onnx", "--inputs", tmp_path / "in.npz", "--json", "--profile", "--runs", 1)
+    profile = command(
+        "bench", tmp_path / "small.onnx", "--inputs", tmp_path / "in.npz", "--json", "--profile", "--runs", 1
+    )
     assert json.loads(profile.stdout)["weight_bytes"] == 2 * (1024 + 3 * 256) * 256
 
 
@@ -256,7 +285,10 @@ def test_the_way_back_keeps_the_interface_and_drops_the_casts(to, limit):
 
 def test_without_to_an_fp16_file_stays_as_it_is():
     with pytest.warns(UserWarning, match="nothing was demoted"):
-        assert written(bf16rewrite.load(published_in_fp16()).rewrite()).graph.initializer[0].data_type == TensorProto.FLOAT16
+        assert (
+            written(bf16rewrite.load(published_in_fp16()).rewrite()).graph.initializer[0].data_type
+            == TensorProto.FLOAT16
+        )
 
 
 def test_the_way_back_keeps_a_rounding_that_was_not_yet_written_and_spares_unknown_ops():
@@ -269,5 +301,7 @@ def test_the_way_back_keeps_a_rounding_that_was_not_yet_written_and_spares_unkno
     foreign = parse("g(float16[4] x) => (float16[4] y) <float16[4] b> { a = Relu(x) b = local.Strange(a) y = Neg(b) }")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        back = onnx.shape_inference.infer_shapes(onnx.load_from_string(bf16rewrite.load(foreign).rewrite(to="fp32").to_bytes()))
+        back = onnx.shape_inference.infer_shapes(
+            onnx.load_from_string(bf16rewrite.load(foreign).rewrite(to="fp32").to_bytes())
+        )
     assert [node.op_type for node in back.graph.node] == ["Cast", "Relu", "Cast", "Strange", "Cast", "Neg", "Cast"]

@@ -115,7 +115,8 @@ static void apply_protection(const Decider *decider, const Protection *protectio
         decision->because = decision_of(decider->pass->rewrite, protection->anchor);
 }
 
-/* Whether the node looks up rows of a weight so large that its bytes matter, and that could go wholly to the low format. */
+/* Whether the node looks up rows of a weight so large that its bytes matter, and that could go wholly to the low
+ * format. */
 static bool looks_up_large_table(const Rewrite *rewrite, const Node *node) {
     enum { LEAST_ELEMENTS = 1 << 18, LEAST_WIDTH = 16 }; /* a megabyte; and embeddings, not coordinates or ids */
     const Value *table = op_has(node, OP_LOOKS_UP) ? value_source_weight(node->inputs[0]) : NULL;

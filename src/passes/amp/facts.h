@@ -24,8 +24,8 @@ typedef struct {
     Flood deep_features; /* what lies behind two products or more */
 
     /* Of the norms that are spelled out in single ops, by node id. */
-    const Node **norm_of; /* NULL, or the sum of squares of the norm that the node is part of */
-    bool *normalizes;     /* the data meets its statistics here */
+    const Node **norm_of;  /* NULL, or the sum of squares of the norm that the node is part of */
+    bool *normalizes;      /* the data meets its statistics here */
     Magnitude *magnitudes; /* by value id; NULL unless the low format has a short range */
 } Facts;
 

@@ -71,7 +71,8 @@ static bool averages(const Node *node) {
 static Magnitude of_product(const Analysis *analysis, const Node *node) {
     if (averages(node)) return operand(analysis, node, 1);
     double terms = facts_count_terms(analysis->facts, node);
-    Magnitude gain = {.bound = terms ? terms : INFINITY, .likely = 1}, sums = exactly(attribute_float(node, "alpha", 1));
+    Magnitude gain = {.bound = terms ? terms : INFINITY, .likely = 1},
+              sums = exactly(attribute_float(node, "alpha", 1));
     for (int slot = 0; slot < 2; slot++) {
         const WeightSizes *sizes = weights_in(analysis, node, slot);
         Magnitude factor = operand(analysis, node, slot);
@@ -175,7 +176,8 @@ static Magnitude derive(const Analysis *analysis, Value *value) {
     if (value->type == TYPE_U8 || value->type == TYPE_I8) return at_most(UINT8_MAX);
     const Value *weight = value_source_weight(value);
     const Node *node = value->producer;
-    const Attribute *fill = node && node->op == &op_constant_of_shape ? attribute_get(node, "value", ATTRIBUTE_TENSOR) : NULL;
+    const Attribute *fill =
+        node && node->op == &op_constant_of_shape ? attribute_get(node, "value", ATTRIBUTE_TENSOR) : NULL;
     const WeightSizes *sizes = weight_sizes_of(analysis->pass, weight ? weight->constant : fill ? fill->tensor : NULL);
     if (sizes) return exactly(sizes->peak);
     if (!dtype_is_float(value->type) || !node || !node->op || value_slot(value)) return unknown;

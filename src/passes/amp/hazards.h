@@ -1,5 +1,5 @@
-/* The protections: each finds one hazard of the low format by floods over the dataflow. They know ops by their traits, and so
- * catch any spelling. When they run, each node has the precision that the lists and the user's names give it. */
+/* The protections: each finds one hazard of the low format by floods over the dataflow. They know ops by their traits,
+ * and so catch any spelling. When they run, each node has the precision that the lists and the user's names give it. */
 #pragma once
 
 #include "passes/amp/facts.h"

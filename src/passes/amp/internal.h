@@ -60,7 +60,8 @@ void amp_apply(Pass *pass, bool master_weights);
 /* Removes those of the constants, and of the Identities of constants, that nothing reads any more. */
 void amp_drop_unread(Pass *pass, const Values *values);
 
-/* Scales each demoted product that is measured to leave the range. False if there is none; else the decisions are void. */
+/* Scales each demoted product that is measured to leave the range. False if there is none; else the decisions are void.
+ */
 bool amp_rescale(Pass *pass);
 
 /* Leaves in the low format only the nodes whose weights can be. */

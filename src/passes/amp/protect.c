@@ -49,7 +49,8 @@ Protection *amp_protect(Pass *pass) {
     for (int i = 0; i < COUNT_OF(protections); i++) {
         if (is_lifted(pass->policy, protections[i].name)) continue;
         if (protections[i].for_short_range && !facts.magnitudes) continue;
-        if (pass->rewrite->weights_only && protections[i].for_short_range && protections[i].run != protect_misfits) continue;
+        if (pass->rewrite->weights_only && protections[i].for_short_range && protections[i].run != protect_misfits)
+            continue;
         hazards.name = protections[i].name;
         hazards.hazard = name_format(pass, protections[i].hazard, &scratch);
         hazards.reasons = NEW_ARRAY(&scratch, const char *, pass->model->node_count);

@@ -57,7 +57,8 @@ void protect_counts(Hazards *hazards) {
     Flood flood = flood_create(&hazards->facts->flow);
     for (int i = 0; i < hazards->facts->nodes.count; i++) {
         const Node *node = hazards->facts->nodes.items[i];
-        bool counts = op_has(node, OP_MAKES_POSITIONS) || (op_has(node, OP_CONVERTS) && value_is_integer(node->inputs[0]));
+        bool counts =
+            op_has(node, OP_MAKES_POSITIONS) || (op_has(node, OP_CONVERTS) && value_is_integer(node->inputs[0]));
         if (!counts || node->outputs[0]->type != TYPE_F32 || is_proven(hazards, node->outputs[0])) continue;
         hazards_protect(hazards, node, node);
         flood_add_results(&flood, node, node);

@@ -63,10 +63,13 @@ static void warn_of_unproven(const Pass *pass) {
         decision->reason = arena_printf(pass->arena, "%s; nothing shows that it stays in range", decision->reason);
     }
     if (!first) return;
-    const char *remedy = pass->policy->peaks.count ? "the samples did not reach them" : "--inputs measures their ranges";
+    const char *remedy =
+        pass->policy->peaks.count ? "the samples did not reach them" : "--inputs measures their ranges";
     PUSH(pass->arena, rewrite->warnings,
-         arena_printf(pass->arena, "%d of the %d products in %s could not be shown not to overflow, the first being %s; "
-                      "--dump marks each, and %s", unproven, products, low, decision_title(first, pass->arena), remedy));
+         arena_printf(pass->arena,
+                      "%d of the %d products in %s could not be shown not to overflow, the first being %s; "
+                      "--dump marks each, and %s",
+                      unproven, products, low, decision_title(first, pass->arena), remedy));
 }
 
 static void tally(const Pass *pass) {
@@ -171,7 +174,8 @@ bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rew
     if (rewrite->weights_only && rewrite->to_fp32)
         return FAIL_USAGE(error, "--weights-only stores weights in a 16-bit format, so not with --to fp32");
     if ((rewrite->weights_only || rewrite->to_fp32) && policy_last(policy, OPTION_BF16_IO))
-        return FAIL_USAGE(error, "16-bit inputs and outputs need 16-bit arithmetic, so neither --weights-only nor --to fp32");
+        return FAIL_USAGE(error,
+                          "16-bit inputs and outputs need 16-bit arithmetic, so neither --weights-only nor --to fp32");
 
     Pass pass = {.model = model, .policy = policy, .rewrite = rewrite, .arena = &rewrite->arena, .error = error};
     bool ok = run(&pass, options);

@@ -65,7 +65,8 @@ static void read_piece(void *argument, Bytes piece) {
         return;
     }
     Tensor doubles = {.type = reading->type, .data = (void *)piece.data};
-    for (int64_t i = 0; i < count; i++) read_floats(reading, (const uint8_t *)&(float){(float)tensor_get(&doubles, i)}, 1);
+    for (int64_t i = 0; i < count; i++)
+        read_floats(reading, (const uint8_t *)&(float){(float)tensor_get(&doubles, i)}, 1);
 }
 
 static WeightSizes measure(const Constant *constant) {
@@ -83,7 +84,8 @@ static WeightSizes measure(const Constant *constant) {
     if (!sizes.peak) sizes.least = 0;
     sizes.root_mean_square = fmin(sqrt(reading.squares / (double)count), sizes.peak);
     if (reading.column_sums)
-        for (int64_t i = 0; i < reading.row_length; i++) sizes.column_sum = fmax(sizes.column_sum, reading.column_sums[i]);
+        for (int64_t i = 0; i < reading.row_length; i++)
+            sizes.column_sum = fmax(sizes.column_sum, reading.column_sums[i]);
     arena_free(&scratch);
     return sizes;
 }

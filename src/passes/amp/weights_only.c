@@ -40,7 +40,8 @@ static bool *find_converted(Pass *pass) {
 void amp_decide_weights_only(Pass *pass) {
     Rewrite *rewrite = pass->rewrite;
     const bool *converted = find_converted(pass);
-    const char *low = arena_printf(pass->arena, "its weights are stored in %s, and it computes in fp32", rewrite->format->name);
+    const char *low =
+        arena_printf(pass->arena, "its weights are stored in %s, and it computes in fp32", rewrite->format->name);
     for (int i = 0; i < rewrite->decisions.count; i++) {
         Decision *decision = &rewrite->decisions.items[i];
         if (!decision_demotes(decision)) continue;

@@ -1,11 +1,12 @@
-/* No kernel computes in fp16, so its activations become fp32, and all fusions apply to them. Weights stay as they are. */
+/* No kernel computes in fp16, so its activations become fp32, and all fusions apply to them. Weights stay as they are.
+ */
 #include "passes/fuse/internal.h"
 
 typedef struct {
     const Fuser *fuser;
     Error *error;
-    int count;       /* of the values before this pass */
-    Value **twins;   /* by id: the same in the other of the two types, once some node has needed it */
+    int count;        /* of the values before this pass */
+    Value **twins;    /* by id: the same in the other of the two types, once some node has needed it */
     bool *is_widened; /* by id: it was fp16 */
 } Widener;
 
@@ -47,8 +48,8 @@ static bool must_stay(const Widener *widener, const Node *node) {
         return true;
     }
     /* What is left has types of its own, or sees bits. */
-    return op_has(node, OP_COMPARES) ||
-           !(op_has(node, OP_ELEMENTWISE | OP_MATMUL_OR_CONV) || node->op->lower) || op_is_dynamic(node->op);
+    return op_has(node, OP_COMPARES) || !(op_has(node, OP_ELEMENTWISE | OP_MATMUL_OR_CONV) || node->op->lower) ||
+           op_is_dynamic(node->op);
 }
 
 static void keep(const Widener *widener, Node *node) {
