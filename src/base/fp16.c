@@ -17,13 +17,21 @@ static inline float float_of(uint32_t bits) {
     return value;
 }
 
+/* For numbers under 2^31. From a comparison gcc would make a branch, and then not vectorise the float beside it. */
+static inline uint32_t mask_if_below(uint32_t a, uint32_t b) {
+    return -((a - b) >> 31);
+}
+
+static inline uint32_t blend(uint32_t mask, uint32_t chosen, uint32_t other) {
+    return (chosen & mask) | (other & ~mask);
+}
+
 /* A subnormal is a count of 2^-24. It is no subnormal in fp32, which the caller's thread might flush. */
 static inline float widen(uint16_t half) {
     uint32_t fields = (uint32_t)(half & ~SIGN) << DROPPED_BITS, bits = fields + (BIAS_DIFFERENCE << 23);
     uint32_t subnormal = bits_of((float)(half & ~SIGN) * 0x1p-24F);
-    if ((half & INFINITE) == INFINITE) bits = fields | 0x7F800000;
-    uint32_t is_subnormal = half & INFINITE ? 0 : UINT32_MAX;
-    return float_of((subnormal & is_subnormal) | (bits & ~is_subnormal) | (uint32_t)(half & SIGN) << 16);
+    uint32_t size = half & ~SIGN, finite = blend(mask_if_below(half & INFINITE, 1), subnormal, bits);
+    return float_of(blend(mask_if_below(size, INFINITE), finite, fields | 0x7F800000) | (uint32_t)(half & SIGN) << 16);
 }
 
 /* Adding 0.5 leaves a subnormal's bits at the bottom of a float, rounded by the CPU. */
@@ -31,9 +39,9 @@ static inline uint16_t narrow(float value) {
     uint32_t size = bits_of(value) & 0x7FFFFFFF;
     uint32_t normal = (size - (BIAS_DIFFERENCE << 23) + 0xFFF + (size >> DROPPED_BITS & 1)) >> DROPPED_BITS;
     uint32_t subnormal = bits_of(float_of(size) + 0.5F) - bits_of(0.5F);
-    uint32_t is_subnormal = size < bits_of(0x1p-14F) ? UINT32_MAX : 0;
-    uint32_t half = (subnormal & is_subnormal) | (normal & ~is_subnormal);
-    if (size >= bits_of(65520)) half = size > 0x7F800000 ? INFINITE | QUIET : INFINITE;
+    uint32_t special = INFINITE | (mask_if_below(0x7F800000, size) & QUIET);
+    uint32_t finite = blend(mask_if_below(size, bits_of(0x1p-14F)), subnormal, normal);
+    uint32_t half = blend(mask_if_below(size, bits_of(65520)), finite, special);
     return (uint16_t)(half | (bits_of(value) >> 16 & SIGN));
 }
 

@@ -1,7 +1,6 @@
 /* One streaming pass over a constant. */
 #include "passes/amp/weight_sizes.h"
 
-#include <float.h>
 #include <math.h>
 
 typedef struct {
@@ -12,38 +11,42 @@ typedef struct {
     WeightSizes sizes;
 } Reading;
 
-static inline float finite_size(float number) {
-    return fabsf(number) <= FLT_MAX ? fabsf(number) : 0;
+/* Sizes are compared by their bits, which vectorises where floats would not. */
+static inline uint32_t finite_size_at(const uint8_t *floats, int64_t at) {
+    uint32_t bits;
+    memcpy(&bits, floats + 4 * at, 4);
+    bits &= 0x7FFFFFFF;
+    return bits & -((bits - 0x7F800000) >> 31);
+}
+
+static inline float float_of(uint32_t bits) {
+    float number;
+    memcpy(&number, &bits, 4);
+    return number;
 }
 
 /* Of elements in one row, which need not be aligned. */
 __attribute__((target_clones("avx2", "default"))) static void read_run(Reading *reading, const uint8_t *floats,
                                                                        int64_t count) {
-    float peak = 0, least = FLT_MAX, sum = 0, squares = 0;
-#pragma omp simd reduction(max : peak) reduction(min : least) reduction(+ : sum, squares)
+    uint32_t peak = 0, below_least = UINT32_MAX; /* one below zero wraps around, and so never counts */
+    float sum = 0, squares = 0;
+#pragma omp simd reduction(max : peak) reduction(min : below_least) reduction(+ : sum, squares)
     for (int64_t i = 0; i < count; i++) {
-        float size;
-        memcpy(&size, floats + 4 * i, 4);
-        size = finite_size(size);
-        float nonzero = size > 0 ? size : FLT_MAX;
-        peak = size > peak ? size : peak;
-        least = nonzero < least ? nonzero : least;
-        sum += size;
-        squares += size * size;
+        uint32_t size = finite_size_at(floats, i);
+        peak = MAX(peak, size);
+        below_least = MIN(below_least, size - 1);
+        sum += float_of(size);
+        squares += float_of(size) * float_of(size);
     }
-    reading->sizes.peak = fmax(reading->sizes.peak, peak);
-    reading->sizes.least = fmin(reading->sizes.least, least);
+    reading->sizes.peak = fmax(reading->sizes.peak, float_of(peak));
+    if (peak) reading->sizes.least = fmin(reading->sizes.least, float_of(below_least + 1));
     reading->row_sum += sum;
     reading->squares += squares;
     if (!reading->column_sums) return;
 
     float *sums = reading->column_sums + reading->column;
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        float number;
-        memcpy(&number, floats + 4 * i, 4);
-        sums[i] += finite_size(number);
-    }
+    for (int64_t i = 0; i < count; i++) sums[i] += float_of(finite_size_at(floats, i));
 }
 
 static void read_floats(Reading *reading, const uint8_t *floats, int64_t count) {
