@@ -102,14 +102,16 @@ def greedy_tokens(who: str, prompts: list[list[int]]) -> list[list[int]]:
 
 
 def generation_with_weights_only(bench: Bench) -> None:
-    from samples import SENTENCES, tokens
-
     rounds = in_turns(bench, decoder_path("smollm2"), ["weights-only", "ours"])
     for figure in ("token_ms", "peak_mb"):
         narrow, low = ([result[figure] for result in results] for results in rounds.values())
         print(
             f"SmolLM2 with fp16 weights only, {figure}: {statistics.median(narrow):.1f}, vs bf16 {Ratio.of(low, narrow)}"
         )
+
+    # Only now, since a child's peak memory starts at its parent's.
+    from samples import SENTENCES, tokens
+
     prompts = [
         tokens(str(decoder_path("smollm2")), ["input_ids"], [text])["input_ids"][0].tolist() for text in SENTENCES
     ]
