@@ -82,9 +82,12 @@ TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 lint-deps: provider-deps
 	@scripts/install_deps.sh lint
 
+# The measure of complexity counts each branch inside a macro, and assertions and unrolled loops are made of those.
+$(BUILD)/tidy/tests/% $(BUILD)/tidy/src/kernels/vector/%: TIDY_FLAGS := --checks=-readability-function-cognitive-complexity
+# A configuration that clang-tidy finds by itself is passed over if it does not parse.
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy | lint-deps $(BUILD)/generated/onnx.pb-c.h
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(COMPILE) -Itests > $@ 2>&1 || { cat $@; false; }
+	@clang-tidy --quiet --config-file=.clang-tidy $(TIDY_FLAGS) $< -- $(COMPILE) -Itests > $@ 2>&1 || { cat $@; false; }
 
 lint: $(TIDY_STAMPS) $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(PROVIDER_OBJECTS) | lint-deps
 	@clang-format --dry-run --Werror $(C_FILES)
