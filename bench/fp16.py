@@ -1,4 +1,4 @@
-"""fp16 files judged by their true roundings, beside those of ONNX Runtime's converter, on inputs that were no samples."""
+"""fp16 files judged by their true roundings, beside those of ONNX Runtime's converter."""
 
 import json
 import subprocess

@@ -105,9 +105,7 @@ def generation_with_weights_only(bench: Bench) -> None:
     rounds = in_turns(bench, decoder_path("smollm2"), ["weights-only", "ours"])
     for figure in ("token_ms", "peak_mb"):
         narrow, low = ([result[figure] for result in results] for results in rounds.values())
-        print(
-            f"SmolLM2 with fp16 weights only, {figure}: {statistics.median(narrow):.1f}, vs bf16 {Ratio.of(low, narrow)}"
-        )
+        print(f"SmolLM2, fp16 weights only, {figure}: {statistics.median(narrow):.1f}, vs bf16 {Ratio.of(low, narrow)}")
 
     # Only now, since a child's peak memory starts at its parent's.
     from samples import SENTENCES, tokens

@@ -57,7 +57,8 @@ def generate(arguments: argparse.Namespace) -> dict[str, Any]:
     generator = genai.Generator(model, parameters)
     generator.append_tokens(genai.Tokenizer(model).encode(PROMPT))
     generator.generate_next_token()
-    first, times = time.perf_counter() - start, []
+    first = time.perf_counter() - start
+    times: list[float] = []
 
     while len(times) < 48 and not generator.is_done():
         start = time.perf_counter()

@@ -104,7 +104,8 @@ START_TEST(a_cache_is_written_in_place) {
                               "domain='com.microsoft' num_heads='1' kv_num_heads='1'");
     if (_i) expect_success(bf16r_rewrite(model, NULL, &model));
     bf16r_context *context;
-    float q[] = {2, 4}, keys[] = {2, 4, 0, 0, 0, 0, 7, 7}, values[] = {4, 8, 0, 0, 0, 0, 7, 7}, y[2], apart[8];
+    float q[] = {2, 4}, keys[] = {2, 4, 0, 0, 0, 0, 7, 7}, values[] = {4, 8, 0, 0, 0, 0, 7, 7}, y[2];
+    float apart[] = {9, 9, 9, 9, 9, 9, 9, 9};
     expect_success(bf16r_context_new(model, 1, &context));
     expect_success(bf16r_set_input(context, "q", BF16R_F32, 3, (int64_t[]){1, 1, 2}, q));
     expect_success(bf16r_set_input(context, "pk", BF16R_F32, 4, (int64_t[]){1, 1, 4, 2}, keys));

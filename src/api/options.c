@@ -35,7 +35,7 @@ static bool store_named_limit(bf16r_options *options, OptionId id, const char *t
 static bool read_pass(const char *text, const char **pass, Arena *arena, Error *error) {
     Strings passes = {0};
     for (int i = 0; pipeline_pass_name(i); i++) PUSH(arena, passes, pipeline_pass_name(i));
-    *pass = *text ? arena_strdup(arena, text) : passes.items[passes.count - 1];
+    *pass = *text ? arena_strdup(arena, text) : pipeline_pass_name(passes.count - 1);
     return strings_contain(&passes, *pass) || FAIL_USAGE(error, "--dump-plan: there is no pass \"%s\"; they are %s",
                                                          text, text_join(arena, &passes, ", "));
 }

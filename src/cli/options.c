@@ -119,6 +119,7 @@ bool options_parse(Cli *cli, const Command *command, int argc, char **argv) {
     for (int i = 0; i < argc; i++) room += strlen(argv[i]) + 1;
     cli->paths = calloc(room, sizeof *cli->paths);
     cli->arguments = calloc(room, sizeof *cli->arguments);
+    cli->argument_count = 0;
     if (!cli->paths || !cli->arguments) abort();
 
     for (;;) {

@@ -84,6 +84,7 @@ static int64_t quotient(int64_t a, int64_t b) {
     return true
 
 /* False for an instruction that has no meaning here. Integers wrap, and a quotient by zero is zero. */
+/* NOLINTNEXTLINE(readability-function-cognitive-complexity): a table, with a loop in each row */
 static bool apply(const MapInstruction *instruction, int64_t *restrict result, Register *registers, int64_t count) {
     const int64_t *a = registers[instruction->in[0]], *b = registers[instruction->in[1]],
                   *c = registers[instruction->in[2]];

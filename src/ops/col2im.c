@@ -33,7 +33,7 @@ static bool col2im_infer(Node *node, Error *error) {
 static bool col2im_expand(Emitter *emitter, Node *node) {
     Window window;
     Shape image, positions;
-    read_geometry(node, &window, &image, &positions, emitter->error);
+    if (!read_geometry(node, &window, &image, &positions, emitter->error)) return false;
     Shape taps = window_shape(&window);
     Tensor table;
     Value *places = emit_constant(emitter, TYPE_I64, SHAPE(shape_count(&taps) * shape_count(&positions)), &table);

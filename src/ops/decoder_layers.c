@@ -150,7 +150,7 @@ static Value *emit_by_steps(Emitter *emitter, const Node *node, int slot, Shape 
 
 static bool linear_attention_expand(Emitter *emitter, Node *node) {
     Heads h;
-    read_heads(node, &h, emitter->error);
+    if (!read_heads(node, &h, emitter->error)) return false;
     Shape state = SHAPE(h.batch, h.groups, h.states, h.key_size, h.value_size),
           per_head = SHAPE(h.groups, h.states, 1, 1), per_row = per_head;
     if (node_input(node, DECAY)) per_row.dims[2] = input_shape(node, DECAY)->dims[2] / (h.groups * h.states);
@@ -177,8 +177,8 @@ static bool linear_attention_expand(Emitter *emitter, Node *node) {
     Value *results[] = {emit_scale(emitter, emit_move_axis(emitter, recurrence.collected[0], 1, 0), h.scale),
                         recurrence.states[0], NULL};
     if (h.gives_states) results[2] = emit_move_axis(emitter, recurrence.collected[1], 1, 0);
-    for (int slot = 0; slot < node->output_count; slot++)
-        if (node->outputs[slot])
+    for (int slot = 0; slot < COUNT_OF(results); slot++)
+        if (node_output(node, slot))
             emit_replace(emitter, node->outputs[slot],
                          emit_reshape(emitter, results[slot], node->outputs[slot]->shape));
     return true;

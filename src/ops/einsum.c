@@ -64,9 +64,25 @@ static bool einsum_supports(const Node *node, Error *error) {
            FAIL_UNSUPPORTED(error, "the rank may be above the limit of %d", MAX_RANK);
 }
 
+/* `arrow` is NULL if the result is implied. `seen` counts the operands' labels. */
+static bool parse_result(const char *arrow, const int *seen, Equation *equation, Error *error) {
+    int ellipsis_rank = 0;
+    while (seen[ellipsis_rank + 1]) ellipsis_rank++;
+    char implied[LABEL_COUNT] = "...", *end = implied + 3;
+    for (int label = 'A'; label <= 'z'; label++)
+        if (seen[label] == 1) *end++ = (char)label;
+    const char *text = arrow ? arrow + 2 : implied;
+    if (!parse_term(text, strlen(text), ellipsis_rank, &equation->result, error)) return false;
+
+    for (const char *label = equation->result.labels; *label; label++)
+        if (!seen[(int)*label] || strchr(label + 1, *label))
+            return FAIL(error, "the result has a label twice, or one that no operand has");
+    return true;
+}
+
 static bool parse_equation(const Node *node, Equation *equation, Error *error) {
     const char *text = attribute_string(node, "equation", ""), *arrow = strstr(text, "->");
-    int seen[LABEL_COUNT] = {0}, ellipsis_rank = 0;
+    int seen[LABEL_COUNT] = {0};
     if (node->input_count > MAX_TERMS) return FAIL_UNSUPPORTED(error, "more than %d operands", MAX_TERMS);
 
     for (int label = 0; label < LABEL_COUNT; label++) equation->sizes[label] = UNKNOWN;
@@ -81,17 +97,7 @@ static bool parse_equation(const Node *node, Equation *equation, Error *error) {
         if (*text == ',') text++;
     }
 
-    while (seen[ellipsis_rank + 1]) ellipsis_rank++;
-    char implied[LABEL_COUNT] = "...", *end = implied + 3;
-    for (int label = 'A'; label <= 'z'; label++)
-        if (seen[label] == 1) *end++ = (char)label;
-    text = arrow ? arrow + 2 : implied;
-    if (!parse_term(text, strlen(text), ellipsis_rank, &equation->result, error)) return false;
-
-    for (const char *label = equation->result.labels; *label; label++)
-        if (!seen[(int)*label] || strchr(label + 1, *label))
-            return FAIL(error, "the result has a label twice, or one that no operand has");
-    return true;
+    return parse_result(arrow, seen, equation, error);
 }
 
 static Shape shape_of(const Equation *equation, const char *labels) {

@@ -141,7 +141,7 @@ static bool grid_sample_expand(Emitter *emitter, Node *node) {
 
     Value *image = node->inputs[0];
     DType wide = image->type == TYPE_F64 || node->inputs[1]->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
-    Value *like = emit_cast(emitter, node->inputs[1], wide), *coordinates[MOST_SAMPLED_AXES];
+    Value *like = emit_cast(emitter, node->inputs[1], wide), *coordinates[MOST_SAMPLED_AXES] = {0};
     const Shape *out = &node->outputs[0]->shape;
     int axes = out->rank - 2;
     Shape points = SHAPE(out->dims[0], shape_span(out, 2, out->rank));
@@ -264,9 +264,9 @@ static Value *emit_regular_taps(Emitter *emitter, const Window *window, const Sh
 static bool deform_expand(Emitter *emitter, Node *node) {
     Window window;
     Shape out, image = *input_shape(node, IMAGE), positions = SCALAR_SHAPE;
-    deform_geometry(node, &window, &out, emitter->error);
+    if (!deform_geometry(node, &window, &out, emitter->error)) return false;
     for (int axis = 2; axis < out.rank; axis++) positions.dims[positions.rank++] = out.dims[axis];
-    Value *filters = node->inputs[FILTERS], *coordinates[MOST_SAMPLED_AXES];
+    Value *filters = node->inputs[FILTERS], *coordinates[MOST_SAMPLED_AXES] = {0};
     int64_t taps = shape_span(&filters->shape, 2, image.rank), count = shape_count(&positions);
     image.dims[0] *= attribute_int(node, "offset_group", 1);
     image.dims[1] /= attribute_int(node, "offset_group", 1);

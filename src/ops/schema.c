@@ -20,12 +20,12 @@ static int compare_name(const void *wanted, const void *schema) {
     return by_domain ? by_domain : strcmp(a->name, b->name);
 }
 
-const Schema *schema_find(const char *domain, const char *name, int opset) {
-    const Schema *op = &(Schema){.domain = domain, .name = name};
-    const Schema *schema = bsearch(op, schemas, COUNT_OF(schemas), sizeof *schemas, compare_name);
+const Schema *schema_find(const char *domain, const char *op, int opset) {
+    const Schema *key = &(Schema){.domain = domain, .name = op};
+    const Schema *schema = bsearch(key, schemas, COUNT_OF(schemas), sizeof *schemas, compare_name);
     if (!schema) return NULL;
-    while (schema > schemas && schema->since > opset && !compare_name(op, schema - 1)) schema--;
-    while (schema + 1 < schemas + COUNT_OF(schemas) && schema[1].since <= opset && !compare_name(op, schema + 1))
+    while (schema > schemas && schema->since > opset && !compare_name(key, schema - 1)) schema--;
+    while (schema + 1 < schemas + COUNT_OF(schemas) && schema[1].since <= opset && !compare_name(key, schema + 1))
         schema++;
     return schema;
 }

@@ -98,30 +98,37 @@ static void remove_axis(Shape *shape, int axis) {
     for (; axis < shape->rank; axis++) shape->dims[axis] = shape->dims[axis + 1];
 }
 
+/* Into the items of a list: by the listed sizes or, without those, in parts of `each`. */
+static bool split_into(const Tensor *list, const Tensor *in, int axis, const Tensor *listed, int64_t each, Arena *arena,
+                       Error *error) {
+    Tensor *items = list->data;
+    int64_t whole = in->shape.dims[axis], done = 0;
+    for (int64_t i = 0; i < list->shape.dims[0]; i++) {
+        int64_t size = listed ? tensor_get_int(listed, i) : MIN(each, whole - done);
+        if (size < 0 || size > whole - done) return FAIL(error, "the sizes do not add up to %" PRId64, whole);
+        if (!copy_part(in, axis, done, size, &items[i], arena, error)) return false;
+        done += size;
+    }
+    return done == whole || FAIL(error, "the sizes do not add up to %" PRId64, whole);
+}
+
 static bool split_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {
     int axis;
     if (!check_kinds(node, in, false, error) ||
         !axis_check(attribute_int(node, "axis", 0), in->shape.rank, &axis, error))
         return false;
-    const Tensor *sizes = &in[1];
-    bool listed = sizes->type && sizes->shape.rank;
+    const Tensor *sizes = &in[1], *listed = sizes->type && sizes->shape.rank ? sizes : NULL;
     int64_t each = sizes->type && !listed ? tensor_get_int(sizes, 0) : 1;
     if (each < 1) return FAIL(error, "cannot split into parts of %" PRId64, each);
 
-    int64_t whole = in->shape.dims[axis], done = 0;
+    int64_t whole = in->shape.dims[axis];
     int64_t count = listed ? shape_count(&sizes->shape) : divide_up(whole, MIN(each, whole + 1));
     Tensor *items = allocate_list(out, count, arena, error);
-    if (!items) return false;
+    if (!items || !split_into(out, in, axis, listed, each, arena, error)) return false;
 
-    bool squeezed = !sizes->type && !attribute_int(node, "keepdims", 1);
-    for (int64_t i = 0; i < count; i++) {
-        int64_t size = listed ? tensor_get_int(sizes, i) : MIN(each, whole - done);
-        if (size < 0 || size > whole - done) return FAIL(error, "the sizes do not add up to %" PRId64, whole);
-        if (!copy_part(in, axis, done, size, &items[i], arena, error)) return false;
-        if (squeezed) remove_axis(&items[i].shape, axis);
-        done += size;
-    }
-    return done == whole || FAIL(error, "the sizes do not add up to %" PRId64, whole);
+    if (!sizes->type && !attribute_int(node, "keepdims", 1))
+        for (int64_t i = 0; i < count; i++) remove_axis(&items[i].shape, axis);
+    return true;
 }
 
 static bool join_compute(const Node *node, const Tensor *in, Tensor *out, Arena *arena, Error *error) {

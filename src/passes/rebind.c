@@ -84,6 +84,11 @@ static bool bind_inputs(const Rebinder *rebinder, const Tensor *inputs) {
     return true;
 }
 
+static void restore_shapes(const Node *node, int first, const Shape *shapes) {
+    for (int slot = first; slot < node->output_count; slot++)
+        if (node->outputs[slot]) node->outputs[slot]->shape = shapes[slot];
+}
+
 /* Marks the results that change, if that is allowed; else it is a failure. */
 static bool infer_again(const Rebinder *rebinder, Node *node, bool may_mark) {
     enum { MOST_RESULTS = 64 };
@@ -102,8 +107,7 @@ static bool infer_again(const Rebinder *rebinder, Node *node, bool may_mark) {
         if (may_mark) rebinder->varies[result->id] = true;
         if (rebinder->varies[result->id] && shape_check(&result->shape, &error)) continue;
         /* The steps that read it were made for this shape, and stay. */
-        for (int i = slot; i < node->output_count; i++)
-            if (node->outputs[i]) node->outputs[i]->shape = before[i];
+        restore_shapes(node, slot, before);
         return false;
     }
     return true;

@@ -17,9 +17,10 @@ static void key_add_number(Key *key, Arena *arena, int64_t number) {
 
 /* Large constants are views of the model's file, and are known by where they lie. */
 static void key_add_constant(Key *key, Arena *arena, const Constant *constant) {
-    for (const Constant *step = constant; step; step = step->source) {
+    for (const Constant *step = constant;; step = step->source) {
         const int facts[] = {A_CONSTANT, (int)step->type, step->source != NULL, step->exponent, (int)step->rounding};
         KEY_ADD(key, arena, facts);
+        if (!step->source) break;
     }
     key_add_sized(key, arena, constant->shape.dims, (size_t)MAX(constant->shape.rank, 0) * sizeof(int64_t));
     key_add_number(key, arena, (int64_t)constant->bytes.size);

@@ -143,10 +143,9 @@ static bool must_stay(const Value *value) {
     return is_interface(value) || keeps_types(value->producer);
 }
 
-static bool widen(Widener *widener, int *count, Error *error) {
-    Model *model = widener->model;
-    Nodes nodes = model_nodes(model, &widener->scratch), casts = {0};
-    Values values = model_values(model, &widener->scratch);
+/* Returns the casts to and from the format. */
+static Nodes widen_nodes(Widener *widener) {
+    Nodes nodes = model_nodes(widener->model, &widener->scratch), casts = {0};
     for (int i = 0; i < nodes.count; i++) {
         Node *node = nodes.items[i];
         if (node->op == &op_cast &&
@@ -154,6 +153,13 @@ static bool widen(Widener *widener, int *count, Error *error) {
             PUSH(&widener->scratch, casts, node);
         if (!keeps_types(node)) widen_attributes(widener, node);
     }
+    return casts;
+}
+
+static bool widen(Widener *widener, int *count, Error *error) {
+    Model *model = widener->model;
+    Values values = model_values(model, &widener->scratch);
+    Nodes casts = widen_nodes(widener);
 
     int found = 0;
     for (int i = 0; i < values.count; i++) {

@@ -41,23 +41,33 @@ static OrtStatus *read_values(const OrtNode *node, NodeSide side, Pool *pool, Fa
     return NULL;
 }
 
-static OrtStatus *read_facts(const OrtNode *node, Pool *pool, Facts *facts) {
+static OrtStatus *read_facts(const OrtNode *node, Pool *pool, Facts *facts);
+
+static OrtStatus *read_body(const OrtGraph *body, Pool *pool, Facts *facts) {
+    const OrtNode **nodes;
+    size_t count;
+    TRY(list_nodes(body, pool, &nodes, &count));
+    for (size_t i = 0; i < count; i++) TRY(read_facts(nodes[i], pool, facts));
+    return NULL;
+}
+
+static OrtStatus *read_origin(const OrtNode *node, Facts *facts) {
     const char *provider, *domain;
     TRY(ort->Node_GetEpName(node, &provider));
     TRY(ort->Node_GetDomain(node, &domain));
     facts->is_assigned |= provider && *provider;
     facts->may_be_call |= *domain && strcmp(domain, "com.microsoft") != 0 && strcmp(domain, "ai.onnx.ml") != 0;
+    return NULL;
+}
+
+static OrtStatus *read_facts(const OrtNode *node, Pool *pool, Facts *facts) {
+    TRY(read_origin(node, facts));
     for (NodeSide side = NODE_INPUTS; side < NODE_SIDES; side++) TRY(read_values(node, side, pool, facts));
 
     const OrtGraph **bodies;
     size_t body_count;
     TRY(list_bodies(node, pool, &bodies, &body_count));
-    for (size_t body = 0; body < body_count; body++) {
-        const OrtNode **nodes;
-        size_t count;
-        TRY(list_nodes(bodies[body], pool, &nodes, &count));
-        for (size_t i = 0; i < count; i++) TRY(read_facts(nodes[i], pool, facts));
-    }
+    for (size_t body = 0; body < body_count; body++) TRY(read_body(bodies[body], pool, facts));
     return NULL;
 }
 

@@ -381,15 +381,15 @@ static OrtStatus *write_outputs(Writer *writer, const OrtGraph *graph, Pb__Graph
     return NULL;
 }
 
+static OrtStatus *write_body_sources(Writer *writer, const OrtGraph *graph, Pb__Graph *written) {
+    TRY(write_body_inputs(writer, graph, written));
+    return write_body_weights(writer, graph, written);
+}
+
 static OrtStatus *write_graph(Writer *writer, const OrtGraph *graph, bool is_nested, Pb__Graph **written) {
     *written = new_message(writer, &pb__graph__descriptor);
     TRY(ort->Graph_GetName(graph, (const char **)&(*written)->name));
-    if (is_nested) {
-        TRY(write_body_inputs(writer, graph, *written));
-        TRY(write_body_weights(writer, graph, *written));
-    } else {
-        TRY(write_sources(writer, graph, *written));
-    }
+    TRY((is_nested ? write_body_sources : write_sources)(writer, graph, *written));
     TRY(write_outputs(writer, graph, *written));
     return write_nodes(writer, graph, *written);
 }

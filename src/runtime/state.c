@@ -148,7 +148,7 @@ static bool stage(State *state, const Node *append, const Tensor *input, const T
                     dtype_name(state->type));
 
     if (!pages_reserve(&state->spare, tensor_bytes(next), error)) return false;
-    if (tensor_bytes(next)) memmove(state->spare.data, next->data, tensor_bytes(next));
+    if (next->data && tensor_bytes(next)) memmove(state->spare.data, next->data, tensor_bytes(next));
     return true;
 }
 

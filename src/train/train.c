@@ -248,7 +248,7 @@ bool train_model(Job *job, Model *model, Samples *validation, const TrainOptions
     if (!options->labels) return FAIL_USAGE(job->error, "training needs --labels KEY");
     if (options->optimizer.momentum == 1) return FAIL_USAGE(job->error, "--momentum must be below 1");
 
-    Examples examples, held_out;
+    Examples examples, held_out = {0};
     bool ok = prepare(&trainer, model) && load_examples(&trainer, &job->samples, &examples) &&
               (!validation || load_examples(&trainer, validation, &held_out)) &&
               run_epochs(&trainer, model, &examples, &held_out);

@@ -200,7 +200,8 @@ def language_model():
     return parse(
         """g(int64[N] ids) => (float[N,1024] y) {
             e = Gather(table, ids) a = MatMul(e, q) b = MatMul(e, k) c = MatMul(e, v) t = Transpose(b) i = Transpose(a)
-            j = Transpose(c) s = Sum(t, i, j) u = Transpose(s) h = Add(u, bias) head = Transpose(table) y = MatMul(h, head)
+            j = Transpose(c) s = Sum(t, i, j) u = Transpose(s) h = Add(u, bias)
+            head = Transpose(table) y = MatMul(h, head)
         }""",
         table=floats(1024, 256),
         bias=floats(256),
@@ -262,7 +263,8 @@ def published_in_fp16():
     return parse(
         """g(float16[N,32] x, bool flag) => (float16[N,32] y, float[N,32] z) {
             h = MatMul(x, w) wide = Cast<to = 1>(h) soft = Softmax(wide) s = Cast<to = 10>(soft)
-            k = Constant<value = float16 {15360}>() size = Shape(x) ones = ConstantOfShape<value = float16[1] {15360}>(size)
+            k = Constant<value = float16 {15360}>() size = Shape(x)
+            ones = ConstantOfShape<value = float16[1] {15360}>(size)
             y = If(flag) <then_branch = a() => (float16[N,32] t) { m = MatMul(s, w) t = Add(m, k) },
                           else_branch = b() => (float16[N,32] e) { e = Mul(s, ones) }>
             r = Relu(h) z = Cast<to = 1>(r)
@@ -305,3 +307,12 @@ def test_the_way_back_keeps_a_rounding_that_was_not_yet_written_and_spares_unkno
             onnx.load_from_string(bf16rewrite.load(foreign).rewrite(to="fp32").to_bytes())
         )
     assert [node.op_type for node in back.graph.node] == ["Cast", "Relu", "Cast", "Strange", "Cast", "Neg", "Cast"]
+
+
+@pytest.mark.parametrize(("options", "is_taken"), [({}, False), ({"to": "bf16"}, True), ({"weights_only": 1}, True)])
+def test_the_provider_takes_an_fp16_file_only_when_asked(options, is_taken):
+    weights = floats(512, 512, scale=0.05).astype(np.float16)
+    model = parse("g(float16[N,512] x) => (float16[N,512] y) { h = MatMul(x, w) y = Relu(h) }", w=weights)
+    session = open_provider(model, take_all=1, **options)
+    assert (placed(session)["share_taken"] > 0) == is_taken
+    assert error_against_cpu(session, model, {"x": floats(64, 512).astype(np.float16)}) < 1e-2

@@ -218,7 +218,8 @@ def test_a_policy_reaches_into_a_function(tmp_path):
 BRANCH_WITH_A_FOREIGN_OP = """g(float[4,32] x, bool c) => (float[4,32] y) { h = Neg(x) y = If(c) <
     then_branch = t() => (float[4,32] a) { p = MatMul(h, w) a = ai.onnx.ml.Normalizer<norm = "L2">(p) },
     else_branch = e() => (float[4,32] b) { b = MatMul(h, w) }> }"""
-LOOP_WITH_A_FOREIGN_OP = """g(float[4,32] x, bool c) => (float[4,32] y) { n = Constant<value_int = 2>() y = Loop(n, c, x) <
+LOOP_WITH_A_FOREIGN_OP = """g(float[4,32] x, bool c) => (float[4,32] y) {
+    n = Constant<value_int = 2>() y = Loop(n, c, x) <
     body = b(int64 i, bool go, float[4,32] s) => (bool on, float[4,32] t) {
         on = Identity(go) p = MatMul(s, w) t = ai.onnx.ml.Normalizer<norm = "L2">(p) }> }"""
 

@@ -49,7 +49,7 @@ def run_case(session, case, is_bf16=False):
     for inputs, expected in case.data_sets:
         feed = {
             name: np.asarray(value) if np.isscalar(value) else value
-            for name, value in zip(names, as_arrays(list(inputs)))
+            for name, value in zip(names, as_arrays(list(inputs)), strict=False)
         }
         assert_same(session.run(None, feed), as_arrays(list(expected)), case, is_bf16)
 

@@ -125,7 +125,8 @@ def test_a_forked_child_runs(tmp_path, has_old_openmp):
 def test_past_and_present_may_share_a_buffer():
     model = parse("""g(float[1,S,64] q, float[1,S,32] k, float[1,S,32] v, float[1,2,T,16] pk, float[1,2,T,16] pv,
                        int32[1] last, int32 total) => (float[1,S,64] y, float[1,2,T,16] nk, float[1,2,T,16] nv) {
-        y, nk, nv = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(q, k, v, pk, pv, last, total) }""")
+        y, nk, nv = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(q, k, v, pk, pv, last, total)
+    }""")
     session = open_provider(model, take_all=1, rewrite=0)
     caches = {name: np.zeros((1, 2, 32, 16), np.float32) for name in ("pk", "pv")}
     shared = {name: OrtValue.ortvalue_from_numpy(cache.copy()) for name, cache in caches.items()}

@@ -70,7 +70,7 @@ static bool averages(const Node *node) {
 
 static Magnitude of_product(const Analysis *analysis, const Node *node) {
     if (averages(node)) return operand(analysis, node, 1);
-    double terms = facts_count_terms(analysis->facts, node);
+    double terms = decision_of(analysis->facts->rewrite, node)->terms;
     Magnitude gain = {.bound = terms ? terms : INFINITY, .likely = 1},
               sums = exactly(attribute_float(node, "alpha", 1));
     for (int slot = 0; slot < 2; slot++) {

@@ -12,7 +12,8 @@ static unsigned demotable_variables(const Schema *schema, const Node *node, DTyp
             data |= 1U << variable;
     }
 
-    if (node->op && node->op->retype && node->outputs[0]->type == type)
+    const Value *result = node_output(node, 0);
+    if (node->op && node->op->retype && result && result->type == type)
         data |= 1U << schema_variable(schema->outputs, 0);
     for (int variable = 0; variable < MAX_TYPE_VARIABLES; variable++)
         allowed |= (schema->allowed[variable] >> low & 1) << variable;

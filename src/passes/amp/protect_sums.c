@@ -52,6 +52,13 @@ static void seed_carried(Hazards *hazards, Flood *seeds) {
     }
 }
 
+static int longest_chain_into(const Hazards *hazards, const Node *node, const int *lengths) {
+    int longest = 0;
+    for (int slot = 0; slot < node->input_count; slot++)
+        if (facts_is_data(hazards->facts, node->inputs[slot])) longest = MAX(longest, lengths[node->inputs[slot]->id]);
+    return longest;
+}
+
 /* The updates that end a long chain of them. */
 static void seed_chains(Hazards *hazards, Flood *seeds) {
     /* Above the longest activation that exporters spell out, and the six residual sums of a stage of ResNet-50. */
@@ -60,12 +67,7 @@ static void seed_chains(Hazards *hazards, Flood *seeds) {
     for (int i = 0; i < hazards->facts->nodes.count; i++) {
         const Node *node = hazards->facts->nodes.items[i];
         if (!keeps_roundings(hazards, node, 0, node)) continue;
-        int length = 0;
-        for (int slot = 0; slot < node->input_count; slot++)
-            if (facts_is_data(hazards->facts, node->inputs[slot]))
-                length = MAX(length, lengths[node->inputs[slot]->id]);
-        if (updates(node)) length++;
-
+        int length = longest_chain_into(hazards, node, lengths) + updates(node);
         for (int slot = 0; slot < node->output_count; slot++)
             if (node->outputs[slot]) lengths[node->outputs[slot]->id] = length;
         if (updates(node) && length > MOST_UPDATES) flood_add_results(seeds, node, node);

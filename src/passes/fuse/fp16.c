@@ -73,9 +73,10 @@ static void widen(const Widener *widener, Node *node) {
 }
 
 static void drop_idle_casts(Graph *graph) {
-    EACH_NODE (node, graph)
-        if (node->op == &op_cast && node->inputs[0]->type == node->outputs[0]->type)
-            value_replace_uses(node->outputs[0], node->inputs[0]);
+    EACH_NODE (node, graph) {
+        Value *operand = node->op == &op_cast ? node_input(node, 0) : NULL;
+        if (operand && operand->type == node->outputs[0]->type) value_replace_uses(node->outputs[0], operand);
+    }
     graph_prune(graph);
 }
 
