@@ -114,8 +114,8 @@ START_TEST(a_cache_is_written_in_place) {
     expect_success(bf16r_run(context));
 
     ck_assert(y[0] == 3 && y[1] == 6);
-    ck_assert_mem_eq(keys, ((float[]){2, 4, 2, 4, 0, 0, 7, 7}), sizeof keys);
-    ck_assert_mem_eq(apart, ((float[]){4, 8, 2, 4, 0, 0, 0, 0}), sizeof apart);
+    const float new_keys[] = {2, 4, 2, 4, 0, 0, 7, 7}, new_values[] = {4, 8, 2, 4, 0, 0, 0, 0};
+    for (int i = 0; i < COUNT_OF(keys); i++) ck_assert(keys[i] == new_keys[i] && apart[i] == new_values[i]);
 }
 
 START_TEST(a_model_tells_the_types_of_its_ends) {
