@@ -1,6 +1,7 @@
 /* One streaming pass over a constant. */
 #include "passes/amp/weight_sizes.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef struct {
@@ -68,8 +69,11 @@ static void read_piece(void *argument, Bytes piece) {
         return;
     }
     Tensor doubles = {.type = reading->type, .data = (void *)piece.data};
-    for (int64_t i = 0; i < count; i++)
-        read_floats(reading, (const uint8_t *)&(float){(float)tensor_get(&doubles, i)}, 1);
+    for (int64_t i = 0; i < count; i++) {
+        double size = fabs(tensor_get(&doubles, i));
+        float nearest = isfinite(size) ? (float)fmin(size, FLT_MAX) : 0;
+        read_floats(reading, (const uint8_t *)&nearest, 1);
+    }
 }
 
 static WeightSizes measure(const Constant *constant) {
