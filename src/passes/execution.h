@@ -12,6 +12,8 @@ void node_inline_calls(Node *node);
 
 /* Copies the constants that planning reads out of the mapped file. */
 void model_own_small_constants(Model *model);
+/* Repeats the cast of a 16-bit weight in each body that reads it. */
+void model_capture_weights(Model *model);
 /* Says, once for each op and cause, what keeps an inferred model without calls from running. */
 Strings obstacles_find(Model *model, Arena *arena);
 /* The first obstacle in one node of such a model, or inside it; NULL if there is none. */

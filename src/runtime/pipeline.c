@@ -58,6 +58,7 @@ bool pipeline_prepare(const Model *model, Model **copy, Error *error) {
     if (!copy_without_calls(model, copy, error) || !refuse_obstacles(*copy, error)) return false;
     if (graph_opset((*copy)->graph) < HIGHEST_RAISED_OPSET && !model_upgrade(*copy, HIGHEST_RAISED_OPSET, error))
         return false;
+    model_capture_weights(*copy);
     model_own_small_constants(*copy);
     return model_check_files(model, error);
 }

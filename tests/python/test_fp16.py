@@ -316,3 +316,20 @@ def test_the_provider_takes_an_fp16_file_only_when_asked(options, is_taken):
     session = open_provider(model, take_all=1, **options)
     assert (placed(session)["share_taken"] > 0) == is_taken
     assert error_against_cpu(session, model, {"x": floats(64, 512).astype(np.float16)}) < 1e-2
+
+
+def test_a_loop_packs_the_narrow_weights_that_it_captures(tmp_path):
+    model = parse(
+        """g(float[4,256] x, int64 n, bool c) => (float[4,256] y) {
+            y = Loop(n, c, x) <body = b(int64 i, bool go, float[4,256] s) => (bool on, float[4,256] t) {
+                on = Identity(go) p = MatMul(s, w) t = Tanh(p)
+            }>
+        }""",
+        w=floats(256, 256, scale=0.06),
+    )
+    inputs = {"x": floats(4, 256), "n": np.array(20), "c": np.array(True)}
+    np.savez(tmp_path / "in.npz", **inputs)
+    bf16rewrite.load(model).rewrite(to="fp16", weights_only=True).save(tmp_path / "m.onnx")
+    done = command("run", tmp_path / "m.onnx", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "y.npz", "--dump-plan")
+    assert "on tiles:" in done.stdout + done.stderr
+    assert error_against_cpu(bf16rewrite.Session(tmp_path / "m.onnx"), onnx.load(tmp_path / "m.onnx"), inputs) < 1e-5
