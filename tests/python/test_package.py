@@ -177,6 +177,7 @@ def test_an_exception_in_a_metric_ends_the_work():
 
 
 def test_ctrl_c_cancels():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with the signal ignored.
     timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     with pytest.raises(KeyboardInterrupt):
