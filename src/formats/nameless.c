@@ -52,7 +52,7 @@ static bool write_and_map(const Model *model, const char *folder, Bytes *file, s
 bool model_read_through_file(Model *model, const Model *source, const char *folder, Error *error) {
     Arena scratch = {0};
     Bytes file;
-    size_t graph_at;
+    size_t graph_at = 0;
     bool ok = write_and_map(source, folder, &file, &graph_at, &scratch, error);
     arena_free(&scratch);
     if (!ok) return false;
