@@ -167,14 +167,21 @@ START_TEST(a_nan_stays_in_its_group) {
     ck_assert(!counts[0] && counts[1]);
 }
 
+#ifdef SANITIZED
+enum { IS_SANITIZED = true };
+#else
+enum { IS_SANITIZED = false };
+#endif
+
 void add_service_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_file_changes_before_the_first_run, 0, COUNT_OF(changes));
     tcase_add_loop_test(tests, a_file_changes_after_the_first_run, 0, COUNT_OF(changes));
     tcase_add_test(tests, a_changed_file_is_not_saved);
-#ifndef SANITIZED
-    tcase_add_test_raise_signal(tests, another_bus_error_is_still_fatal, SIGBUS);
-    tcase_add_test(tests, a_child_that_is_forked_during_a_run_can_run);
-#endif
+    /* A sanitizer has a handler of its own, and locks that a child inherits. */
+    if (!IS_SANITIZED) {
+        tcase_add_test_raise_signal(tests, another_bus_error_is_still_fatal, SIGBUS);
+        tcase_add_test(tests, a_child_that_is_forked_during_a_run_can_run);
+    }
     tcase_add_test(tests, threads_that_cannot_start_are_done_without);
     tcase_add_test(tests, an_affinity_that_is_set_later_counts);
     tcase_add_loop_test(tests, a_cgroup_bounds_cores_and_memory, 0, COUNT_OF(cgroups));
