@@ -127,6 +127,9 @@ START_TEST(unknown_fields_and_old_inputs_survive) {
     CONTAINS(succeed("$B $T/m.onnx --dump"), "weight w fp32->bf16");
 }
 
+/* The limit would also cut short the counts of a build for coverage, so those go elsewhere. */
+#define LIMIT_FILES(blocks) "ulimit -f " #blocks "; GCOV_PREFIX=$T "
+
 START_TEST(side_files_are_written_and_never_clobbered) {
     Model *model;
     OK(model_load("models/digits.xml", &model, &error));
@@ -135,7 +138,7 @@ START_TEST(side_files_are_written_and_never_clobbered) {
     succeed("$B $T/m.onnx -o $T/low.onnx && $B $T/m.onnx --fp32-ops Gemm -o $T/low.onnx && $B compare $T/m.onnx "
             "$T/low.onnx --max-error 0.03 && cksum $T/*.onnx* > $T/.sums");
     ck_assert_int_eq(shell("$B $T/m.onnx -o $T/./m.onnx").status, 2);
-    CONTAINS(shell("ulimit -f 8; $B $T/m.onnx -o $T/low.onnx").err, "cannot write");
+    CONTAINS(shell(LIMIT_FILES(8) "$B $T/m.onnx -o $T/low.onnx").err, "cannot write");
     ck_assert_str_eq(succeed("cksum $T/*.onnx* | cmp - $T/.sums && ls $T"),
                      "low.onnx\nlow.onnx.data\nm.onnx\nm.onnx.data\n");
 }
@@ -182,7 +185,7 @@ START_TEST(a_failed_write_leaves_nothing) {
     Outcome outcome = shell("$B models/digits.xml -o $T/absent/m.xml");
     ck_assert_int_eq(outcome.status, 3);
     CONTAINS(outcome.err, "absent/m.bin: No such file");
-    CONTAINS(shell("ulimit -f 1; $B run models/digits.xml --inputs models/digits-test.npz -o $T/o.npz").err,
+    CONTAINS(shell(LIMIT_FILES(1) "$B run models/digits.xml --inputs models/digits-test.npz -o $T/o.npz").err,
              "cannot write");
     ck_assert_str_eq(succeed("ls $T"), "");
 }
