@@ -22,6 +22,7 @@ $(PROVIDER): $(PROVIDER_PARTS) $(SHARED)
 
 install-provider: $(PROVIDER)
 	install $< "$(ROOT)/lib"
+	$(if $(FETCHED),scripts/install_deps.sh wheel && .deps/wheel/bin/python scripts/fit_onednn.py "$(ROOT)/lib/bf16rewrite/libdnnl.so.3")
 
 # What the package carries. It is linked anew, to find its libraries beside itself.
 NATIVE := $(BUILD)/native
