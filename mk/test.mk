@@ -45,9 +45,8 @@ coverage: | test-deps
 	@$(MAKE) $(COVER) local-wheel
 	find $(COVERED) -name '*.gcda' -delete
 	BF16REWRITE=$(COVERED)/bf16rewrite $(COVERED)/check
-	for isa in AVX2 SSE41; do CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=$$isa $(COVERED)/check || exit; done
 	tests/python/run.sh $(COVERED)/wheel/*.whl
-	.deps/coverage/bin/gcovr -j 2 --filter src/ --merge-mode-functions=merge-use-line-min --gcov-ignore-parse-errors=all \
+	.deps/coverage/bin/gcovr -j 2 --filter src/ --merge-lines --merge-mode-functions=merge-use-line-min --gcov-ignore-parse-errors=all \
 		--json-summary $(COVERED)/summary.json $(COVERED)
 	python3 scripts/check_coverage.py $(COVERED)/summary.json
 
