@@ -59,6 +59,10 @@ static inline const char *options_value(const Cli *cli, const char *name) {
     return NULL;
 }
 
+static inline bool options_give_samples(const Cli *cli) {
+    return options_value(cli, "inputs") || options_value(cli, "input");
+}
+
 /* Of those that only a run would read. */
 void options_warn_of_no_run(const Cli *cli);
 void options_print_help(const Command *command);

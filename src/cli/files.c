@@ -15,7 +15,7 @@ bool files_load(Cli *cli) {
 }
 
 bool files_calibrate(Cli *cli) {
-    if (!options_value(cli, "inputs") && !options_value(cli, "input")) return true;
+    if (!options_give_samples(cli)) return true;
     bf16r_policy *calibrated;
     bf16r_report *report;
     if (!cli_check(cli, bf16r_calibrate(cli->model, cli->policy, cli->samples, cli->options, &calibrated, &report)))

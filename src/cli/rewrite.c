@@ -3,12 +3,8 @@
 
 #include <string.h>
 
-static bool has_samples(const Cli *cli) {
-    return options_value(cli, "inputs") || options_value(cli, "input");
-}
-
 static bf16r_error *count_work(Cli *cli, bf16r_model *model) {
-    return has_samples(cli) ? bf16r_count_work(model, cli->samples, cli->options) : NULL;
+    return options_give_samples(cli) ? bf16r_count_work(model, cli->samples, cli->options) : NULL;
 }
 
 static bool execute_beside_fp32(Cli *cli) {
@@ -43,8 +39,8 @@ static bool rewrite(Cli *cli) {
     if (dump && !is_dump_format(dump)) return FAIL_USAGE(cli, "--dump is text, json or dot, not \"%s\"", dump);
     if (!output && !dump && !why) return execute_beside_fp32(cli);
 
-    if (!has_samples(cli)) options_warn_of_no_run(cli);
-    bool loaded = has_samples(cli) ? files_load_calibrated(cli) : files_load_converted(cli, cli->policy);
+    if (!options_give_samples(cli)) options_warn_of_no_run(cli);
+    bool loaded = options_give_samples(cli) ? files_load_calibrated(cli) : files_load_converted(cli, cli->policy);
     if (!loaded || (output && !save(cli, output))) return false;
     /* The file is written, and a model that cannot be executed must not fail now. */
     bf16r_error *uncounted = why ? NULL : count_work(cli, cli->model);
