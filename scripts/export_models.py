@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import timm
 import torch
 import torchvision
 import transformers
@@ -114,15 +115,19 @@ def vision(name: str) -> Recipe:
     return Recipe(lambda: seeded(getattr(torchvision.models, name)), images("x"), ["logits"], BATCH)
 
 
+def from_timm(name: str) -> Recipe:
+    return Recipe(lambda: timm.create_model(name, pretrained=True), images("x"), ["logits"], BATCH)
+
+
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 SST2, GPT2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "distilbert/distilgpt2"
-FLAN_T5 = "google/flan-t5-small"
+FLAN_T5, WAV2VEC2 = "google/flan-t5-small", "facebook/wav2vec2-base-960h"
 BATCH, HIDDEN = {0: "batch"}, ["last_hidden_state"]
 RECIPES = {
     "resnet50": Recipe(hub("ResNetForImageClassification", "microsoft/resnet-50"), images(), ["logits"], BATCH),
-    "mobilenetv2": vision("mobilenet_v2"),
+    "mobilenetv2": from_timm("mobilenetv2_100.ra_in1k"),
     "resnet18": vision("resnet18"),
-    "efficientnet": vision("efficientnet_b0"),
+    "efficientnet": from_timm("efficientnet_b0.ra_in1k"),
     "shufflenet": vision("shufflenet_v2_x1_0"),
     "convnext": vision("convnext_tiny"),
     "swin": vision("swin_t"),
@@ -140,7 +145,7 @@ RECIPES = {
     "flan-t5": Recipe(hub("T5EncoderModel", FLAN_T5), text(FLAN_T5), HIDDEN, TEXT_AXES),
     "dinov2": Recipe(hub("AutoModel", "facebook/dinov2-small"), images(), HIDDEN, BATCH),
     "wav2vec2": Recipe(
-        hub("AutoModelForCTC", "facebook/wav2vec2-base-960h"),
+        hub("AutoModelForCTC", WAV2VEC2),
         lambda: {"input_values": tones([196, 247], 16000, 3 * 16000)[None]},
         ["logits"],
         BATCH | {1: "samples"},

@@ -29,16 +29,31 @@ PHONEMES = [
     "ðə tɹˈeɪl klˈaɪmz θɹuː pˈaɪn fˈɔːɹɪst.",  # noqa: RUF001
     "ˈæftɚ ðə stˈoːɹm, vˌɑːləntˈɪɹz klˈɪɹd ðə ɹˈoʊd.",  # noqa: RUF001
 ]
+OTHER_PHONEMES = [
+    "ðə kəmˈɪɾi wɪl mˈiːt ɐɡˈɛn ɪn spɹˈɪŋ.",  # noqa: RUF001
+    "wˌʌt ɐ tˈiːdiəs bˈʊk ðɪs ˈɪz!",  # noqa: RUF001
+    "ʌnplˈʌɡ ðə pɹˈɪntɚ ænd fˈɑːloʊ ðə pɹˈɑːmpts.",  # noqa: RUF001
+    "bˈiːz dˈæns ɪnðə dˈɑːɹknəs ʌvðə hˈaɪv.",  # noqa: RUF001
+    "hiː mˈɪst ðə lˈæst tɹˈeɪn hˈoʊm.",  # noqa: RUF001
+    "ðə kɹˈaʊd sˈæŋ hɜː nˈeɪm ʌntˈɪl mˈɪdnaɪt.",  # noqa: RUF001
+    "wˈɪsk ðɪ ˈɛɡz wɪð ʃˈʊɡɚ.",  # noqa: RUF001
+    "wiː lˈʌvd ðə lˈɪɾəl hoʊtˈɛl.",  # noqa: RUF001
+]
+PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+def piper_inputs(texts: list[str]) -> list[Feeds]:
+    """With its noise at zero, so that every runtime says the same."""
+    settings = Path(hf_hub_download("rhasspy/piper-voices", f"{PIPER_VOICE}.json"))
+    ids = json.loads(settings.read_text())["phoneme_id_map"]
+    rows = [[number for sound in f"^{text}" for number in ids[sound] + ids["_"]] + ids["$"] for text in texts]
+    scales = np.array([0, 1, 0], np.float32)
+    return [{"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales} for row in rows]
 
 
 def piper(path: Path) -> list[Feeds]:
-    """With its noise at zero, so that every runtime says the same."""
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", voice), path)
-    ids = json.loads(Path(hf_hub_download("rhasspy/piper-voices", f"{voice}.json")).read_text())["phoneme_id_map"]
-    rows = [[number for sound in f"^{text}" for number in ids[sound] + ids["_"]] + ids["$"] for text in PHONEMES]
-    scales = np.array([0, 1, 0], np.float32)
-    return [{"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales} for row in rows]
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", PIPER_VOICE), path)
+    return piper_inputs(PHONEMES)
 
 
 def kokoro(path: Path) -> list[Feeds]:

@@ -19,20 +19,41 @@ SENTENCES = [
     "The trail climbs through pine forest before it reaches a ridge with views of the lake.",
     "After the storm, volunteers cleared the road and carried water to the upper village.",
 ]
+OTHER_SENTENCES = [
+    "The committee will meet again in spring to decide whether the bridge should be widened.",
+    "What a tedious book this is, with its flat characters and its endless descriptions of weather!",
+    "To install the driver, unplug the printer, restart the computer and follow the prompts.",
+    "Bees tell each other where the flowers are by dancing in the darkness of the hive.",
+    "He missed the last train home, so he walked eleven miles along the canal.",
+    "The new keeper saved two penalties, and the crowd sang her name until midnight.",
+    "Whisk the eggs with sugar, then fold in the flour a spoonful at a time.",
+    "We loved the little hotel, where the staff remembered how we took our coffee.",
+]
 
 
-def photographs(height: int, width: int) -> np.ndarray:
-    """Six photographs, normalised as ImageNet classifiers expect."""
-    pictures = [skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket(), skimage.data.astronaut()]
-    pictures += sklearn.datasets.load_sample_images().images
+def normalised(pictures: list[np.ndarray], height: int, width: int) -> np.ndarray:
+    """As ImageNet classifiers expect them."""
     scaled = np.stack([skimage.transform.resize(picture, (height, width)) for picture in pictures])
     return np.ascontiguousarray(((scaled - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(0, 3, 1, 2), np.float32)
 
 
-def printed_lines(height: int, width: int) -> np.ndarray:
-    """The left halves of six lines of a scanned page, in three equal colours from -1 to 1."""
+def photographs(height: int, width: int) -> np.ndarray:
+    pictures = [skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket(), skimage.data.astronaut()]
+    return normalised([*pictures, *sklearn.datasets.load_sample_images().images], height, width)
+
+
+def other_photographs(height: int, width: int) -> np.ndarray:
+    """Eight more, half of them grey."""
+    data = skimage.data
+    coloured = [data.stereo_motorcycle()[0], data.immunohistochemistry(), data.retina(), data.hubble_deep_field()]
+    grey = [np.stack([picture] * 3, -1) for picture in (data.camera(), data.coins(), data.brick(), data.clock())]
+    return normalised([*coloured, *grey], height, width)
+
+
+def printed_lines(height: int, width: int, left: int = 0) -> np.ndarray:
+    """Halves of six lines of a scanned page, in three equal colours from -1 to 1."""
     page = skimage.data.page()
-    lines = [page[top : top + 22, :190] for top in (10, 46, 64, 82, 100, 118)]
+    lines = [page[top : top + 22, left : left + 190] for top in (10, 46, 64, 82, 100, 118)]
     scaled = np.stack([skimage.transform.resize(line, (height, width)) for line in lines])
     return np.repeat(2 * scaled[:, None] - 1, 3, axis=1).astype(np.float32)
 
