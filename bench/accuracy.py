@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from errors import outputs
 from fp16 import fp16
 from harness import CORES, model_path, output_of, published_path
-from peer import openvino_runner, session_runner
+from peer import session_runner
 
-MODELS = ["resnet50", "minilm", "bert", "distilbert", "vit", "distilgpt2", "detr", "whisper"]
 OPTIMIZED = [
     "minilm-optimized",
     "gpt2-optimized",
@@ -27,33 +27,6 @@ OPTIMIZED = [
 def error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
     """The largest relative L2 error; NaN if any result is."""
     return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(got, want, strict=True)]))
-
-
-def agreement(name: str, got: np.ndarray, want: np.ndarray) -> str:
-    if name == "logits":
-        return f"top-1 {np.mean(got.argmax(-1) == want.argmax(-1)):.1%}"
-    return f"cosine {np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want):.5f}"
-
-
-def outputs(tool: Path, folder: Path) -> None:
-    import openvino
-
-    has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    print("| Model | Multiply-adds in bf16 | Our fp32 | Our bf16 | Agreement | With bf16 norms | OpenVINO bf16 |")
-    print("|---" * 7 + "|")
-    for name in MODELS:
-        model = model_path(name)
-        feeds, results = dict(np.load(model.with_suffix(".npz"))), []
-        for flags in ([], ["--amp"], ["--bf16-ops", "LayerNormalization"]):
-            output_of([tool, "run", model, *flags, "--inputs", model.with_suffix(".npz"), "-o", folder / "out.npz"])
-            results.append(dict(np.load(folder / "out.npz")))
-        want = session_runner("onnxruntime", model, feeds, CORES)()
-        full, low, norms = (f"{error(list(result.values()), want):.1e}" for result in results)
-        theirs = f"{error(openvino_runner(model, feeds, CORES)(), want):.1e}" if has_bf16 else "no bf16 here"
-        share = json.loads(output_of([tool, model, "--dump=json"]))["summary"]["bf16_share"]
-        first = next(iter(results[1]))
-        agrees = agreement(first, results[1][first], want[0])
-        print(f"| {name} | {share:.1%} | {full} | {low} | {agrees} | {norms} | {theirs} |", flush=True)
 
 
 def gradients(tool: Path, folder: Path) -> None:
@@ -169,7 +142,7 @@ def tuning(tool: Path, folder: Path) -> None:
 def reported(tool: Path, folder: Path) -> None:
     """Published models of kinds that converters get wrong, by default and tuned."""
     print("| Model | Policy | As written | As executed | Multiply-adds in bf16 |\n|---|---|---|---|---|")
-    for name, limit in {"basic-pitch": 4e-3, "piper": 6e-2, "t5-decoder": 1e-3}.items():
+    for name, limit in {"basic-pitch": 3e-3, "t5-decoder": 1e-3}.items():
         model, policy = published_path(name), folder / "p.xml"
         samples = ["--inputs", model.with_suffix("")]
         judged = [*samples, "--outputs", "logits" if name == "t5-decoder" else "*"]

@@ -254,7 +254,9 @@ void bf16r_samples_free(bf16r_samples *samples);
  * model, so it comes before other threads use that. */
 bf16r_error *bf16r_count_work(bf16r_model *model, const bf16r_samples *samples, const bf16r_options *options);
 /* Gives the policy, which may be NULL, with what a rewrite by it learns from samples: for fp16, the peak of each
- * tensor. A policy that has peaks keeps them. It takes the options of `compare`. */
+ * tensor, and for bf16 the means of its channels. A policy that has them keeps them. It takes the options of `compare`,
+ * and the switch "judged": the result will be judged on the same samples, so means, which would flatter it, are left
+ * out. */
 bf16r_error *bf16r_calibrate(const bf16r_model *model, const bf16r_policy *policy, const bf16r_samples *samples,
                              const bf16r_options *options, bf16r_policy **calibrated, bf16r_report **report);
 /* The command `run`. */

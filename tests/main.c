@@ -27,6 +27,7 @@ int main(void) {
         {"arrays", add_array_tests},
         {"random", add_random_tests},
         {"protections", add_protection_tests},
+        {"corrections", add_correction_tests},
         {"accuracy", add_accuracy_tests},
         {"conformance", add_conformance_tests},
         {"fusion", add_fusion_tests},

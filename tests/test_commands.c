@@ -10,9 +10,10 @@ static const struct {
     const char *text;
     bool is_remark;
 } commands[] = {
-    {NULL, DIGITS "--inputs models/digits-test.npz", 0, "100.0% of the multiply-adds"},
+    {NULL, DIGITS "--inputs models/digits-test.npz", 0, "97.9% of the multiply-adds"},
+    {NULL, DIGITS "--preset plain --inputs models/digits-test.npz", 0, "100.0% of the multiply-adds"},
     {NULL, DIGITS "--why relu2", 0, "\n  Conv \"conv2\" is bf16: on the default bf16 list"},
-    {NULL, DIGITS "--why conv1.weight", 0, "weight conv1.weight fp32->bf16 for conv1"},
+    {NULL, DIGITS "--why conv2.weight", 0, "weight conv2.weight fp32->bf16 for conv2"},
     {NULL, DIGITS "--why conv", 2, "did you mean \"conv1\""},
     {NULL, DIGITS "--dump=json", 0, "\"rule\": \"protection\""},
     {NULL, DIGITS "--dump=dot", 0, "label=\"features\""},

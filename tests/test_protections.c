@@ -5,13 +5,34 @@
 #define TWICE(a, b, c) b "=Add(" a " u); " c "=Mul(" b " keep); "
 #define EIGHT_UPDATES(a, t)                                                                                            \
     TWICE(a, t "1", t "2") TWICE(t "2", t "3", t "4") TWICE(t "4", t "5", t "6") TWICE(t "6", t "7", t "8")
-#define STREAM "x:4,8; keep:=0.99; " DENSE "u=MatMul(x w); " EIGHT_UPDATES("u", "a")
+#define STREAM "x:4,8; keep:=0.984375; " DENSE "u=MatMul(x w); " EIGHT_UPDATES("u", "a")
+#define TWO_PRODUCTS "x:8,8; " DENSE "m=MatMul(x w); p=MatMul(m w); "
+#define LENGTH TWO_PRODUCTS "t=ReduceMax(p) keepdims='0'; zero:i64:=0; one:i64:=1; "
+#define SPEAKS                                                                                                         \
+    "r=Range(zero n one); f=Cast(r) to='1'; a:i64:1=1; u=Unsqueeze(f a); row:8=1; h=Add(u row); y=MatMul(h w)"
+#define AFTER_CONV "v:8,8,1,1=?; y=Conv(p v)"
 #define SPECTRUM "x:1,1,64; f:8,1,16=?; p=Conv(x f) strides='6'; "
 
 /* The node under test is named p. */
 static const struct {
     const char *protection, *hazard, *harmless;
 } cases[] = {
+    {"thin", "x:1,4,6,6; k:8,4,3,3=?; p=Conv(x k); " AFTER_CONV, "x:1,5,6,6; k:8,5,3,3=?; p=Conv(x k); " AFTER_CONV},
+    {"thin", "x:1,8,6,6; k:8,1,3,3=?; p=Conv(x k) group='8'; " AFTER_CONV,
+     "x:1,8,6,6; k:8,1,3,3=?; p=Conv(x k) group='8'"},
+    {"thin", "x:1,1,640; k:8,1,640=?; v:8,8,1=?; p=Conv(x k); y=Conv(p v)",
+     "x:1,1,641; k:8,1,641=?; v:8,8,1=?; p=Conv(x k); y=Conv(p v)"},
+    {"thin", "x:1,512,5; k:512,1,5=1; v:8,512,1=1; p=Conv(x k) group='512'; y=Conv(p v)",
+     "x:1,513,5; k:513,1,5=1; v:8,513,1=1; p=Conv(x k) group='513'; y=Conv(p v)"},
+    {"parameter", "x:4,8; b:8=0.3; " DENSE "m=MatMul(x w); p=Add(m b); y=MatMul(p w)",
+     "x:4,8; b:8=0.25; " DENSE "m=MatMul(x w); p=Add(m b); y=MatMul(p w)"},
+    {"parameter", "x:4,8; s:8=0.3; " DENSE "p=Mul(w s); y=MatMul(x p)",
+     "x:4,8; " DENSE "p=Transpose(w); y=MatMul(x p)"},
+    {"residual",
+     "x:4,8; s:8=1; " DENSE "a=MatMul(x w); b=MatMul(a w); p=Add(a b); n=LayerNormalization(p s); y=MatMul(n w)",
+     "x:4,8; " DENSE "a=MatMul(x w); b=MatMul(a w); p=Add(a b); y=MatMul(p w)"},
+    {"length", LENGTH "c=Ceil(t); n=Cast(c) to='7'; " SPEAKS,
+     LENGTH "s=Size(p); n=Div(s one); c=Exp(t); " SPEAKS "; >y; >c"},
     {"difference", "x:8,1; " DENSE "t=Transpose(x); p=Sub(x t); y=MatMul(p w)",
      "x:8,8; " DENSE "m=MatMul(x w); t=Transpose(m); p=Sub(m t); y=MatMul(p w)"},
     {"state", STREAM EIGHT_UPDATES("a8", "b") "p=Add(b8 u); y=MatMul(p w)", STREAM "p=Add(a8 u); y=MatMul(p w)"},
@@ -100,7 +121,17 @@ START_TEST(lifting_one_protection_widens_no_other) {
     ck_assert(!decision_for_p(model, "no-protect=difference no-protect=norm")->protection);
 }
 
+START_TEST(a_value_that_a_mask_multiplies_is_no_position) {
+    const char *tail = DENSE "f=Cast(k) to='1'; m=MatMul(x w); n=MatMul(m w); p=Mul(n f); s=Sin(p); y=MatMul(s w)";
+    const char *masked = TEXT("x:8,8; k:i64:8,1; %s", tail);
+    const char *counted = TEXT("x:8,8; j:i64:8,1; a:i64:=0; k=CumSum(j a); %s", tail);
+    ck_assert(!strstr(decision_for_p(masked, "")->reason, "angle"));
+    CONTAINS(decision_for_p(masked, "preset=plain")->reason, "angle protection");
+    CONTAINS(decision_for_p(counted, "")->reason, "angle protection");
+}
+
 void add_protection_tests(TCase *tests) {
+    tcase_add_test(tests, a_value_that_a_mask_multiplies_is_no_position);
     tcase_add_test(tests, lifting_one_protection_widens_no_other);
     tcase_add_loop_test(tests, protection, 0, COUNT_OF(cases));
     tcase_add_test(tests, a_large_table_is_stored_in_bf16);

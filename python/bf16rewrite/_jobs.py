@@ -112,7 +112,7 @@ def compare(
     if candidate is not None and policy:
         raise UsageError("give a candidate or a policy, not both")
     if policy:
-        policy = calibrate(reference, policy, listed, options)
+        policy = calibrate(reference, policy, listed, {**options, "judged": True})
     other = reference.rewrite(policy=policy) if candidate is None else load(candidate)
 
     job = Job(options, progress)

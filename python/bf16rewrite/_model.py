@@ -46,7 +46,7 @@ class Model:
     def rewrite(self, *, samples: Samples | None = None, **options: Any) -> "Model":
         """The model in mixed precision. It takes each policy option, `policy`, `opset` and `simulate`.
 
-        For `to="fp16"`, `samples` show which tensors would leave the range.
+        `samples` give the means by which biases are corrected or, for `to="fp16"`, the tensors' ranges.
         """
         policy = take_policy(options) or Policy()
         if samples is not None:

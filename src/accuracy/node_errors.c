@@ -33,6 +33,10 @@ static const Node *find_rewritten(const Node *node, const Node *namesake) {
 
     /* An output's name has gone to the cast that follows the node. */
     const Node *rewritten = namesake->op == &op_cast && node->op != &op_cast ? namesake->inputs[0]->producer : namesake;
+    /* A product's name has gone to the Add that completes its bias. */
+    if (op_has(node, OP_MATMUL_OR_CONV))
+        while (rewritten && (rewritten->op == &op_add || rewritten->op == &op_cast))
+            rewritten = rewritten->inputs[0]->producer;
     return rewritten && node_output(rewritten, 0) && rewritten->graph == namesake->graph ? rewritten : NULL;
 }
 

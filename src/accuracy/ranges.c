@@ -24,13 +24,15 @@ static void add_gauge(Value *value, Meter *meter) {
     node_set_output(gauge, 0, producer ? value : twin);
 }
 
-static void add_gauges(Model *copy, const Model *model, DType type, Arena *arena, Ranges *ranges) {
+/* `wanted` is NULL, or by value id the only tensors to be measured. */
+static void add_gauges(Model *copy, const Model *model, DType type, const Means *wanted, Arena *arena, Ranges *ranges) {
     Arena scratch = {0};
     Values originals = model_values(model, &scratch), values = model_values(copy, &scratch);
     *ranges = (Ranges){.items = NEW_ARRAY(arena, Gauged, values.count)};
     for (int i = 0; i < values.count; i++) {
         Value *value = values.items[i];
         if (value->type != type || !value->uses || value_source_weight(value)) continue;
+        if (wanted && !wanted[originals.items[i]->id].count) continue;
         Gauged *gauged = &ranges->items[ranges->count++];
         gauged->value = originals.items[i];
         add_gauge(value, &gauged->meter);
@@ -45,25 +47,41 @@ static bool go_on(void *argument, int sample, Arena *scratch) {
     return true;
 }
 
-bool ranges_measure(Job *job, const Model *model, DType type, SampleSet set, const CarryOptions *carry,
-                    Ranges *ranges) {
+static Meter fresh_meter(const Means *wanted, Arena *arena) {
+    if (!wanted) return (Meter){0};
+    ChannelSums channels = {
+        .axis = wanted->axis, .count = wanted->count, .sums = NEW_ARRAY(arena, double, wanted->count)};
+    return (Meter){.channels = arena_copy(arena, &channels, sizeof channels)};
+}
+
+static bool measure(Job *job, const Model *model, DType type, const Means *wanted, SampleSet set,
+                    const CarryOptions *carry, Ranges *ranges) {
     Model *copy;
     if (!model_copy(model, &copy, job->error)) return false;
-    add_gauges(copy, model, type, &job->arena, ranges);
+    add_gauges(copy, model, type, wanted, &job->arena, ranges);
 
     RunOptions options = job->run;
     options.no_fuse = true;
     options.dump_pass = NULL;
     Runner runner;
-    Sweep sweep = {
-        .activity = "measuring ranges", .runners = &runner, .runner_count = 1, .carry = carry, .visit = go_on};
+    Sweep sweep = {.activity = wanted ? "measuring means" : "measuring ranges",
+                   .runners = &runner,
+                   .runner_count = 1,
+                   .carry = carry,
+                   .visit = go_on};
     bool ok = runner_open(&runner, copy, &options, job->error);
     /* Opening has folded some gauges, at guessed sizes. */
-    for (int i = 0; i < ranges->count; i++) ranges->items[i].meter = (Meter){0};
+    for (int i = 0; i < ranges->count; i++)
+        ranges->items[i].meter = fresh_meter(wanted ? &wanted[ranges->items[i].value->id] : NULL, &job->arena);
     ok = ok && job_sweep(job, set, &sweep);
     runner_close(&runner);
     model_free(copy);
     return ok;
+}
+
+bool ranges_measure(Job *job, const Model *model, DType type, SampleSet set, const CarryOptions *carry,
+                    Ranges *ranges) {
+    return measure(job, model, type, NULL, set, carry, ranges);
 }
 
 static bool add_peaks(Job *job, const Model *model, SampleSet set, const CarryOptions *carry, Policy *policy) {
@@ -77,11 +95,45 @@ static bool add_peaks(Job *job, const Model *model, SampleSet set, const CarryOp
     return true;
 }
 
-bool ranges_calibrate(Job *job, const Model *model, SampleSet set, const CarryOptions *carry, Policy *policy) {
-    if (!amp_uses_peaks(policy) || policy->peaks.count) return true;
+/* A few rows lie nearer to their own mean than others will, and the share allows for that. */
+static void add_means_of(const Gauged *gauged, Policy *policy, Arena *arena) {
+    enum { FEWEST_ROWS = 4 };
+    const ChannelSums *channels = gauged->meter.channels;
+    if (channels->rows < FEWEST_ROWS || !isnormal(channels->squares)) return;
+    const double rows = (double)channels->rows;
+    float *values = NEW_ARRAY(arena, float, channels->count);
+    double share = 0;
+    for (int64_t i = 0; i < channels->count; i++) {
+        values[i] = bf16_round((float)(channels->sums[i] / rows));
+        share += channels->sums[i] * channels->sums[i] / rows / channels->squares;
+        if (!isfinite(values[i])) return;
+    }
+
+    share -= (1 - share) / (rows - 1);
+    policy_add_means(policy, (Means){.tensor = gauged->value->name,
+                                     .axis = channels->axis,
+                                     .share = round(1000 * fmin(fmax(share, 0), 1)) / 1000,
+                                     .count = channels->count,
+                                     .values = values});
+}
+
+static bool add_means(Job *job, const Model *model, SampleSet set, const CarryOptions *carry, Policy *policy) {
+    Ranges ranges;
+    if (!measure(job, model, TYPE_F32, amp_wanted_means(model, &job->arena), set, carry, &ranges)) return false;
+    /* Inputs that were made up say nothing of real ones. */
+    for (int i = 0; i < ranges.count && !job->samples.invented.count; i++)
+        add_means_of(&ranges.items[i], policy, &job->arena);
+    return true;
+}
+
+bool ranges_calibrate(Job *job, const Model *model, SampleSet set, const CarryOptions *carry, bool is_judged,
+                      Policy *policy) {
+    bool needs_peaks = amp_uses_peaks(policy) && !policy->peaks.count;
+    bool needs_means = amp_uses_means(policy) && !policy->means.count && !is_judged;
+    if (!needs_peaks && !needs_means) return true;
     Model *copy;
     bool ok = model_copy(model, &copy, job->error) && amp_prepare(copy, policy, &(int){0}, job->error) &&
-              add_peaks(job, copy, set, carry, policy);
+              (needs_peaks ? add_peaks : add_means)(job, copy, set, carry, policy);
     model_free(copy);
     return ok;
 }

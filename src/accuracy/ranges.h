@@ -15,8 +15,10 @@ typedef LIST(Gauged) Ranges;
 /* Of each tensor of that type that is no constant, in graph order, with every rounding. `carry` may be NULL. */
 bool ranges_measure(Job *job, const Model *model, DType type, SampleSet set, const CarryOptions *carry, Ranges *ranges);
 
-/* Gives the policy the peaks on these samples, if it has a use for peaks and has none yet. */
-bool ranges_calibrate(Job *job, const Model *model, SampleSet set, const CarryOptions *carry, Policy *policy);
+/* Gives the policy the peaks or the means on these samples, if it has a use for them and has none yet. If the result
+ * `is_judged` on the same samples it gets no means, which would flatter it. */
+bool ranges_calibrate(Job *job, const Model *model, SampleSet set, const CarryOptions *carry, bool is_judged,
+                      Policy *policy);
 
 /* The first tensor that is infinite or NaN though what it is made of was not; or NULL. */
 const Gauged *ranges_first_overflow(const Ranges *ranges, Arena *scratch);

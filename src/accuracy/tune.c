@@ -302,7 +302,8 @@ bool tune_policy(Job *job, const Model *model, const TuneOptions *options, Polic
     policy_append(&tuner.policy, options->policy);
     bool ok = judge_open(&tuner.trials.judge, job, model, options->criteria) &&
               samples_require_given(&job->samples, job->error) && divide_samples(&tuner) &&
-              ranges_calibrate(job, model, tuner.tuning_set.set, NULL, &tuner.policy) && find_best(&tuner);
+              ranges_calibrate(job, model, tuner.tuning_set.set, NULL, !tuning->held_out, &tuner.policy) &&
+              find_best(&tuner);
     arena_free(&tuner.trials.tally.arena);
     if (ok) *tuned = trials_policy_with(&tuner.trials, tuner.candidates.items, tuning->best.pins);
     policy_free(&tuner.policy);

@@ -112,13 +112,16 @@ bf16r_error *bf16r_calibrate(const bf16r_model *model, const bf16r_policy *polic
     Invocation invocation;
     Job *job = &invocation.job;
     CarryOptions carry = carry_options(api_options(options));
+    const bool is_judged = options_have(api_options(options), OPTION_JUDGED);
     bf16r_policy *made = bf16r_policy_new();
     if (policy) policy_append(&made->policy, &policy->policy);
+    const int known = made->policy.peaks.count + made->policy.means.count;
     bool ok = begin(&invocation, JOB_COMPARE, model, samples, options) &&
-              ranges_calibrate(job, model->model, job_all_samples(job), &carry, &made->policy);
-    if (ok && made->policy.peaks.count > (policy ? policy->policy.peaks.count : 0))
+              ranges_calibrate(job, model->model, job_all_samples(job), &carry, is_judged, &made->policy);
+    if (ok && made->policy.peaks.count + made->policy.means.count > known)
         report_remark(job->report, REMARK_NOTE,
-                      arena_printf(&job->arena, "the rewrite rests on the ranges in %s; judge it on other samples",
+                      arena_printf(&job->arena, "the rewrite rests on the %s in %s; judge it on other samples",
+                                   amp_uses_peaks(&made->policy) ? "ranges" : "means",
                                    samples_describe(&job->samples)));
     if (!ok) bf16r_policy_free(made);
     *calibrated = ok ? made : NULL;

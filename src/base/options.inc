@@ -16,14 +16,15 @@ OPTION(BF16_NODES, "bf16-nodes", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DEC
 OPTION(GUARD, "guard", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
 OPTION(FP32_SCOPE, "fp32-scope", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
 OPTION(NO_PROTECT, "no-protect", KIND_CHOICES,
-       "index|angle|range|norm|tail|quantized|geometry|choice|spectrum|offset|state|difference|all", "policy", TO_POLICY,
-       DECIDING)
+       "index|angle|range|norm|tail|quantized|geometry|choice|spectrum|offset|state|difference|length|thin|parameter|residual|"
+       "bias|all",
+       "policy", TO_POLICY, DECIDING)
 OPTION(BF16_IO, "bf16-io", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
 OPTION(LOW_OPS, "low-ops", KIND_ITEMS, "A,B", "policy", TO_POLICY, DECIDING)
 OPTION(LOW_NODES, "low-nodes", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
 OPTION(LOW_IO, "low-io", KIND_ITEMS, "GLOB,..", "policy", TO_POLICY, DECIDING)
 OPTION(GRAY, "gray", KIND_CHOICES, "mincut|follow", "policy", TO_POLICY, DECIDING)
-OPTION(PRESET, "preset", KIND_CHOICES, "default|paddle|pure", "policy", TO_POLICY, DECIDING)
+OPTION(PRESET, "preset", KIND_CHOICES, "default|plain|paddle|pure", "policy", TO_POLICY, DECIDING)
 OPTION(ROUNDING, "rounding", KIND_CHOICES, "nearest|truncate", "policy", TO_POLICY, DECIDING)
 OPTION(IGNORE_GUARDS, "ignore-guards", KIND_SWITCH, NULL, "policy", TO_POLICY, DECIDING)
 OPTION(KEEP_OPSET, "keep-opset", KIND_SWITCH, NULL, "policy", TO_POLICY, DECIDING)
@@ -71,6 +72,7 @@ OPTION(RUNS, "runs", KIND_COUNT, "N", "own", TO_OPTIONS, JOB_BENCH)
 OPTION(PROFILE, "profile", KIND_SWITCH, NULL, "own", TO_OPTIONS, JOB_BENCH)
 OPTION(PER_NODE, "per-node", KIND_SWITCH, NULL, "own", TO_OPTIONS, JOB_COMPARE)
 OPTION(SPEED, "speed", KIND_SWITCH, NULL, NULL, TO_OPTIONS, JOB_COMPARE)
+OPTION(JUDGED, "judged", KIND_SWITCH, NULL, NULL, TO_OPTIONS, JOB_COMPARE)
 OPTION(REPORT, "report", KIND_TEXT, "FILE", "own", TO_CALLER, JOB_COMPARE | JOB_PROVIDER)
 OPTION(MAX_COST, "max-cost", KIND_FRACTION, "SHARE", "own", TO_OPTIONS, JOB_TUNE)
 OPTION(TIME_LIMIT, "time-limit", KIND_NUMBER, "SECONDS", "own", TO_OPTIONS, JOB_TUNE)

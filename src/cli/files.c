@@ -14,24 +14,37 @@ bool files_load(Cli *cli) {
     return cli_check(cli, bf16r_model_load(cli->paths[0], &cli->model));
 }
 
-bool files_calibrate(Cli *cli) {
-    if (!options_give_samples(cli)) return true;
+static bf16r_error *calibrate(Cli *cli, const bf16r_options *options) {
     bf16r_policy *calibrated;
     bf16r_report *report;
-    if (!cli_check(cli, bf16r_calibrate(cli->model, cli->policy, cli->samples, cli->options, &calibrated, &report)))
-        return false;
+    bf16r_error *error = bf16r_calibrate(cli->model, cli->policy, cli->samples, options, &calibrated, &report);
+    if (error) return error;
     int is_warning;
     for (size_t i = 0; bf16r_report_remark(report, i, &is_warning); i++)
         if (!is_warning) print_remark(REMARK_NOTE, "%s", bf16r_report_remark(report, i, NULL));
     bf16r_report_free(report);
     bf16r_policy_free(cli->policy);
     cli->policy = calibrated;
-    return true;
+    return NULL;
+}
+
+bool files_calibrate(Cli *cli) {
+    return !options_give_samples(cli) || (cli_check(cli, bf16r_options_set(cli->options, "judged", NULL)) &&
+                                          cli_check(cli, calibrate(cli, cli->options)));
+}
+
+/* Ranges are needed, but means only help, so without them a model that cannot be executed is still rewritten. */
+static bool measure(Cli *cli) {
+    bf16r_error *error = calibrate(cli, cli->options);
+    bool ok = !error || files_calibrate(cli);
+    if (error && ok) print_remark(REMARK_WARNING, "no means are measured: %s", bf16r_error_message(error));
+    bf16r_error_free(error);
+    return ok;
 }
 
 bool files_load_calibrated(Cli *cli) {
     bf16r_model *converted;
-    if (!files_load(cli) || !files_calibrate(cli) ||
+    if (!files_load(cli) || !measure(cli) ||
         !cli_check(cli, bf16r_convert(cli->model, cli->policy, cli->conversion, &converted)))
         return false;
     bf16r_model_free(cli->model);

@@ -18,6 +18,23 @@ static void explain_rescaling(const Explainer *explainer, const Rescaling *resca
                   rescaling->undoing ? "undone in " : "they cancel", rescaling->undoing ? rescaling->undoing : "");
 }
 
+static const char *const means_sources[] = {
+    [MEANS_FROM_GRAPH] = "graph",
+    [MEANS_FROM_BLANK_INPUT] = "blank input",
+    [MEANS_FROM_SAMPLES] = "samples",
+};
+
+static void explain_correction(const Explainer *explainer, const Correction *correction) {
+    Arena *arena = explainer->arena;
+    const Means *means = correction->means;
+    const char *whence = "", *share = "";
+    if (means)
+        whence = arena_printf(arena, "; the means of \"%s\" are from the %s", means->tensor,
+                              means_sources[correction->source]);
+    if (means && !isnan(means->share)) share = arena_printf(arena, ", and %.0f%% of its squares", 100 * means->share);
+    document_line(explainer->out, "correction %s: %s%s%s", correction->product, correction->reason, whence, share);
+}
+
 /* No alignment and no numbering, so that one changed decision is one changed line. */
 bool explain_as_text(const Explainer *explainer) {
     const Rewrite *rewrite = explainer->rewrite;
@@ -30,6 +47,7 @@ bool explain_as_text(const Explainer *explainer) {
     for (int i = 0; i < rewrite->casts.count; i++) explain_cast(explainer, &rewrite->casts.items[i]);
 
     for (int i = 0; i < rewrite->rescalings.count; i++) explain_rescaling(explainer, &rewrite->rescalings.items[i]);
+    for (int i = 0; i < rewrite->corrections.count; i++) explain_correction(explainer, &rewrite->corrections.items[i]);
     if (rewrite->opset_after != rewrite->opset_before)
         document_line(out, "opset %d -> %d", rewrite->opset_before, rewrite->opset_after);
     document_line(out, "casts %d", rewrite->placed.count);
@@ -104,6 +122,18 @@ static json_t *rescaling_json(const Rescaling *rescaling, Arena *arena) {
     return json;
 }
 
+static json_t *correction_json(const Correction *correction, Arena *arena) {
+    json_t *json = json_object();
+    json_put(json, "product", json_name(correction->product, arena));
+    json_put(json, "reason", json_name(correction->reason, arena));
+    if (!correction->means) return json;
+    json_put(json, "tensor", json_name(correction->means->tensor, arena));
+    json_put(json, "means_from", json_string(means_sources[correction->source]));
+    if (!isnan(correction->means->share)) json_put(json, "share", json_real(correction->means->share));
+    json_put(json, "centred", json_boolean(correction->centres));
+    return json;
+}
+
 bool explain_as_json(const Explainer *explainer) {
     const Rewrite *rewrite = explainer->rewrite;
     json_t *nodes = json_array();
@@ -121,12 +151,17 @@ bool explain_as_json(const Explainer *explainer) {
     for (int i = 0; i < rewrite->rescalings.count; i++)
         json_array_append_new(factors, rescaling_json(&rewrite->rescalings.items[i], explainer->arena));
 
+    json_t *corrections = json_array();
+    for (int i = 0; i < rewrite->corrections.count; i++)
+        json_array_append_new(corrections, correction_json(&rewrite->corrections.items[i], explainer->arena));
+
     json_t *root = json_object();
     json_put(root, "summary", summary_json(rewrite));
     json_put(root, "nodes", nodes);
     json_put(root, "casts", casts);
     json_put(root, "weights", weights);
     json_put(root, "factors", factors);
+    json_put(root, "corrections", corrections);
     document_json(explainer->out, root);
     return true;
 }

@@ -92,6 +92,19 @@ static void print_weights_only(const Explainer *explainer) {
     print_weights(explainer);
 }
 
+static void print_corrections(const Explainer *explainer) {
+    int measured = 0, centred = 0;
+    for (int i = 0; i < explainer->rewrite->corrections.count; i++) {
+        const Correction *correction = &explainer->rewrite->corrections.items[i];
+        if (!correction->means || correction->source != MEANS_FROM_SAMPLES) continue;
+        measured++;
+        centred += correction->centres;
+    }
+    if (measured)
+        document_line(explainer->out, "means    measured; they correct %d biases, and %d of those centre a tensor",
+                      measured, centred);
+}
+
 static void print_mixed(const Explainer *explainer) {
     static const char *const sources[] = {
         [WORK_FROM_SHAPES] = "",
@@ -116,6 +129,7 @@ static void print_mixed(const Explainer *explainer) {
     if (rewrite->is_calibrated)
         document_line(out, "range    measured, with headroom for %d times the peaks; %d products are rescaled",
                       HEADROOM, rewrite->rescalings.count);
+    print_corrections(explainer);
     print_work_left(explainer);
 }
 

@@ -7,6 +7,9 @@
 #include "formats/xml_escape.h"
 #include "formats/xml_stream.h"
 
+#include "formats/xml_values.h"
+
+#include <float.h>
 #include <math.h>
 
 static bool read_peak(Policy *policy, const Element *element, Arena *arena, Error *error) {
@@ -19,6 +22,39 @@ static bool read_peak(Policy *policy, const Element *element, Arena *arena, Erro
         return FAIL(error, "the size must be a number of 0 or more, and is \"%s\"", size) ||
                element_blame(element, error);
     policy_add_peak(policy, peak);
+    return true;
+}
+
+static bool parse_means(const Element *element, Means *means, Arena *arena, Error *error) {
+    const char *axis = element_get(element, "axis"), *share = element_get(element, "share");
+    if (strcmp(axis, "1") != 0 && strcmp(axis, "-1") != 0) return FAIL(error, "the axis is 1 or -1, not \"%s\"", axis);
+    means->axis = *axis == '-' ? -1 : 1;
+    if (!text_to_double(share, &means->share) || !(means->share >= 0 && means->share <= 1))
+        return FAIL(error, "the share must be a number from 0 to 1, and is \"%s\"", share);
+
+    Strings numbers = {0};
+    text_split(arena, element_text(element, arena), XML_SEPARATORS, &numbers);
+    float *values = NEW_ARRAY(arena, float, numbers.count);
+    for (int i = 0; i < numbers.count; i++) {
+        double number;
+        if (!text_to_double(numbers.items[i], &number) || !(fabs(number) <= FLT_MAX))
+            return FAIL(error, "a mean must be a finite number, and is \"%s\"", numbers.items[i]);
+        values[i] = (float)number;
+    }
+    means->values = values;
+    means->count = numbers.count;
+    return true;
+}
+
+static bool read_means(Policy *policy, const Element *element, Arena *arena, Error *error) {
+    const char *tensor, *unused;
+    if (!element_allow(element, "tensor axis share", "", error) ||
+        !element_require(element, "tensor", &tensor, error) || !element_require(element, "axis", &unused, error) ||
+        !element_require(element, "share", &unused, error))
+        return false;
+    Means means = {.tensor = xml_unescape_text(arena, tensor)};
+    if (!parse_means(element, &means, arena, error)) return element_blame(element, error);
+    policy_add_means(policy, means);
     return true;
 }
 
@@ -43,17 +79,24 @@ static bool read_rule(Policy *policy, const Element *element, Arena *arena, Erro
     return true;
 }
 
+static bool read_entry(Policy *policy, const Element *element, Arena *arena, Error *error) {
+    if (element_is(element, "peak")) return read_peak(policy, element, arena, error);
+    if (element_is(element, "means")) return read_means(policy, element, arena, error);
+    return read_rule(policy, element, arena, error);
+}
+
 bool policy_read_memory(Policy *policy, const char *path, Bytes bytes, Error *error) {
     Arena arena = {0};
-    int before = policy->rules.count, peaks_before = policy->peaks.count;
+    const Policy before = *policy;
     const Element *root = xml_parse(path, bytes, "policy", XML_POLICY_VERSION, &arena, error);
     bool ok = root && element_allow(root, "version", NULL, error);
     if (ok)
         for (const Element *element = root->first; ok && element; element = element->next)
-            ok = (element_is(element, "peak") ? read_peak : read_rule)(policy, element, &arena, error);
+            ok = read_entry(policy, element, &arena, error);
     if (!ok) {
-        policy->rules.count = before;
-        policy->peaks.count = peaks_before;
+        policy->rules.count = before.rules.count;
+        policy->peaks.count = before.peaks.count;
+        policy->means.count = before.means.count;
     }
     arena_free(&arena);
     return ok;
@@ -69,7 +112,8 @@ bool policy_read_file(Policy *policy, const char *path, Error *error) {
 
 /* The oldest that can hold it, so that older releases read what they can follow. */
 static int version_for(const Policy *policy) {
-    return policy->peaks.count || policy_last(policy, OPTION_TO) || policy_last(policy, OPTION_WEIGHTS_ONLY) ? 2 : 1;
+    bool is_measured = policy->peaks.count || policy->means.count;
+    return is_measured || policy_last(policy, OPTION_TO) || policy_last(policy, OPTION_WEIGHTS_ONLY) ? 2 : 1;
 }
 
 static void write_peak(xmlTextWriter *writer, const Peak *peak, Arena *arena) {
@@ -77,6 +121,21 @@ static void write_peak(xmlTextWriter *writer, const Peak *peak, Arena *arena) {
     xml_attribute(writer, "tensor", xml_escape_text(arena, peak->tensor, ""));
     xml_attribute(writer, "size", text_from_double(peak->size, false).text);
     xml_close(writer);
+}
+
+static void write_means(xmlTextWriter *writer, const Means *means) {
+    Arena scratch = {0};
+    Strings numbers = {0};
+    for (int64_t i = 0; i < means->count; i++)
+        PUSH(&scratch, numbers, arena_strdup(&scratch, text_from_double(means->values[i], true).text));
+
+    xml_open(writer, "means");
+    xml_attribute(writer, "tensor", xml_escape_text(&scratch, means->tensor, ""));
+    xml_attribute(writer, "axis", means->axis < 0 ? "-1" : "1");
+    xml_attribute(writer, "share", text_from_double(means->share, false).text);
+    xml_content(writer, text_join(&scratch, &numbers, " "));
+    xml_close(writer);
+    arena_free(&scratch);
 }
 
 bool policy_write_file(const Policy *policy, const char *path, Error *error) {
@@ -92,6 +151,7 @@ bool policy_write_file(const Policy *policy, const char *path, Error *error) {
         xml_close(writer);
     }
     for (int i = 0; i < policy->peaks.count; i++) write_peak(writer, &policy->peaks.items[i], &arena);
+    for (int i = 0; i < policy->means.count; i++) write_means(writer, &policy->means.items[i]);
     xml_end(writer);
     arena_free(&arena);
     return output_commit(&output, error);

@@ -35,7 +35,7 @@ static const Decision *decision_for(const Lineage *lineage, const Node *node) {
 static void add_to_cone(Lineage *lineage, Cone *cone, const Node *node) {
     const Decision *decision = decision_for(lineage, node);
     if (!decision || (decision->precision != PRECISION_FP32 && !decision_demotes(decision))) return;
-    bool was_asked_for = decision->rule > RULE_LEGALITY && decision->rule < RULE_DEFAULT_LIST;
+    bool was_asked_for = decision->rule > RULE_LEGALITY && decision->rule < RULE_DEFAULT_LIST && !decision->is_spared;
     if (op_has(node, OP_MATMUL_OR_CONV))
         PUSH(&lineage->arena, cone->products, node);
     else if (was_asked_for && (!cone->other || decision->precision == PRECISION_FP32))
@@ -122,7 +122,7 @@ void precedents_follow(Model *model, Model *original, const Rewrite *decided) {
         const Cone *cone = cones[node->id] = find_cone(&lineage, node, cones);
         if (!cone || node->ruling) continue;
         const Decision *precedent = op_has(node, OP_MATMUL_OR_CONV) ? find_product(&lineage, cone, node) : cone->other;
-        if (!precedent) continue;
+        if (!precedent || precedent->is_spared) continue;
         Ruling ruling = {.precision = precedent->precision, .reason = arena_strdup(&model->arena, precedent->reason)};
         node->ruling = arena_copy(&model->arena, &ruling, sizeof ruling);
     }

@@ -100,6 +100,7 @@ bool guest_rewrite(Model *model, const GuestOptions *options, double *bf16_share
 
     Policy policy = has_original ? without_names(options->policy, arena)
                                  : without_lost_nodes(options->policy, model, warnings, arena);
+    policy.means = options->policy->means;
     Rewrite rewrite;
     ok = amp_rewrite(model, &policy, (RewriteOptions){0}, &rewrite, error);
     if (ok && !has_original) copy_warnings(&rewrite, warnings, arena);

@@ -57,7 +57,14 @@ void policy_add_peak(Policy *policy, Peak peak) {
     PUSH(&policy->arena, policy->peaks, peak);
 }
 
+void policy_add_means(Policy *policy, Means means) {
+    means.tensor = arena_strdup(&policy->arena, means.tensor);
+    means.values = arena_copy(&policy->arena, means.values, (size_t)means.count * sizeof *means.values);
+    PUSH(&policy->arena, policy->means, means);
+}
+
 void policy_append(Policy *policy, const Policy *other) {
+    for (int i = 0; i < other->means.count; i++) policy_add_means(policy, other->means.items[i]);
     for (int i = 0; i < other->peaks.count; i++) policy_add_peak(policy, other->peaks.items[i]);
     for (int i = 0; i < other->rules.count; i++) push_copy(policy, other->rules.items[i]);
 }
@@ -76,6 +83,15 @@ const PolicyRule *policy_last(const Policy *policy, OptionId option) {
 bool policy_chooses(const Policy *policy, OptionId option, const char *choice) {
     const PolicyRule *rule = policy_last(policy, option);
     return rule && !strcmp(rule->value, choice);
+}
+
+bool policy_lifts(const Policy *policy, const char *protection) {
+    for (int i = 0; i < policy->rules.count; i++) {
+        const PolicyRule *rule = &policy->rules.items[i];
+        if (rule->option == OPTION_NO_PROTECT && (!strcmp(rule->value, protection) || !strcmp(rule->value, "all")))
+            return true;
+    }
+    return policy_chooses(policy, OPTION_PRESET, "paddle");
 }
 
 DType policy_target(const Policy *policy) {

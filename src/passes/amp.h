@@ -42,6 +42,7 @@ typedef struct Decision {
     double work;                    /* multiply-adds, over all calls of its function */
     double terms;                   /* in each sum of a product; 0 if that is unknown */
     bool is_unproven;               /* a product that nothing shows to stay within the low format's range */
+    bool is_spared;                 /* it is fp32 by a protection that did not move its neighbours */
     bool is_table;                  /* it looks up rows of a large weight */
 
     /* What the node would look like in the low format. */
@@ -68,6 +69,17 @@ typedef struct {
     const char *reason, *undoing; /* the latter is NULL if the result is as it was */
 } Rescaling;
 
+typedef enum { MEANS_FROM_GRAPH, MEANS_FROM_BLANK_INPUT, MEANS_FROM_SAMPLES } MeansSource;
+
+/* What was done to the constant that a product adds to its sums. */
+typedef struct {
+    const char *product; /* its label */
+    const char *reason;
+    const Means *means; /* NULL, or those that it rests on */
+    MeansSource source;
+    bool centres; /* they are subtracted before the tensor is rounded */
+} Correction;
+
 typedef struct {
     int count;
     double bytes;
@@ -83,6 +95,7 @@ typedef struct {
     bool is_calibrated;        /* by the peaks of its tensors on samples */
     int widened;               /* the tensors that came in another 16-bit format */
     LIST(Rescaling) rescalings;
+    LIST(Correction) corrections;
     LIST(Decision) decisions; /* in the order of model_nodes */
     Decision **by_node;       /* by id; NULL for a sink */
     int node_ids;
@@ -114,6 +127,10 @@ bool amp_prepare(Model *model, const Policy *policy, int *widened, Error *error)
 enum { HEADROOM = 8 };
 /* Whether a rewrite by this policy has any use for the peaks of its tensors. */
 bool amp_uses_peaks(const Policy *policy);
+/* The same for their means. */
+bool amp_uses_means(const Policy *policy);
+/* By value id, the channels whose means it has a use for. A count of 0 stands for none, and there are no values. */
+Means *amp_wanted_means(const Model *model, Arena *arena);
 /* Totals the decisions' work, again if that has been counted since. */
 void rewrite_total_work(Rewrite *rewrite);
 void rewrite_free(Rewrite *rewrite);

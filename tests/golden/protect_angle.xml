@@ -1,5 +1,5 @@
 <!-- This product makes angles; the Sin of features further on protects nothing. -->
-<?test options="" bf16="a m b y" casts="5" max-error="0.03"?>
+<?test options="" bf16="a b y" casts="6" max-error="0.03"?>
 <model version="1" opset="22">
   <input name="x" type="f32" shape="4,8"/>
   <const name="w" type="f32" shape="8,8">-0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1 0.38 0.069 -0.24 0.24 -0.069 -0.38 0.1 -0.21 0.28 -0.034 -0.34 0.14 -0.17 0.31 0 -0.31 0.17 -0.14 0.34 0.034 -0.28 0.21 -0.1</const>

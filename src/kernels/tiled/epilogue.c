@@ -1,16 +1,26 @@
-/* An epilogue as the TileEpilogue of a tile: a bias, a scale and a shift, then a residual and an activation in either
- * order. Each is applied by itself: composing two would change what rounding, zeros and infinities do. */
+/* An epilogue as the TileEpilogue of a tile: a bias, scales and shifts, a residual and an activation in either
+ * order, and further scales and shifts. Each is applied by itself: composing two would change what rounding, zeros and
+ * infinities do. */
 #include "kernels/tiled/tiled.h"
 
 static MapInstruction as_clip(MapInstruction instruction) {
     return instruction.op == MAP_RELU ? (MapInstruction){MAP_CLIP, .alpha = 0, .beta = INFINITY} : instruction;
 }
 
-static bool fits_term(const EpilogueOp *step, int term) {
+static bool is_shift(const EpilogueOp *step) {
+    return step->instruction.op == MAP_ADD || step->instruction.op == MAP_SUB;
+}
+
+static bool is_term(const EpilogueOp *step) {
     if (step->with != WITH_NUMBER && step->with != WITH_CHANNELS) return false;
     MapOp op = step->instruction.op;
-    if (term != TERM_SCALE) return op == MAP_ADD || op == MAP_SUB;
-    return op == MAP_MUL || (op == MAP_DIV && epilogue_op_has_reciprocal(step));
+    return is_shift(step) || op == MAP_MUL || (op == MAP_DIV && epilogue_op_has_reciprocal(step));
+}
+
+/* Returns the first step that is left. */
+static const EpilogueOp *take_terms(EpilogueOp *terms, const EpilogueOp *step, const EpilogueOp *end) {
+    for (int i = 0; i < MOST_TERMS && step != end && is_term(step); i++) terms[i] = *step++;
+    return step;
 }
 
 bool tile_epilogue_plan(TileEpiloguePlan *plan, const KernelRequest *request, int channel_axis, int bias) {
@@ -23,10 +33,10 @@ bool tile_epilogue_plan(TileEpiloguePlan *plan, const KernelRequest *request, in
     };
     if (bias != NO_OPERAND) plan->terms[TERM_BIAS] = (EpilogueOp){{MAP_ADD}, WITH_CHANNELS, .operand = bias};
     const EpilogueOp *step = chain.steps, *end = step + chain.count;
-    for (int term = 0; term < TERM_COUNT && step != end; term++)
-        if (!plan->terms[term].with && fits_term(step, term)) plan->terms[term] = *step++;
+    if (bias == NO_OPERAND && step != end && is_term(step) && is_shift(step)) plan->terms[TERM_BIAS] = *step++;
+    step = take_terms(plan->terms + TERM_BEFORE, step, end);
 
-    for (bool activated = false; step != end; step++) {
+    for (bool activated = false; step != end && !is_term(step); step++) {
         if (step->with == WITH_NOTHING && !activated) {
             plan->activation = as_clip(step->instruction);
             activated = true;
@@ -37,7 +47,7 @@ bool tile_epilogue_plan(TileEpiloguePlan *plan, const KernelRequest *request, in
             return false;
         }
     }
-    return true;
+    return take_terms(plan->terms + TERM_AFTER, step, end) == end;
 }
 
 void tile_epilogue_set_layouts(const TileEpiloguePlan *plan, const KernelRequest *request, Kernel *kernel) {
@@ -83,13 +93,21 @@ static const float *prepare_term(const TileEpiloguePlan *plan, int index, void *
     return vector;
 }
 
+static TileTerms prepare_terms(const TileEpiloguePlan *plan, int first, void *const *operands, float *scratch) {
+    TileTerms terms = {0};
+    for (int i = first; i < first + MOST_TERMS && plan->terms[i].with; i++)
+        terms.items[terms.count++] =
+            (TileTerm){.vector = prepare_term(plan, i, operands, scratch), .multiplies = !is_shift(&plan->terms[i])};
+    return terms;
+}
+
 TileEpilogue tile_epilogue_prepare(const TileEpiloguePlan *plan, const Kernel *kernel, void *const *operands,
                                    void *result, void *scratch) {
     TileEpilogue epilogue = {
         .result = {result, kernel->results[0].type, plan->channels},
         .bias = prepare_term(plan, TERM_BIAS, operands, scratch),
-        .scale = prepare_term(plan, TERM_SCALE, operands, scratch),
-        .shift = prepare_term(plan, TERM_SHIFT, operands, scratch),
+        .before = prepare_terms(plan, TERM_BEFORE, operands, scratch),
+        .after = prepare_terms(plan, TERM_AFTER, operands, scratch),
         .activation = plan->activation,
         .residual_last = plan->residual_last,
         .routines = plan->routines,

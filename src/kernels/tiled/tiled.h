@@ -37,7 +37,7 @@ static inline void kernel_set_tiled_name(Kernel *kernel, const char *what, const
     kernel->name = arena_printf(kernel->arena, "%s:%s", what, tiles->name);
 }
 
-enum { TERM_BIAS, TERM_SCALE, TERM_SHIFT, TERM_COUNT };
+enum { TERM_BIAS, TERM_BEFORE, TERM_AFTER = TERM_BEFORE + MOST_TERMS, TERM_COUNT = TERM_AFTER + MOST_TERMS };
 
 /* A kernel's bias and epilogue, as far as a TileEpilogue can say them. */
 typedef struct {

@@ -67,13 +67,6 @@ INLINE void depthwise_vector(const DepthwiseRow *given, const TileEpilogue *epil
     }
 }
 
-INLINE void scale_and_shift(const TileEpilogue *epilogue, Block block, Floats *sums) {
-    if (epilogue->scale)
-        for (int64_t i = 0; i < block.rows; i++) sums[i] *= load_floats(epilogue->scale + block.column);
-    if (epilogue->shift)
-        for (int64_t i = 0; i < block.rows; i++) sums[i] += load_floats(epilogue->shift + block.column);
-}
-
 INLINE void depthwise_as(DType type, const DepthwiseRow *row, const TileEpilogue *epilogue) {
     enum { PIXELS = 56 };
     Floats sums[PIXELS];
@@ -83,8 +76,8 @@ INLINE void depthwise_as(DType type, const DepthwiseRow *row, const TileEpilogue
             Block whole = {.row = x, .rows = MIN(PIXELS, row->out_width - x), .column = channel, .columns = LANES},
                   block = whole;
             block.columns = MIN(LANES, row->channels - channel);
-            bool direct =
-                is_simple(epilogue, block.columns) && !epilogue->residual.data && !epilogue->scale && !epilogue->shift;
+            bool direct = is_simple(epilogue, block.columns) && !epilogue->residual.data && !epilogue->before.count &&
+                          !epilogue->after.count;
             ClampedOutput output = {epilogue->result, epilogue->activation.alpha, epilogue->activation.beta};
             output.to.data = matrix_at(epilogue->result, x, channel);
             if (block.columns < LANES)
@@ -94,7 +87,7 @@ INLINE void depthwise_as(DType type, const DepthwiseRow *row, const TileEpilogue
             else
                 depthwise_vector(row, epilogue, whole, direct ? output : raw_sums, type, TYPE_F32);
             if (direct) continue;
-            scale_and_shift(epilogue, block, sums);
+            apply_terms_in_memory(&epilogue->before, block, sums);
             apply_epilogue_in_memory(epilogue, block, sums);
         }
 }

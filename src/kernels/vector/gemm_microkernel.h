@@ -146,13 +146,20 @@ INLINE void store_tile(Sums sums, int height, int width, char *to, int64_t strid
     }
 }
 
+INLINE void apply_terms(const TileTerms *terms, int64_t column, Sums sums, int height, int width) {
+    for (const TileTerm *term = terms->items; term != terms->items + terms->count; term++) {
+        if (term->multiplies) {
+            EACH_SUM (i, j) sums[i][j] *= load_floats(term->vector + column + j * LANES);
+        } else {
+            EACH_SUM (i, j) sums[i][j] += load_floats(term->vector + column + j * LANES);
+        }
+    }
+}
+
 INLINE void apply_epilogue(const TileEpilogue *epilogue, Block block, Sums sums, int height, int width) {
     if (epilogue->bias)
         EACH_SUM (i, j) sums[i][j] += load_floats(epilogue->bias + block.column + j * LANES);
-    if (epilogue->scale)
-        EACH_SUM (i, j) sums[i][j] *= load_floats(epilogue->scale + block.column + j * LANES);
-    if (epilogue->shift)
-        EACH_SUM (i, j) sums[i][j] += load_floats(epilogue->shift + block.column + j * LANES);
+    apply_terms(&epilogue->before, block.column, sums, height, width);
     if (epilogue->row_scale)
         EACH_SUM (i, j) sums[i][j] *= epilogue->row_scale[block.row + i];
     if (!is_simple(epilogue, block.columns)) {
@@ -172,6 +179,7 @@ INLINE void apply_epilogue(const TileEpilogue *epilogue, Block block, Sums sums,
         EACH_SUM (i, j) sums[i][j] = at_least(sums[i][j], low);
     if (high != INFINITY)
         EACH_SUM (i, j) sums[i][j] = at_most(sums[i][j], high);
+    apply_terms(&epilogue->after, block.column, sums, height, width);
     if (result.type == TYPE_F32)
         store_tile(sums, height, width, matrix_at(result, block.row, block.column), result.stride, TYPE_F32);
     else

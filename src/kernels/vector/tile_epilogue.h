@@ -20,6 +20,19 @@ INLINE void add_residual(Matrix residual, Block block, Floats *sums) {
                 *sums++ += load_some(matrix_at(residual, row, block.column + at), residual.type, block.columns - at);
 }
 
+INLINE void apply_terms_in_memory(const TileTerms *terms, Block block, Floats *sums) {
+    const int64_t width = vectors_for(block.columns);
+    for (const TileTerm *term = terms->items; term != terms->items + terms->count; term++) {
+        for (int64_t j = 0; j < width; j++) {
+            const Floats by = load_floats(term->vector + block.column + j * LANES);
+            if (term->multiplies)
+                for (int64_t i = 0; i < block.rows; i++) sums[i * width + j] *= by;
+            else
+                for (int64_t i = 0; i < block.rows; i++) sums[i * width + j] += by;
+        }
+    }
+}
+
 INLINE void store_block(Matrix result, DType type, Block block, const Floats *sums) {
     result.type = type;
     for (int64_t row = block.row; row < block.row + block.rows; row++)
@@ -33,6 +46,7 @@ static void apply_epilogue_in_memory(const TileEpilogue *epilogue, Block block, 
     epilogue->routines->apply(&epilogue->activation, (float *)sums, (const float *[]){(float *)sums, NULL, NULL},
                               block.rows * vectors_for(block.columns) * LANES);
     if (epilogue->residual_last) add_residual(epilogue->residual, block, sums);
+    apply_terms_in_memory(&epilogue->after, block, sums);
     if (epilogue->result.type == TYPE_F32)
         store_block(epilogue->result, TYPE_F32, block, sums);
     else

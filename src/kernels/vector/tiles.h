@@ -7,7 +7,7 @@
 #include "kernels/vector/routines.h"
 
 /* Staged rows are written in whole vectors, so each needs this many bytes after it. */
-enum { IM2COL_SLACK = 64, DEPTHWISE_SIZE = 3, STREAMS = 4, MOST_FORMS = 5 };
+enum { IM2COL_SLACK = 64, DEPTHWISE_SIZE = 3, STREAMS = 4, MOST_FORMS = 5, MOST_TERMS = 3 };
 
 /* Rows of fp32 or bf16, whose elements are neighbours. */
 typedef struct {
@@ -16,13 +16,25 @@ typedef struct {
     int64_t stride;
 } Matrix;
 
-/* How sums become results: biased, scaled, shifted, added to a residual, and activated. */
+/* What is added to each column, or multiplies it. */
 typedef struct {
-    Matrix result, residual;           /* the latter zeroed if there is none */
-    const float *bias, *scale, *shift; /* NULL, or one for each column, padded */
-    const float *row_scale;            /* NULL, or a further scale for each row */
+    const float *vector; /* padded */
+    bool multiplies;
+} TileTerm;
+
+typedef struct {
+    int count;
+    TileTerm items[MOST_TERMS];
+} TileTerms;
+
+/* How sums become results: biased, scaled and shifted, added to a residual, activated, and scaled and shifted again. */
+typedef struct {
+    Matrix result, residual; /* the latter zeroed if there is none */
+    const float *bias;       /* NULL, or one for each column, padded */
+    const float *row_scale;  /* NULL, or a further scale for each row */
     MapInstruction activation;
     bool residual_last;
+    TileTerms before, after;
     const Routines *routines; /* which apply the activation */
 } TileEpilogue;
 

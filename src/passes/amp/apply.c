@@ -115,6 +115,8 @@ static void insert_cast(Applier *applier, Value *value, DType from, DType to) {
 
     result = graph_add_value(value->graph, node->name);
     result->type = to;
+    result->shape = value->shape;
+    result->guessed = value->guessed;
     if (value->declared && cast.for_output)
         result->declared = arena_copy(&model->arena, value->declared, sizeof *value->declared);
     if (keeps_name) {

@@ -1,6 +1,6 @@
 /* The order of precedence. Needs: an inferred model, which it does not change. Guarantees: a decision for every node.
  */
-#include "passes/amp/internal.h"
+#include "passes/amp/facts.h"
 
 /* Counts the nodes for which one rule of the policy earns one kind of warning. */
 typedef struct {
@@ -58,7 +58,8 @@ static void decide_by_default_list(const Decider *decider, Decision *decision) {
 static const char *name_list(const Pass *pass, Precision precision) {
     const PolicyRule *preset = policy_last(pass->policy, OPTION_PRESET);
     const char *name = precision_name(pass->rewrite, precision);
-    if (!preset || !strcmp(preset->value, "default")) return arena_printf(pass->arena, "on the default %s list", name);
+    if (!preset || !strcmp(preset->value, "default") || !strcmp(preset->value, "plain"))
+        return arena_printf(pass->arena, "on the default %s list", name);
     return arena_printf(pass->arena, "on the %s preset's %s list", preset->value, name);
 }
 
@@ -186,7 +187,10 @@ bool amp_decide(Pass *pass) {
     for (int i = 0; i < pass->rewrite->decisions.count; i++) decide_node(&decider, &pass->rewrite->decisions.items[i]);
     demote_tables(pass->rewrite);
 
-    const Protection *protections = amp_protect(pass);
+    Facts *facts = NEW(&pass->scratch, Facts);
+    facts_find(facts, pass, &pass->scratch);
+    pass->facts = facts;
+    const Protection *protections = amp_protect(pass, facts);
     for (int i = 0; i < pass->rewrite->decisions.count; i++) {
         Decision *decision = &pass->rewrite->decisions.items[i];
         if (protections[decision->node->id].name)
@@ -196,6 +200,7 @@ bool amp_decide(Pass *pass) {
     warn(pass, decider.refused, "cannot demote");
     warn(pass, decider.overriding, "overrides the protection of");
     amp_place_gray(pass);
+    if (amp_refines(pass->policy)) amp_spare(pass);
     if (pass->rewrite->weights_only) amp_decide_weights_only(pass);
     explain_replacements(pass);
     return true;

@@ -1,10 +1,18 @@
 /* Finding what is fixed, what is a position and what is a feature, by floods over the dataflow. */
 #include "passes/amp/facts.h"
 
-static bool keeps_magnitude(void *context, const Node *node, int slot, const Node *origin) {
-    (void)context;
-    (void)slot;
-    (void)origin;
+/* Integers that are fed, or made of truth values, and not counted or worked out. */
+static bool may_be_mask(const Node *cast) {
+    if (!op_has(cast, OP_CONVERTS)) return false;
+    const Node *maker = value_arithmetic_behind(cast->inputs[0]);
+    return !maker || op_has(maker, OP_COMPARES);
+}
+
+/* `measurements` is NULL, or the values that a mask does not turn into positions. */
+static bool keeps_magnitude(void *measurements, const Node *node, int slot, const Node *origin) {
+    if (measurements && op_has(node, OP_MULTIPLIES) && may_be_mask(origin) &&
+        flood_has(measurements, node_input(node, !slot)))
+        return false;
     return !op_has(node, OP_MATMUL_OR_CONV | OP_BOUNDED);
 }
 
@@ -33,7 +41,7 @@ static void find_fixed(Facts *facts, const Values *values) {
     }
 }
 
-/* What float inputs and products have a part in. A mask times such a value is no position. */
+/* What float inputs and products have a part in. */
 static Flood find_measurements(const Facts *facts, const Graph *graph) {
     Flood flood = flood_create(&facts->flow);
     for (int i = 0; i < graph->inputs.count; i++) flood_add(&flood, graph->inputs.items[i], graph->sink);
@@ -54,16 +62,16 @@ static bool only_scales(const Facts *facts, const Flood *measurements, const Nod
     return facts_has_few_terms(facts, node);
 }
 
-static void find_positions_and_features(Facts *facts, const Graph *graph) {
+static void find_positions_and_features(Facts *facts, const Pass *pass) {
+    Flood measurements = find_measurements(facts, pass->model->graph);
     facts->positions = flood_create(&facts->flow);
     for (int i = 0; i < facts->nodes.count; i++) {
         const Node *node = facts->nodes.items[i];
         if (op_has(node, OP_MAKES_POSITIONS) || (op_has(node, OP_CONVERTS) && value_is_integer(node->inputs[0])))
             flood_add_results(&facts->positions, node, node);
     }
-    flood_forward(&facts->positions, keeps_magnitude, NULL);
+    flood_forward(&facts->positions, keeps_magnitude, amp_refines(pass->policy) ? &measurements : NULL);
 
-    Flood measurements = find_measurements(facts, graph);
     facts->features = flood_create(&facts->flow);
     for (int i = 0; i < facts->nodes.count; i++) {
         const Node *node = facts->nodes.items[i];
@@ -89,7 +97,7 @@ void facts_find(Facts *facts, Pass *pass, Arena *arena) {
     *facts = (Facts){.rewrite = pass->rewrite, .nodes = model_nodes(pass->model, arena)};
     facts->flow = flow_create(pass->model, &facts->nodes, arena);
     find_fixed(facts, &pass->values);
-    find_positions_and_features(facts, pass->model->graph);
+    find_positions_and_features(facts, pass);
     facts->deep_features = find_deep_features(facts);
     facts_find_norms(facts);
     if (format_has_short_range(pass->rewrite->format)) facts_find_magnitudes(facts, pass);

@@ -14,7 +14,7 @@ typedef struct {
     bool is_measured;
 } Magnitude;
 
-typedef struct {
+struct Facts {
     const Rewrite *rewrite; /* for the terms of its products */
     Nodes nodes;
     Flow flow;
@@ -27,7 +27,7 @@ typedef struct {
     const Node **norm_of;  /* NULL, or the sum of squares of the norm that the node is part of */
     bool *normalizes;      /* the data meets its statistics here */
     Magnitude *magnitudes; /* by value id; NULL unless the low format has a short range */
-} Facts;
+};
 
 /* `facts` must not move afterwards. */
 void facts_find(Facts *facts, Pass *pass, Arena *arena);

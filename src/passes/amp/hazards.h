@@ -28,6 +28,7 @@ void hazards_protect_upstream(Hazards *hazards, Flood *flood);
 
 void protect_index(Hazards *hazards);
 void protect_angle(Hazards *hazards);
+void protect_length(Hazards *hazards);
 void protect_range(Hazards *hazards);
 void protect_norm(Hazards *hazards);
 void protect_tail(Hazards *hazards);

@@ -5,6 +5,8 @@
 #include "ops/infer.h"
 #include "passes/amp.h"
 
+typedef struct Facts Facts;
+
 typedef struct {
     Model *model;
     const Policy *policy;
@@ -12,6 +14,7 @@ typedef struct {
     Arena *arena; /* the rewrite's, for what outlives the pass */
     Arena scratch;
     Values values;
+    const Facts *facts;      /* of the model as it was last decided on */
     int ceiling;             /* the highest opset that the model may be raised to */
     const char *why_ceiling; /* if that is below HIGHEST_RAISED_OPSET */
     Table peaks;             /* doubles, by the names of the tensors that were measured */
@@ -44,7 +47,11 @@ typedef struct {
 } Protection;
 
 /* By node id; `name` is NULL where no protection applies. */
-Protection *amp_protect(Pass *pass);
+Protection *amp_protect(Pass *pass, const Facts *facts);
+/* Whether the policy asks for what is done about the few bits of bf16: the last protections, and the corrections. */
+bool amp_refines(const Policy *policy);
+/* After the cut, gives back to fp32 what is as fast there. */
+void amp_spare(Pass *pass);
 
 /* As many as a point in space has homogeneous coordinates. */
 enum { FEW_TERMS = 4 };
@@ -57,6 +64,8 @@ void amp_place_gray(Pass *pass);
 /* Gives the gray nodes that the cut has placed their reasons. */
 void amp_explain_cut(Pass *pass);
 void amp_apply(Pass *pass, bool master_weights);
+/* Follows amp_apply, and takes out of the products' results what rounding adds to them on average. */
+void amp_correct(Pass *pass);
 /* Removes those of the constants, and of the Identities of constants, that nothing reads any more. */
 void amp_drop_unread(Pass *pass, const Values *values);
 

@@ -154,6 +154,7 @@ static bool run(Pass *pass, RewriteOptions options) {
     if (options.decides_only) return true;
 
     (rewrite->weights_only ? amp_apply_weights_only : amp_apply)(pass, options.master_weights);
+    if (amp_uses_means(pass->policy) && !options.master_weights) amp_correct(pass);
     if (options.simulate) model_simulate(model, rewrite->format->type);
     rewrite->weight_bytes_after = model_weight_bytes(model);
     return model_verify(model, pass->error) && model_infer(model, pass->error);
@@ -162,6 +163,15 @@ static bool run(Pass *pass, RewriteOptions options) {
 bool amp_uses_peaks(const Policy *policy) {
     const FloatFormat *format = format_of(policy_target(policy));
     return format && format_has_short_range(format) && !policy_last(policy, OPTION_WEIGHTS_ONLY);
+}
+
+bool amp_refines(const Policy *policy) {
+    return policy_target(policy) == TYPE_BF16 && !policy_last(policy, OPTION_WEIGHTS_ONLY) &&
+           (!policy_last(policy, OPTION_PRESET) || policy_chooses(policy, OPTION_PRESET, "default"));
+}
+
+bool amp_uses_means(const Policy *policy) {
+    return amp_refines(policy) && !policy_lifts(policy, "bias");
 }
 
 bool amp_rewrite(Model *model, const Policy *policy, RewriteOptions options, Rewrite *rewrite, Error *error) {

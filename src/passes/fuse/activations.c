@@ -114,6 +114,15 @@ static const MapInstruction *one_plus(const MapProgram *program, int reg, MapOp 
     return NULL;
 }
 
+/* Hard swish is also spelled x * clip(x + 3, 0, 6) / 6. */
+static bool is_shifted_clip(const MapProgram *program, double coefficient, int x, int gate) {
+    const MapInstruction *clip = made(program, gate, MAP_CLIP);
+    if (!clip || clip->alpha != 0 || clip->beta != 6) return false;
+    Polynomial shifted = polynomial_in(program, clip->in[0], x);
+    return shifted.valid && shifted.terms[0] == 3 && shifted.terms[1] == 1 && !shifted.terms[2] && !shifted.terms[3] &&
+           is_near(coefficient, 1 / 6.0, false);
+}
+
 /* The single instruction that is coefficient * x * gate, or one with MAP_CONSTANT if there is none. */
 static MapInstruction recognise(const MapProgram *program, double coefficient, int x, int gate) {
     const MapInstruction *erf = one_plus(program, gate, MAP_ERF), *tanh = one_plus(program, gate, MAP_TANH);
@@ -125,6 +134,8 @@ static MapInstruction recognise(const MapProgram *program, double coefficient, i
         return (MapInstruction){MAP_GELU_TANH, {x}};
     if (coefficient == 1 && hard && hard->in[0] == x)
         return (MapInstruction){.op = MAP_HARD_SWISH, .in = {x}, .alpha = hard->alpha, .beta = hard->beta};
+    if (is_shifted_clip(program, coefficient, x, gate))
+        return (MapInstruction){.op = MAP_HARD_SWISH, .in = {x}, .alpha = 1 / 6.0F, .beta = 0.5F};
 
     Polynomial argument = sigmoid ? polynomial_in(program, sigmoid->in[0], x) : (Polynomial){0};
     if (coefficient == 1 && is_odd_cubic(argument, argument.terms[1], 0))
