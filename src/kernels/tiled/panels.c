@@ -76,8 +76,8 @@ static void multiply_slice(const Panels *panels, const Factors *factors, Range s
         .panel_type = panels->form.panel,
         .steps = steps.count,
         .widened = factors->scratch,
-        .resumes = steps.first > 0,
-        .suspends = range_end(steps) < all_steps(panels).count,
+        .resumes = panels->slices > 1 && steps.first > 0,
+        .suspends = panels->slices > 1 && range_end(steps) < all_steps(panels).count,
     };
     product.rows.data = matrix_at(factors->rows, 0, steps.first * panels->form.kr);
 
@@ -116,4 +116,9 @@ void panels_multiply(const Panels *panels, const Factors *factors, Range some, c
     if (factors->row_count == 1) some = multiply_in_streams(panels, factors, some, epilogue);
     for (int64_t slice = 0; slice < panels->slices; slice++)
         multiply_slice(panels, factors, some, range_part(all_steps(panels), panels->slices, slice), epilogue);
+}
+
+void panels_multiply_part(const Panels *panels, const Factors *factors, Range depth, const TileEpilogue *epilogue) {
+    const Range steps = {depth.first / panels->form.kr, divide_up(depth.count, panels->form.kr)};
+    multiply_slice(panels, factors, (Range){0, panels->count}, steps, epilogue);
 }

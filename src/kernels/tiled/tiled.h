@@ -89,6 +89,9 @@ typedef struct {
 size_t panels_scratch_size(const Panels *panels, int64_t rows, int64_t count);
 void panels_multiply(const Panels *panels, const Factors *factors, Range some, const TileEpilogue *epilogue);
 
+/* For a part of the depth of panels in one slice, which starts at a whole step. The rest counts as zeros. */
+void panels_multiply_part(const Panels *panels, const Factors *factors, Range depth, const TileEpilogue *epilogue);
+
 /* The left-hand matrix of a product. It is read where it lies if it can be, else staged a block of rows at a time. */
 typedef struct {
     Patches patches;

@@ -1,100 +1,122 @@
-/* A row of a 3x3 depthwise convolution. */
+/* A few pixels of a depthwise convolution. The channels are the inner loop, so that memory is read in order. */
 #pragma once
 
-#include "kernels/vector/tile_epilogue.h"
+#include "kernels/vector/gemm_microkernel.h"
 
-typedef struct {
-    Floats at[DEPTHWISE_SIZE];
-} Column;
+/* The sums, a row of the widest usual window, and one pixel of the input fill the registers. */
+enum { DEPTHWISE_WIDTH = LANES == 16 ? 2 : 1, WIDEST_WINDOW = 7, LONGEST_SPAN = 2 * DEPTHWISE_PIXELS + WIDEST_WINDOW };
 
-#define EACH_TAP(i) UNROLLED for (int64_t i = 0; i < DEPTHWISE_SIZE; i++)
+#define EACH_TAP(k) UNROLLED for (int64_t k = 0; k < WIDEST_WINDOW; k++) if (k < taps)
 
-INLINE Column column_at(const DepthwiseRow *row, DType type, int64_t x, int64_t channel, int64_t count) {
-    Column column = {0};
-    if (__builtin_expect((uint64_t)x >= (uint64_t)row->width, false)) return column;
-    EACH_TAP (i) column.at[i] = load_some(row->rows[i] + (x * row->channels + channel) * size_of(type), type, count);
-    return column;
-}
-
-INLINE Floats weigh(Floats sum, Column column, Column weights) {
-    EACH_TAP (i) sum += column.at[i] * weights.at[i];
-    return sum;
-}
-
-/* Where one vector of channels goes, and the bounds that it is clipped to. */
-typedef struct {
-    Matrix to;
-    float low, high;
-} ClampedOutput;
-
-INLINE void store_clamped(ClampedOutput *output, DType type, Floats sum) {
-    store_some(output->to.data, type, LANES, at_most(at_least(sum, output->low), output->high));
-    output->to.data += output->to.stride * size_of(type);
-}
-
-/* Each column of the input is loaded once, and added to all the windows that hold it. */
-INLINE void depthwise_vector(const DepthwiseRow *given, const TileEpilogue *epilogue, Block block, ClampedOutput output,
-                             DType type, DType result_type) {
-    const DepthwiseRow row = *given;
-    const int64_t channel = block.column, count = block.columns;
-    const Floats bias = epilogue->bias ? load_floats(epilogue->bias + channel) : splat(0);
-    Column weights[DEPTHWISE_SIZE];
-    EACH_TAP (j)
-        EACH_TAP (i)
-            weights[j].at[i] = load_some(
-                (const char *)(row.weights + (i * DEPTHWISE_SIZE + j) * row.channels + channel), TYPE_F32, count);
-
-    int64_t x = block.row * row.stride - row.pad;
-    Floats one_column_sum = weigh(bias, column_at(&row, type, x++, channel, count), weights[0]);
-    if (row.stride == 2) {
-        for (int64_t i = 0; i < block.rows; i++) {
-            one_column_sum = weigh(one_column_sum, column_at(&row, type, x++, channel, count), weights[1]);
-            Column shared = column_at(&row, type, x++, channel, count);
-            store_clamped(&output, result_type, weigh(one_column_sum, shared, weights[2]));
-            one_column_sum = weigh(bias, shared, weights[0]);
-        }
+INLINE void finish_as(int width, const DepthwiseRun *run, const TileEpilogue *epilogue, Block block, Floats *stored) {
+    const int height = DEPTHWISE_PIXELS;
+    Floats sums[TALLEST][WIDEST];
+    EACH_SUM (i, j) sums[i][j] = stored[i * width + j];
+    if (run->count == height) {
+        apply_epilogue(epilogue, block, sums, height, width);
         return;
     }
+    if (epilogue->bias)
+        EACH_SUM (i, j) stored[i * width + j] += load_floats(epilogue->bias + block.column + j * LANES);
+    apply_terms_in_memory(&epilogue->before, block, stored);
+    apply_epilogue_in_memory(epilogue, block, stored);
+}
 
-    Column column = column_at(&row, type, x++, channel, count);
-    Floats two_column_sum = weigh(one_column_sum, column, weights[1]);
-    one_column_sum = weigh(bias, column, weights[0]);
-    for (int64_t i = 0; i < block.rows; i++) {
-        column = column_at(&row, type, x++, channel, count);
-        store_clamped(&output, result_type, weigh(two_column_sum, column, weights[2]));
-        two_column_sum = weigh(one_column_sum, column, weights[1]);
-        one_column_sum = weigh(bias, column, weights[0]);
+/* Not inlined, since every shape of window would have a copy. */
+static void finish_pixels(const DepthwiseRun *run, const TileEpilogue *epilogue, Range channels, Floats *sums) {
+    const Block block = {.row = run->first, .rows = run->count, .column = channels.first, .columns = channels.count};
+    if (channels.count > LANES)
+        finish_as(DEPTHWISE_WIDTH, run, epilogue, block, sums);
+    else
+        finish_as(1, run, epilogue, block, sums);
+}
+
+/* Each pixel of the input is loaded once, and added to all the windows that hold it. */
+INLINE void slide(const DepthwiseRun *run, int64_t channel, Floats *stored, DType type, int width, int taps,
+                  int stride) {
+    const int height = DEPTHWISE_PIXELS, span = (height - 1) * stride + taps;
+    const float *filter = run->weights + channel;
+    const int64_t offset = channel * size_of(type), channels = run->channels;
+    Floats sums[TALLEST][WIDEST], weights[WIDEST_WINDOW][WIDEST], pixel[WIDEST];
+    EACH_SUM (i, j) sums[i][j] = splat(0);
+
+    for (const char *const *row = run->pixels; row != run->pixels + run->height * span; row += span) {
+        EACH_TAP (k) {
+            EACH_VECTOR (j) weights[k][j] = load_floats(filter + j * LANES);
+            filter += channels;
+        }
+        UNROLLED for (int64_t x = 0; x < LONGEST_SPAN; x++) {
+            if (x >= span) continue;
+            EACH_VECTOR (j) pixel[j] = load_vector(row[x] + offset, type, j * LANES);
+            EACH_TAP (k) {
+                if (x < k || (x - k) % stride || (x - k) / stride >= height) continue;
+                EACH_VECTOR (j) sums[(x - k) / stride][j] += pixel[j] * weights[k][j];
+            }
+        }
+    }
+    EACH_SUM (i, j) stored[i * width + j] = sums[i][j];
+}
+
+/* Any window, and any number of channels up to a vector's. */
+INLINE void slide_any(const DepthwiseRun *run, Range channels, Floats *stored, DType type) {
+    const int height = DEPTHWISE_PIXELS;
+    const float *filter = run->weights + channels.first;
+    Floats sums[TALLEST];
+    EACH_ROW (i) sums[i] = splat(0);
+    for (int64_t y = 0; y < run->height; y++) {
+        for (int64_t k = 0; k < run->width; k++, filter += run->channels) {
+            const char *const *first = run->pixels + y * run->span + k * run->dilation;
+            const Floats weights = load_some((const char *)filter, TYPE_F32, channels.count);
+            EACH_ROW (i)
+                sums[i] +=
+                    weights * load_some(first[i * run->stride] + channels.first * size_of(type), type, channels.count);
+        }
+    }
+    EACH_ROW (i) stored[i] = sums[i];
+}
+
+/* Where the channels do not fill the last vector, it reaches back over some that are done. */
+INLINE void depthwise_usual(const DepthwiseRun *run, const TileEpilogue *epilogue, DType type, int taps, int stride) {
+    enum { WIDE = DEPTHWISE_WIDTH * LANES };
+    Floats sums[DEPTHWISE_PIXELS * DEPTHWISE_WIDTH];
+    for (int64_t done = 0; done < run->channels;) {
+        const bool is_wide = run->channels - done > WIDE - LANES && run->channels >= WIDE;
+        Range channels = {.count = is_wide ? WIDE : LANES};
+        channels.first = MIN(done, run->channels - channels.count);
+        if (is_wide)
+            slide(run, channels.first, sums, type, DEPTHWISE_WIDTH, taps, stride);
+        else
+            slide(run, channels.first, sums, type, 1, taps, stride);
+        finish_pixels(run, epilogue, channels, sums);
+        done = range_end(channels);
     }
 }
 
-INLINE void depthwise_as(DType type, const DepthwiseRow *row, const TileEpilogue *epilogue) {
-    enum { PIXELS = 56 };
-    Floats sums[PIXELS];
-    const ClampedOutput raw_sums = {{(char *)sums, TYPE_F32, LANES}, -INFINITY, INFINITY};
-    for (int64_t x = 0; x < row->out_width; x += PIXELS)
-        for (int64_t channel = 0; channel < row->channels; channel += LANES) {
-            Block whole = {.row = x, .rows = MIN(PIXELS, row->out_width - x), .column = channel, .columns = LANES},
-                  block = whole;
-            block.columns = MIN(LANES, row->channels - channel);
-            bool direct = is_simple(epilogue, block.columns) && !epilogue->residual.data && !epilogue->before.count &&
-                          !epilogue->after.count;
-            ClampedOutput output = {epilogue->result, epilogue->activation.alpha, epilogue->activation.beta};
-            output.to.data = matrix_at(epilogue->result, x, channel);
-            if (block.columns < LANES)
-                depthwise_vector(row, epilogue, block, raw_sums, type, TYPE_F32);
-            else if (direct && output.to.type == TYPE_BF16)
-                depthwise_vector(row, epilogue, whole, output, type, TYPE_BF16);
-            else
-                depthwise_vector(row, epilogue, whole, direct ? output : raw_sums, type, TYPE_F32);
-            if (direct) continue;
-            apply_terms_in_memory(&epilogue->before, block, sums);
-            apply_epilogue_in_memory(epilogue, block, sums);
+INLINE void depthwise_as(DType type, const DepthwiseRun *run, const TileEpilogue *epilogue) {
+    const int64_t taps = run->dilation == 1 && run->channels >= LANES ? run->width : 0;
+    if (taps == 3 && run->stride == 1) {
+        depthwise_usual(run, epilogue, type, 3, 1);
+    } else if (taps == 3 && run->stride == 2) {
+        depthwise_usual(run, epilogue, type, 3, 2);
+    } else if (taps == 5 && run->stride == 1) {
+        depthwise_usual(run, epilogue, type, 5, 1);
+    } else if (taps == 5 && run->stride == 2) {
+        depthwise_usual(run, epilogue, type, 5, 2);
+    } else if (taps == WIDEST_WINDOW && run->stride == 1) {
+        depthwise_usual(run, epilogue, type, WIDEST_WINDOW, 1);
+    } else {
+        Floats sums[DEPTHWISE_PIXELS];
+        for (int64_t channel = 0; channel < run->channels; channel += LANES) {
+            const Range channels = {channel, MIN(LANES, run->channels - channel)};
+            slide_any(run, channels, sums, type);
+            finish_pixels(run, epilogue, channels, sums);
         }
+    }
 }
 
-static void depthwise(const DepthwiseRow *row, const TileEpilogue *epilogue) {
-    if (row->type == TYPE_F32)
-        depthwise_as(TYPE_F32, row, epilogue);
+static void depthwise(const DepthwiseRun *run, const TileEpilogue *epilogue) {
+    if (run->type == TYPE_F32)
+        depthwise_as(TYPE_F32, run, epilogue);
     else
-        depthwise_as(TYPE_BF16, row, epilogue);
+        depthwise_as(TYPE_BF16, run, epilogue);
 }

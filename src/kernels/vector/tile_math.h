@@ -11,7 +11,7 @@ enum { VECTOR = sizeof(Floats), LINE = 64, K_STEP_BYTES = 4 };
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
 #if defined(__AVX512BF16__) || defined(STAND_INS)

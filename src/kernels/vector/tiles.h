@@ -7,7 +7,7 @@
 #include "kernels/vector/routines.h"
 
 /* Staged rows are written in whole vectors, so each needs this many bytes after it. */
-enum { IM2COL_SLACK = 64, DEPTHWISE_SIZE = 3, STREAMS = 4, MOST_FORMS = 5, MOST_TERMS = 3 };
+enum { IM2COL_SLACK = 64, DEPTHWISE_PIXELS = 7, STREAMS = 4, MOST_FORMS = 5, MOST_TERMS = 3 };
 
 /* Rows of fp32 or bf16, whose elements are neighbours. */
 typedef struct {
@@ -75,13 +75,16 @@ typedef struct {
     int64_t in[2], out[2], size[2], strides[2], dilations[2], pad[2];
 } Patches;
 
-/* One row of results of a 3x3 depthwise convolution. */
+/* Up to DEPTHWISE_PIXELS neighbouring results of a depthwise convolution, in all channels. Seven divide the usual
+ * widths of pictures. */
 typedef struct {
-    const char *rows[DEPTHWISE_SIZE]; /* channels-last; a row of zeros stands for the padding */
+    /* For each row of the window, the `span` pixels of the input that the results read; or zeros, for the padding. */
+    const char *const *pixels;
     DType type;
     const float *weights; /* by tap, then by channel */
-    int64_t channels, width, out_width, stride, pad;
-} DepthwiseRow;
+    int64_t channels, span, height, width, stride, dilation;
+    int64_t first, count; /* of the results */
+} DepthwiseRun;
 
 typedef struct Tiles {
     const char *name;
@@ -97,10 +100,12 @@ typedef struct Tiles {
     void (*multiply)(const PanelProduct *product, const TileEpilogue *epilogue);
     /* For one row and STREAMS whole panels, which are so many columns apart. */
     void (*multiply_streams)(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue);
-    void (*depthwise)(const DepthwiseRow *row, const TileEpilogue *epilogue);
+    void (*depthwise)(const DepthwiseRun *run, const TileEpilogue *epilogue);
     /* Turns padded rows of fp32 scores into exp(score - largest), in place and in `type`, and gives each row's largest
      * score and its sum. A row of -inf becomes zeros. */
     void (*exponentiate)(Matrix scores, int64_t rows, int64_t count, DType type, float *largest, float *sums);
+    /* The largest size of an element; not finite if one of them is not. */
+    float (*peak)(Matrix matrix, int64_t rows, int64_t columns);
     /* The rows are queries, and each result is a score for each token. */
     void (*score_keys)(const CacheProduct *product);
     /* The rows hold a weight for each token, and each result is the weighted sum of the values. */
