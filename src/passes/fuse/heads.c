@@ -11,6 +11,7 @@ typedef struct {
     double scale;
     bool takes_scales;
     bool widened; /* a cast to fp32 has been passed, so a cast to bf16 before it is the author's own rounding */
+    bool is_narrow; /* the operand is bf16, so such a pair counts only if no view lies between */
     const Node *views[LONGEST_WAY]; /* those passed, the nearest to the operand first */
     int view_count, steps;
 } Walk;
@@ -39,6 +40,7 @@ static bool pass_view(Walk *walk) {
     if (walk->steps > LONGEST_WAY || !node || !(is_reshape(node) || node->op == &op_transpose)) return false;
     walk->views[walk->view_count++] = node;
     walk->value = node->inputs[0];
+    walk->widened &= !walk->is_narrow;
     return true;
 }
 
@@ -91,6 +93,7 @@ static bool pass_repetition(Walk *walk) {
     Walk ahead = *walk;
     ahead.steps = 0;
     ahead.value = merge->inputs[0];
+    ahead.widened &= !ahead.is_narrow;
 
     const Node *expand = producer_behind_arithmetic(&ahead);
     if (!expand || expand->op != &op_expand || ahead.value->shape.rank != 5) return false;
@@ -109,7 +112,7 @@ static bool pass_repetition(Walk *walk) {
 }
 
 Value *fuse_emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale) {
-    Walk walk = {.value = operand, .scale = scale ? *scale : 1, .takes_scales = scale};
+    Walk walk = {.value = operand, .scale = scale ? *scale : 1, .takes_scales = scale, .is_narrow = operand->type == TYPE_BF16};
     int64_t order[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
     if (dtype_is_f32_or_bf16(operand->type)) {
