@@ -58,8 +58,20 @@ static const struct {
             "in='x' out='b'/><output name='b'/></graph>"
             "</attribute></op>; >y",
      5},
-    {"a reflection, whose positions are a table", "p:i64:6=0 2 0 0 2 0; y=Pad(x p) mode='reflect'", ALWAYS},
-    {"a resize, whose weights are", "r:3=1 2 1; y=Resize(x - r) mode='linear'", ALWAYS},
+    {"a reflection", "p:i64:6=0 2 0 0 3 0; y=Pad(x p) mode='reflect'", 3},
+    {"a reflection that is longer than some lengths", "p:i64:6=0 10 0 0 0 0; y=Pad(x p) mode='reflect'", 6},
+    {"edges", "p:i64:6=0 2 0 0 3 0; y=Pad(x p) mode='edge'", 3},
+    {"a wrap", "p:i64:6=0 2 0 0 3 0; y=Pad(x p) mode='wrap'", 3},
+    {"a crop", "p:i64:6=0 -1 0 0 2 0; y=Pad(x p)", ALWAYS},
+    {"a resize by scales", "r:3=1 2 1; y=Resize(x - r) mode='linear'", 3},
+    {"a resize to sizes that follow the length",
+     UNSQUEEZED
+     "b:i64:1=1; w:i64:1=8; more:i64:1=50; l=Add(nv more); r=Concat(b l w) axis='0'; y=Resize(x - - r) mode='cubic'",
+     4},
+    {"a resize to one size, which one length has", "r:i64:3=1 26 8; y=Resize(x - - r) mode='linear'", 4},
+    {"repeats that follow the length", UNSQUEEZED "b:i64:1=1; r=Concat(b b nv) axis='0'; y=Tile(x r)", 3},
+    {"an Einsum of two lengths", "y=Einsum(x x) equation='bik,bjk->bij'", 3},
+    {"a diagonal", "p=Einsum(x x) equation='bik,bjk->bij'; y=Einsum(p) equation='bii->bi'", ALWAYS},
     {"a stride that has moved up past automatic padding",
      "t=Transpose(x) perm='0,2,1'; k:8,8,2=?; w:8,8,1=?; a=Conv(t k) auto_pad='SAME_LOWER'; y=Conv(a w) strides='2'",
      ALWAYS},
@@ -129,6 +141,14 @@ static const char *const expanding_alike[] = {
     "c:8=?; y,m,d=LayerNormalization(x c c) axis='1'; >y; >m; >d",
     "c:8=?; y=RMSNormalization(x c) axis='1'",
     "y=LpNormalization(x) axis='1'",
+    WITH_CHANNELS "k:8,8,3=?; y=ConvTranspose(t k c) strides='2'",
+    WITH_CHANNELS "y=InstanceNormalization(t c c)",
+    WITH_CHANNELS "y=GroupNormalization(t c c) num_groups='2'",
+    "p:i64:6=0 2 1 0 3 0; v:=1.5; y=Pad(x p v)",
+    "r:3=1 1.5 2; y=Resize(x - r)",
+    "r:3=1 0.7 1; d=Concat(x x x) axis='1'; y=Resize(d - r) mode='linear' antialias='1'",
+    "r:i64:3=2 3 1; y=Tile(x r)",
+    "w:8,4=?; y=Einsum(x w x) equation='bik,kj,bil->ij'",
     "v:8=?; m=MatMul(x v); z:i64:1=0; r=Squeeze(m z); y=MatMul(r x)",
     "e:=2; y=Pow(x e)",
     "a=RandomNormalLike(x); b=RandomUniformLike(x); c=RandomNormal() shape='8'; d=RandomUniform() shape='8'; y=Sum(a b "
@@ -211,10 +231,9 @@ START_TEST(sizes_that_return_keep_what_follows_from_them) {
     ck_assert_int_eq(context_counts(runner.context).plans_made, 3);
 }
 
-/* A reflection gets a plan for each size, and a program keeps sixteen. */
+/* A crop gets a plan for each size, and a program keeps sixteen. */
 START_TEST(old_plans_are_evicted) {
-    const Model *model =
-        load_text(xml_of(22, "x:1,N,8; p:i64:6=0 2 0 0 2 0; r=Pad(x p) mode='reflect'; w:8,8=?; y=MatMul(r w)"));
+    const Model *model = load_text(xml_of(22, "x:1,N,8; p:i64:6=0 -1 0 0 2 0; r=Pad(x p); w:8,8=?; y=MatMul(r w)"));
     Runner runner;
     Random random = {1};
     OK(runner_open(&runner, model, &(RunOptions){.threads = 1}, &error));

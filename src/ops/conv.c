@@ -242,7 +242,7 @@ const OpDef op_conv_transpose = {
     .name = "ConvTranspose",
     .aliases = "conv2d_transpose conv3d_transpose deconvolution",
     CONVOLUTION,
-    .traits = OP_MATMUL_OR_CONV,
+    .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
     .infer = conv_infer,
     .expand = transposed_expand,
     .grad = transposed_grad,

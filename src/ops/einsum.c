@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Term operands[MAX_TERMS], result;
     int64_t sizes[LABEL_COUNT];
+    Value *emitted_sizes[LABEL_COUNT]; /* while it is expanded: the same as vectors of one, which hold for any sizes */
 } Equation;
 
 static bool parse_term(const char *text, size_t length, int ellipsis_rank, Term *term, Error *error) {
@@ -127,6 +128,30 @@ typedef struct {
     Term term;
 } Factor;
 
+static void emit_label_sizes(Emitter *emitter, const Node *node, Equation *equation) {
+    for (int slot = 0; slot < node->input_count; slot++) {
+        for (int axis = 0; axis < input_shape(node, slot)->rank; axis++) {
+            const int label = equation->operands[slot].labels[axis];
+            if (input_shape(node, slot)->dims[axis] == equation->sizes[label])
+                equation->emitted_sizes[label] = emit_sizes(emitter, node->inputs[slot], axis, axis + 1);
+        }
+    }
+}
+
+static Value *emit_shape_of(Emitter *emitter, const Equation *equation, const char *labels) {
+    Value *sizes[MAX_RANK];
+    int rank = 0;
+    for (; labels[rank]; rank++) sizes[rank] = equation->emitted_sizes[(int)labels[rank]];
+    return rank ? emit_concat(emitter, sizes, rank, 0) : emit_ints(emitter, (Ints){0});
+}
+
+static Value *emit_size_of(Emitter *emitter, const Equation *equation, Term term) {
+    Value *size = emit_ints(emitter, INTS(1));
+    for (const char *label = term.labels; *label; label++)
+        size = EMIT(emitter, mul, size, equation->emitted_sizes[(int)*label]);
+    return size;
+}
+
 /* Transposes to the order of `labels`, which are all of the factor's own. */
 static Value *arrange(Emitter *emitter, Factor factor, const char *labels) {
     int64_t order[MAX_RANK];
@@ -143,6 +168,7 @@ static Factor take_diagonals(Emitter *emitter, const Equation *equation, Factor 
             label++;
             continue;
         }
+        emit_pin_sizes(emitter, factor.value);
         char name = *label;
         int last = (int)strlen(factor.term.labels) - 1;
         Value *value = emit_move_axis(emitter, factor.value, (int)(repeat - factor.term.labels), last);
@@ -167,28 +193,22 @@ static Term sift(Term term, const char *others, bool among) {
     return kept;
 }
 
-static Factor sum_unneeded(Emitter *emitter, const Equation *equation, Factor factor, const char *needed) {
+static Factor sum_unneeded(Emitter *emitter, Factor factor, const char *needed) {
     unsigned axes = 0;
     for (int axis = 0; factor.term.labels[axis]; axis++)
         if (!strchr(needed, factor.term.labels[axis])) axes |= 1U << axis;
     if (!axes) return factor;
     Term kept = sift(factor.term, needed, true);
-    return (Factor){emit_reshape(emitter, emit_reduce(emitter, &op_reduce_sum, factor.value, axes),
-                                 shape_of(equation, kept.labels)),
-                    kept};
-}
-
-static int64_t size_of(const Equation *equation, Term term) {
-    Shape shape = shape_of(equation, term.labels);
-    return shape_count(&shape);
+    return (Factor){emit_squeeze(emitter, emit_reduce(emitter, &op_reduce_sum, factor.value, axes), axes), kept};
 }
 
 static Value *as_batch_of_matrices(Emitter *emitter, const Equation *equation, Factor factor, Term batch, Term rows,
                                    Term columns) {
     const char *order =
         arena_printf(&emitter->graph->model->arena, "%s%s%s", batch.labels, rows.labels, columns.labels);
-    return emit_reshape(emitter, arrange(emitter, factor, order),
-                        SHAPE(size_of(equation, batch), size_of(equation, rows), size_of(equation, columns)));
+    Value *sizes[] = {emit_size_of(emitter, equation, batch), emit_size_of(emitter, equation, rows),
+                      emit_size_of(emitter, equation, columns)};
+    return emit_reshape_to(emitter, arrange(emitter, factor, order), emit_concat(emitter, sizes, COUNT_OF(sizes), 0));
 }
 
 static Factor contract(Emitter *emitter, const Equation *equation, Factor a, Factor b, const char *needed) {
@@ -209,7 +229,7 @@ static Factor contract(Emitter *emitter, const Equation *equation, Factor a, Fac
 
     Value *product = emit_product(emitter, as_batch_of_matrices(emitter, equation, a, batch, rows, summed),
                                   as_batch_of_matrices(emitter, equation, b, batch, summed, columns));
-    Factor result = {emit_reshape(emitter, product, shape_of(equation, labels))};
+    Factor result = {emit_reshape_to(emitter, product, emit_shape_of(emitter, equation, labels))};
     memcpy(result.term.labels, labels, strlen(labels));
     return result;
 }
@@ -226,14 +246,17 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
     Equation equation;
     Factor total = {0};
     if (!parse_equation(node, &equation, emitter->error)) return false;
+    emit_label_sizes(emitter, node, &equation);
 
     for (int slot = 0; slot < node->input_count; slot++) {
         if (emitter->failed) return true;
         Term term = equation.operands[slot];
-        Factor factor =
-            take_diagonals(emitter, &equation,
-                           (Factor){emit_expand(emitter, node->inputs[slot], shape_of(&equation, term.labels)), term});
-        factor = sum_unneeded(emitter, &equation, factor, labels_from(node, &equation, slot + 1, total.term.labels));
+        Factor factor = {.value = node->inputs[slot], .term = term};
+        const Shape whole = shape_of(&equation, term.labels);
+        if (!shape_equal(&whole, &factor.value->shape))
+            factor.value = EMIT(emitter, expand, factor.value, emit_shape_of(emitter, &equation, term.labels));
+        factor = take_diagonals(emitter, &equation, factor);
+        factor = sum_unneeded(emitter, factor, labels_from(node, &equation, slot + 1, total.term.labels));
         total = slot ? contract(emitter, &equation, total, factor, labels_from(node, &equation, slot + 1, "")) : factor;
     }
     if (!emitter->failed) emit_replace(emitter, node->outputs[0], arrange(emitter, total, equation.result.labels));
@@ -242,7 +265,7 @@ static bool einsum_expand(Emitter *emitter, Node *node) {
 
 const OpDef op_einsum = {.name = "Einsum",
                          .amp = AMP_LOW,
-                         .traits = OP_MATMUL_OR_CONV,
+                         .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,
                          .supports = einsum_supports,
                          .infer = einsum_infer,
                          .work = einsum_work,

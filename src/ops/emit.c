@@ -119,6 +119,22 @@ bool emit_decide(Emitter *emitter, Value *condition) {
     return tensor_get_int(condition->known, 0);
 }
 
+void emit_pin_sizes(Emitter *emitter, Value *value) {
+    EMIT(emitter, assume, EMIT(emitter, shape, value));
+}
+
+Value *emit_sizes_with(Emitter *emitter, Value *value, int axis, Value *size) {
+    Value *parts[] = {emit_sizes(emitter, value, 0, axis), size,
+                      emit_sizes(emitter, value, axis + 1, value->shape.rank)};
+    return emit_concat(emitter, parts, COUNT_OF(parts), 0);
+}
+
+Value *emit_reshape_to(Emitter *emitter, Value *value, Value *sizes) {
+    Node *node = BEGIN(emitter, reshape, value, sizes);
+    attribute_set_int(node, "allowzero", 1);
+    return emit_end(emitter, node);
+}
+
 Value *emit_require(Emitter *emitter, Value *value, Value *condition, const char *complaint) {
     Node *node = BEGIN(emitter, require, value, condition);
     attribute_set_string(node, "complaint", complaint);
@@ -148,9 +164,7 @@ Value *emit_scale(Emitter *emitter, Value *value, double factor) {
 
 Value *emit_reshape(Emitter *emitter, Value *value, Shape shape) {
     if (shape_equal(&value->shape, &shape)) return value;
-    Node *node = BEGIN(emitter, reshape, value, emit_ints(emitter, (Ints){shape.dims, shape.rank}));
-    attribute_set_int(node, "allowzero", 1);
-    return emit_end(emitter, node);
+    return emit_reshape_to(emitter, value, emit_ints(emitter, (Ints){shape.dims, shape.rank}));
 }
 
 Value *emit_expand(Emitter *emitter, Value *value, Shape shape) {

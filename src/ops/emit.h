@@ -43,6 +43,8 @@ Value *emit_count_up(Emitter *emitter, DType type, int64_t count);
 Value *emit_refuse(Emitter *emitter, Value *any, const char *what);
 /* Whether a condition on sizes is known to hold. The plan is then never rebound to sizes for which it does not. */
 bool emit_decide(Emitter *emitter, Value *condition);
+/* The plan is never rebound to other sizes of this value, for an expansion that has looked at them after all. */
+void emit_pin_sizes(Emitter *emitter, Value *value);
 /* The value; but a run in which the condition does not hold everywhere fails. */
 Value *emit_require(Emitter *emitter, Value *value, Value *condition, const char *complaint);
 /* A Reshape, in which 0 keeps a size and -1 takes the rest, and a Slice. Neither looks at its operand's shape. */
@@ -64,6 +66,10 @@ Value *emit_squeeze(Emitter *emitter, Value *value, unsigned axes);
 Value *emit_to_rank(Emitter *emitter, Value *value, int rank);
 /* The sizes of the axes in [from, to), as a vector. */
 Value *emit_sizes(Emitter *emitter, Value *value, int from, int to);
+/* All its sizes, but `size`, a vector of one, for that axis. */
+Value *emit_sizes_with(Emitter *emitter, Value *value, int axis, Value *size);
+/* A Reshape to sizes that are a value, in which 0 is a size. */
+Value *emit_reshape_to(Emitter *emitter, Value *value, Value *sizes);
 Value *emit_transpose(Emitter *emitter, Value *value, Ints order);
 Value *emit_move_axis(Emitter *emitter, Value *value, int from, int to);
 Value *emit_swap_last_two(Emitter *emitter, Value *value);

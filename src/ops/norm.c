@@ -166,12 +166,16 @@ static bool group_infer(Node *node, Error *error) {
 }
 
 static bool group_expand(Emitter *emitter, Node *node) {
-    const Shape *shape = input_shape(node, 0);
-    Shape grouped = SHAPE(shape->dims[0], groups_of(node), shape_span(shape, 1, shape->rank) / groups_of(node));
-    Node *norm =
-        BEGIN(emitter, layer_normalization, emit_reshape(emitter, emit_widen(emitter, node->inputs[0]), grouped));
+    Value *x = node->inputs[0];
+    const int64_t groups = groups_of(node);
+    Value *grouped = shape_count(&x->shape)
+                         ? emit_reshape_symbolic(emitter, emit_widen(emitter, x), INTS(0, groups, -1))
+                         : emit_reshape(emitter, emit_widen(emitter, x), SHAPE(0, groups, 1));
+    Node *norm = BEGIN(emitter, layer_normalization, grouped);
     attribute_set_float(norm, "epsilon", epsilon_of(node));
-    Value *normal = emit_reshape(emitter, emit_end(emitter, norm), *shape);
+    Value *normal = emit_reshape_to(emitter, emit_end(emitter, norm), EMIT(emitter, shape, x));
+    /* The groups of an instance norm are its channels. */
+    EMIT(emitter, assume, emit_sizes(emitter, x, 1, 2));
     emit_replace(emitter, node->outputs[0],
                  emit_affine(emitter, normal, per_channel(emitter, node, 1, normal->type),
                              per_channel(emitter, node, 2, normal->type)));
@@ -199,7 +203,8 @@ static void repeat_per_channel(Emitter *emitter, Node *node) {
     }
 }
 
-#define OVER_GROUPS(title) .name = (title), .traits = OP_BOUNDED, .infer = group_infer, .expand = group_expand
+#define OVER_GROUPS(title)                                                                                             \
+    .name = (title), .traits = OP_BOUNDED | OP_EXPANDS_ALIKE, .infer = group_infer, .expand = group_expand
 
 const OpDef op_instance_normalization = {OVER_GROUPS("InstanceNormalization"), .aliases = "instance_norm"};
 const OpDef op_group_normalization = {OVER_GROUPS("GroupNormalization"), .aliases = "group_norm",

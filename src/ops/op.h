@@ -95,6 +95,7 @@ struct OpDef {
     unsigned traits;
     unsigned shape_operands;      /* their values decide the results' shapes */
     unsigned expansion_reads;     /* further ones whose values `expand` looks at */
+    unsigned passed_operands;     /* shape operands that an expansion which holds for other sizes hands on unread */
     unsigned addend_operands;     /* of a product: they are added to its sums */
     unsigned precise_operands;    /* stay fp32 in a bf16 node, where ONNX allows it */
     unsigned coordinate_operands; /* floats that are positions or sizes */

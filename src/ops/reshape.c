@@ -183,18 +183,29 @@ static bool tile_infer(Node *node, Error *error) {
     return true;
 }
 
+static Value *emit_count_of(Emitter *emitter, Value *value, int from, int to) {
+    Value *count = emit_ints(emitter, INTS(1));
+    for (int axis = from; axis < to; axis++)
+        count = EMIT(emitter, mul, count, emit_sizes(emitter, value, axis, axis + 1));
+    return count;
+}
+
+static Value *repeat_along(Emitter *emitter, Value *value, int axis, Value *repeats) {
+    Value *outer = emit_count_of(emitter, value, 0, axis),
+          *inner = emit_count_of(emitter, value, axis, value->shape.rank);
+    Value *once = emit_concat(emitter, (Value *[]){outer, emit_ints(emitter, INTS(1)), inner}, 3, 0);
+    Value *often = emit_concat(emitter, (Value *[]){outer, repeats, inner}, 3, 0);
+    Value *length = EMIT(emitter, mul, emit_sizes(emitter, value, axis, axis + 1), repeats);
+    return emit_reshape_to(emitter, EMIT(emitter, expand, emit_reshape_to(emitter, value, once), often),
+                           emit_sizes_with(emitter, value, axis, length));
+}
+
 static bool tile_expand(Emitter *emitter, Node *node) {
     Value *value = node->inputs[0];
     for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
-        Shape shape = value->shape;
-        int64_t repeats = tensor_get_int(node->inputs[1]->known, axis), outer = shape_span(&shape, 0, axis),
-                inner = shape_span(&shape, axis, shape.rank);
-        if (repeats == 1) continue;
-        shape.dims[axis] *= repeats;
-        value = emit_reshape(
-            emitter,
-            emit_expand(emitter, emit_reshape(emitter, value, SHAPE(outer, 1, inner)), SHAPE(outer, repeats, inner)),
-            shape);
+        Value *repeats = emit_slice_symbolic(emitter, node->inputs[1], 0, axis, axis + 1);
+        if (!emit_decide(emitter, EMIT(emitter, equal, repeats, emit_ints(emitter, INTS(1)))))
+            value = repeat_along(emitter, value, axis, repeats);
     }
     emit_replace(emitter, node->outputs[0], value);
     return true;
@@ -202,8 +213,9 @@ static bool tile_expand(Emitter *emitter, Node *node) {
 
 const OpDef op_tile = {.name = "Tile",
                        .amp = AMP_GRAY,
-                       .traits = OP_MOVES,
+                       .traits = OP_MOVES | OP_EXPANDS_ALIKE,
                        .shape_operands = SLOT(1),
+                       .passed_operands = SLOT(1),
                        .infer = tile_infer,
                        .expand = tile_expand};
 

@@ -1,4 +1,4 @@
-/* Resize, one axis at a time: each tap of the filter is a Gather, and their weights are constants. */
+/* Resize, one axis at a time: each tap of the filter is a Gather, by tables that a ResizeTaps makes from the sizes. */
 #include "ops/common.h"
 
 enum { ROI = 1, SCALES, SIZES };
@@ -8,9 +8,24 @@ typedef struct {
     double scale, start, end; /* the last two are the region of interest */
 } Axis;
 
-static const Tensor *known_list(const Node *node, int slot) {
-    const Value *value = node_input(node, slot);
-    return value && shape_count(&value->shape) ? value->known : NULL;
+/* What the geometry follows from. Each list is NULL if it is left out. */
+typedef struct {
+    Shape in;
+    const Tensor *roi, *scales, *sizes;
+} Lists;
+
+/* `in` is NULL, or has the operands' contents in place of what inference knows. */
+static Lists lists_of(const Node *node, const Tensor *in) {
+    const Tensor *given[SIZES + 1] = {0};
+    for (int slot = 0; slot < node->input_count && slot <= SIZES; slot++)
+        if (node->inputs[slot] && shape_count(input_shape(node, slot)))
+            given[slot] = in ? &in[slot] : node->inputs[slot]->known;
+
+    Lists lists = {.in = *input_shape(node, 0), .roi = given[ROI], .scales = given[SCALES], .sizes = given[SIZES]};
+    if (node->op != &op_resize_taps) return lists;
+    lists.in.rank = (int)lists.in.dims[0];
+    for (int axis = 0; axis < lists.in.rank; axis++) lists.in.dims[axis] = tensor_get_int(given[0], axis);
+    return lists;
 }
 
 static bool transforms_by(const Node *node, const char *mode) {
@@ -21,8 +36,7 @@ static bool transforms_by(const Node *node, const char *mode) {
 static double common_scale(const Node *node, const Axis *axes, const int *listed, int count) {
     bool inside = attribute_is(node, "keep_aspect_ratio_policy", "", "not_larger");
     double scale = 0;
-    if (!known_list(node, SIZES) || !(inside || attribute_is(node, "keep_aspect_ratio_policy", "", "not_smaller")))
-        return 0;
+    if (!inside && !attribute_is(node, "keep_aspect_ratio_policy", "", "not_smaller")) return 0;
     for (int i = 0; i < count; i++) {
         double own = axes[listed[i]].scale;
         if (i == 0) scale = own;
@@ -32,11 +46,10 @@ static double common_scale(const Node *node, const Axis *axes, const int *listed
 }
 
 /* Gives the axes that are `listed` their scales and regions, and leaves the others as they are. */
-static bool read_axes(const Node *node, Axis *axes, int *listed, int *count, Error *error) {
-    const Shape *shape = input_shape(node, 0);
-    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? known_list(node, ROI) : NULL;
-    const Tensor *sizes = known_list(node, SIZES);
-    const Tensor *given = sizes ? sizes : known_list(node, SCALES);
+static bool read_axes(const Node *node, const Lists *lists, Axis *axes, int *listed, int *count, Error *error) {
+    const Shape *shape = &lists->in;
+    const Tensor *roi = transforms_by(node, "tf_crop_and_resize") ? lists->roi : NULL;
+    const Tensor *sizes = lists->sizes, *given = sizes ? sizes : lists->scales;
     Ints chosen = attribute_ints(node, "axes");
     *count = chosen.count ? chosen.count : shape->rank;
     if (!given || *count > shape->rank || shape_count(&given->shape) != *count ||
@@ -57,12 +70,13 @@ static bool read_axes(const Node *node, Axis *axes, int *listed, int *count, Err
     return true;
 }
 
-static bool resize_axes(const Node *node, Axis *axes, Error *error) {
+static bool resize_axes(const Node *node, const Tensor *in, Axis *axes, Error *error) {
     int count, listed[MAX_RANK];
-    if (!read_axes(node, axes, listed, &count, error)) return false;
+    const Lists lists = lists_of(node, in);
+    if (!read_axes(node, &lists, axes, listed, &count, error)) return false;
 
-    const Tensor *sizes = known_list(node, SIZES);
-    double common = common_scale(node, axes, listed, count);
+    const Tensor *sizes = lists.sizes;
+    double common = sizes ? common_scale(node, axes, listed, count) : 0;
     for (int i = 0; i < count; i++) {
         Axis *axis = &axes[listed[i]];
         /* In fp32, as other runtimes do it, or a scale such as 0.6 would lose a row. */
@@ -88,7 +102,7 @@ static bool resize_infer(Node *node, Error *error) {
     if (!known)
         return FAIL(error, "there is no transformation \"%s\"",
                     attribute_string(node, "coordinate_transformation_mode", ""));
-    if (!resize_axes(node, axes, error)) return false;
+    if (!resize_axes(node, NULL, axes, error)) return false;
     for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axes[axis].out;
     set_shape(node, 0, shape);
     return true;
@@ -142,32 +156,79 @@ static void design_filter(const Node *node, const Axis *axis, bool cubic, double
     }
 }
 
+static bool takes_nearest(const Node *node, const Axis *axis) {
+    return attribute_is(node, "mode", "nearest", "nearest") || !axis->out;
+}
+
+static double squeeze_of(const Node *node, const Axis *axis) {
+    return attribute_int(node, "antialias", 0) ? fmin(axis->scale, 1) : 1;
+}
+
+static int64_t count_taps(const Node *node, const Axis *axis) {
+    if (takes_nearest(node, axis)) return 1;
+    return 2 * (int64_t)ceil((attribute_is(node, "mode", "", "cubic") ? 2 : 1) / squeeze_of(node, axis));
+}
+
+static void taps_types(Node *node) {
+    set_type(node, 0, TYPE_I64);
+    set_type(node, 1, (DType)attribute_int(node, "to", TYPE_F32));
+}
+
+static bool taps_infer(Node *node, Error *error) {
+    Axis axes[MAX_RANK] = {0};
+    if (!resize_axes(node, NULL, axes, error)) return false;
+    const Axis *axis = &axes[attribute_int(node, "along", 0)];
+    for (int slot = 0; slot < 2; slot++) set_shape(node, slot, SHAPE(count_taps(node, axis), axis->out));
+    return true;
+}
+
+static bool taps_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
+    Axis axes[MAX_RANK] = {0};
+    if (!resize_axes(node, in, axes, error)) return false;
+    const Axis *axis = &axes[attribute_int(node, "along", 0)];
+    if (!takes_nearest(node, axis)) {
+        design_filter(node, axis, attribute_is(node, "mode", "", "cubic"), squeeze_of(node, axis), &out[0], &out[1]);
+        return true;
+    }
+    for (int64_t i = 0; i < axis->out; i++)
+        tensor_set_int(out, i, clamp_cell(axis, nearest_to(node, source_of(node, axis, i))));
+    return true;
+}
+
+/* It takes a Resize's operands, with the sizes in place of the data. For the axis `along`, it gives the cell that each
+ * tap reads and its weight, both [taps, cells]. */
+const OpDef op_resize_taps = {
+    .name = "ResizeTaps",
+    .traits = OP_INTERNAL | OP_SWIFT_LOOPS,
+    .shape_operands = ~0U,
+    .types = taps_types,
+    .infer = taps_infer,
+    .eval = taps_eval,
+};
+
 static Value *table_row(Emitter *emitter, Value *table, int64_t row) {
-    return emit_reshape(emitter, emit_slice(emitter, table, 0, row, row + 1, 1), SHAPE(table->shape.dims[1]));
+    return emit_squeeze(emitter, emit_slice_symbolic(emitter, table, 0, row, row + 1), 1U << 0);
 }
 
 static Value *interpolate(Emitter *emitter, const Node *node, Value *value, const Axis *axis, int along) {
-    Tensor cells, weights;
-    if (attribute_is(node, "mode", "nearest", "nearest") || !axis->out) {
-        Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(axis->out), &cells);
-        for (int64_t i = 0; i < cells.shape.dims[0]; i++)
-            tensor_set_int(&cells, i, clamp_cell(axis, nearest_to(node, source_of(node, axis, i))));
-        return emit_gather(emitter, value, indices, along);
-    }
-
-    bool cubic = attribute_is(node, "mode", "", "cubic");
-    double squeeze = attribute_int(node, "antialias", 0) ? fmin(axis->scale, 1) : 1;
-    int64_t taps = 2 * (int64_t)ceil((cubic ? 2 : 1) / squeeze);
-    bool fits_f32 = value->type == TYPE_F32 || dtype_size(value->type) < sizeof(float);
-    value = emit_cast(emitter, value, fits_f32 ? TYPE_F32 : TYPE_F64);
-    Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(taps, axis->out), &cells), *sum = NULL;
-    Value *factors = emit_constant(emitter, value->type, SHAPE(taps, axis->out), &weights);
+    const bool fits_f32 = value->type == TYPE_F32 || dtype_size(value->type) < sizeof(float);
+    const DType type = fits_f32 ? TYPE_F32 : TYPE_F64;
+    Value *operands[] = {EMIT(emitter, shape, node->inputs[0]), node_input(node, ROI), node_input(node, SCALES),
+                         node_input(node, SIZES)};
+    Node *taps = emit_begin_with_results(emitter, &op_resize_taps, COUNT_OF(operands), operands, 2);
+    attributes_copy(taps, node);
+    attribute_set_int(taps, "along", along);
+    attribute_set_int(taps, "to", type);
+    Value *cells = emit_end(emitter, taps), *sum = NULL;
     if (emitter->failed) return value;
+    if (takes_nearest(node, axis)) return emit_gather(emitter, value, table_row(emitter, cells, 0), along);
 
-    design_filter(node, axis, cubic, squeeze, &cells, &weights);
-    for (int64_t tap = 0; tap < taps; tap++) {
-        Value *term = EMIT(emitter, mul, emit_gather(emitter, value, table_row(emitter, indices, tap), along),
-                           emit_along(emitter, table_row(emitter, factors, tap), along, value->shape.rank));
+    EMIT(emitter, assume, emit_sizes(emitter, cells, 0, 1));
+    value = emit_cast(emitter, value, type);
+    const unsigned other_axes = ((1U << value->shape.rank) - 1) & ~(1U << along);
+    for (int64_t tap = 0; tap < cells->shape.dims[0]; tap++) {
+        Value *term = EMIT(emitter, mul, emit_gather(emitter, value, table_row(emitter, cells, tap), along),
+                           emit_unsqueeze(emitter, table_row(emitter, taps->outputs[1], tap), other_axes));
         sum = sum ? EMIT(emitter, add, sum, term) : term;
     }
     return sum;
@@ -186,11 +247,19 @@ static bool resize_expand(Emitter *emitter, Node *node) {
     Axis axes[MAX_RANK] = {0};
     Value *value = node->inputs[0];
     int rank = value->shape.rank;
-    resize_axes(node, axes, emitter->error);
+    resize_axes(node, NULL, axes, emitter->error);
     for (int along = rank - 1; along >= 0; along--) {
         const Axis *axis = &axes[along];
         if (axis->scale != 1 || axis->start != 0 || axis->end != 1)
             value = interpolate(emitter, node, value, axis, along);
+    }
+
+    /* Which axes are resized must hold for other sizes too. With crops or one scale for all, only for these. */
+    EMIT(emitter, assume, EMIT(emitter, equal, EMIT(emitter, shape, value), EMIT(emitter, shape, node->inputs[0])));
+    if (transforms_by(node, "tf_crop_and_resize") ||
+        !attribute_is(node, "keep_aspect_ratio_policy", "stretch", "stretch")) {
+        emit_pin_sizes(emitter, node->inputs[0]);
+        if (node_input(node, SIZES)) EMIT(emitter, assume, node->inputs[SIZES]);
     }
 
     for (int along = 0; along < rank; along++)
@@ -252,7 +321,8 @@ static void leave_out_empty_operands(Emitter *emitter, Node *node) {
 
 const OpDef op_resize = {
     .name = "Resize",
-    .traits = OP_INDEXES,
+    .traits = OP_INDEXES | OP_EXPANDS_ALIKE,
+    .passed_operands = SLOT(SIZES),
     .aliases = "nearest_interp_v2 bilinear_interp_v2",
     .amp = AMP_GRAY,
     .shape_operands = ~SLOT(0),

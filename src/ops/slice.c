@@ -68,16 +68,17 @@ static bool slice_view(const Node *node, int slot, Layout *layout) {
 }
 
 /* Puts runs of one number before and after a value. */
+/* Makes the value `count` long along the axis, where it is 1 long or a scalar. It has the other sizes of `like`. */
+static Value *stretch(Emitter *emitter, Value *value, Value *like, int axis, int64_t count) {
+    return EMIT(emitter, expand, value, emit_sizes_with(emitter, like, axis, emit_ints(emitter, INTS(count))));
+}
+
 static Value *surround(Emitter *emitter, Value *value, int axis, int64_t before, int64_t after, Value *number) {
     Value *parts[3];
     int count = 0;
-    Shape margin = value->shape;
-
-    margin.dims[axis] = before;
-    if (before > 0) parts[count++] = emit_expand(emitter, number, margin);
+    if (before > 0) parts[count++] = stretch(emitter, number, value, axis, before);
     parts[count++] = value;
-    margin.dims[axis] = after;
-    if (after > 0) parts[count++] = emit_expand(emitter, number, margin);
+    if (after > 0) parts[count++] = stretch(emitter, number, value, axis, after);
     return emit_concat(emitter, parts, count, axis);
 }
 
@@ -271,6 +272,43 @@ static int64_t fold_back(int64_t index, int64_t size, char mode) {
     return phase < size ? phase : period - phase;
 }
 
+static Value *pad_by_table(Emitter *emitter, Value *value, int axis, Margin margin, char mode) {
+    const int64_t size = value->shape.dims[axis];
+    Tensor positions;
+    Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(margin.before + size + margin.after), &positions);
+    for (int64_t i = 0; i < positions.shape.dims[0]; i++)
+        tensor_set_int(&positions, i, fold_back(i - margin.before, size, mode));
+    emit_pin_sizes(emitter, value);
+    return emit_gather(emitter, value, indices, axis);
+}
+
+static Value *slice_backwards(Emitter *emitter, Value *value, int axis, int64_t start, int64_t count) {
+    return EMIT(emitter, slice, value, emit_ints(emitter, INTS(start)), emit_ints(emitter, INTS(start - count)),
+                emit_ints(emitter, INTS(axis)), emit_ints(emitter, INTS(-1)));
+}
+
+/* What comes before the value or after it, if that is shorter than the value. */
+static Value *margin_from(Emitter *emitter, Value *value, int axis, int64_t count, char mode, bool comes_before) {
+    if (mode == 'r') return slice_backwards(emitter, value, axis, comes_before ? count : -2, count);
+    const int64_t taken = mode == 'e' ? 1 : count;
+    Value *part = comes_before == (mode == 'e') ? emit_slice_symbolic(emitter, value, axis, 0, taken)
+                                                : emit_slice_symbolic(emitter, value, axis, -taken, INT64_MAX);
+    return mode == 'e' ? stretch(emitter, part, value, axis, count) : part;
+}
+
+static Value *pad_by_own_elements(Emitter *emitter, Value *value, int axis, Margin margin, char mode) {
+    Value *longest = emit_ints(emitter, INTS(MAX(margin.before, margin.after)));
+    if (!emit_decide(emitter, EMIT(emitter, less, longest, emit_sizes(emitter, value, axis, axis + 1))))
+        return pad_by_table(emitter, value, axis, margin, mode);
+
+    Value *parts[3];
+    int count = 0;
+    if (margin.before) parts[count++] = margin_from(emitter, value, axis, margin.before, mode, true);
+    parts[count++] = value;
+    if (margin.after) parts[count++] = margin_from(emitter, value, axis, margin.after, mode, false);
+    return emit_concat(emitter, parts, count, axis);
+}
+
 static bool pad_expand(Emitter *emitter, Node *node) {
     Margin margins[MAX_RANK] = {0};
     pad_margins(node, margins, emitter->error);
@@ -281,17 +319,16 @@ static bool pad_expand(Emitter *emitter, Node *node) {
 
     for (int axis = 0; axis < input_shape(node, 0)->rank; axis++) {
         Margin margin = margins[axis];
-        value =
-            emit_slice(emitter, value, axis, MAX(-margin.before, 0), value->shape.dims[axis] + MIN(margin.after, 0), 1);
-        if (mode == 'c') {
-            value = surround(emitter, value, axis, margin.before, margin.after, number);
-        } else if (margin.before > 0 || margin.after > 0) {
-            Tensor positions;
-            Value *indices = emit_constant(emitter, TYPE_I64, SHAPE(node->outputs[0]->shape.dims[axis]), &positions);
-            for (int64_t i = 0; i < positions.shape.dims[0]; i++)
-                tensor_set_int(&positions, i, fold_back(i - MAX(margin.before, 0), value->shape.dims[axis], mode));
-            value = emit_gather(emitter, value, indices, axis);
+        if (margin.before < 0 || margin.after < 0) {
+            emit_pin_sizes(emitter, value);
+            value = emit_slice(emitter, value, axis, MAX(-margin.before, 0),
+                               value->shape.dims[axis] + MIN(margin.after, 0), 1);
         }
+        margin = (Margin){MAX(margin.before, 0), MAX(margin.after, 0)};
+        if (mode == 'c')
+            value = surround(emitter, value, axis, margin.before, margin.after, number);
+        else if (margin.before || margin.after)
+            value = pad_by_own_elements(emitter, value, axis, margin, mode);
     }
     emit_replace(emitter, node->outputs[0], value);
     return true;
@@ -301,7 +338,7 @@ const OpDef op_pad = {
     .name = "Pad",
     .aliases = "pad2d pad3d",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES,
+    .traits = OP_MOVES | OP_EXPANDS_ALIKE,
     .shape_operands = SLOT(1) | SLOT(3),
     .statistic_operands = SLOT(2),
     .infer = pad_infer,

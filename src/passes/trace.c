@@ -203,7 +203,7 @@ static void pin_what_hooks_read(Trace *trace, const Node *node) {
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *operand = node->inputs[slot];
         if (operand && op->expand && !op_has(node, OP_EXPANDS_ALIKE)) term_of(trace, operand, false)->pinned = true;
-        if (operand && (op->expand || op->lower) && slots_have(op->shape_operands, slot))
+        if (operand && (op->expand || op->lower) && slots_have(op->shape_operands & ~op->passed_operands, slot))
             term_of(trace, operand, true)->pinned = true;
     }
 }
@@ -237,11 +237,11 @@ void trace_node(Trace *trace, const Node *node) {
 void trace_expansion(Trace *trace, const Node *node) {
     /* An If has no shapes of its own; the nodes of its branch follow. */
     if (!is_shaped(node)) trace->unshaped--;
+    const unsigned read = node->op->expansion_reads | (node->op->shape_operands & ~node->op->passed_operands);
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *operand = node->inputs[slot];
         const Terms *terms = operand ? find_terms(trace, operand) : NULL;
-        if (terms && terms->contents && slots_have(node->op->expansion_reads | node->op->shape_operands, slot))
-            terms->contents->pinned = true;
+        if (terms && terms->contents && slots_have(read, slot)) terms->contents->pinned = true;
     }
 }
 
