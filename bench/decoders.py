@@ -91,7 +91,7 @@ class OpenVino(OnnxDecoder):
 
 
 class LlamaCpp:
-    """With its default cache, in f16. Unlike the ONNX file, it computes the logits of a prompt's last token only."""
+    """With its default cache, in f16. Like ours, it computes the logits of a prompt's last token only."""
 
     def __init__(self, folder: Path, given: Feeds, threads: int) -> None:
         import llama_cpp
@@ -116,7 +116,7 @@ class LlamaCpp:
 
 
 DECODERS: dict[str, Callable[[Path, Feeds, int], Decoder]] = {
-    "ours": partial(Ours, "python"),
+    "ours": partial(Ours, "last-token"),
     "weights-only": partial(Ours, "weights-only"),
     "provider": partial(OnnxRuntime, "provider"),
     "onnxruntime": partial(OnnxRuntime, "onnxruntime"),

@@ -24,7 +24,7 @@ def openvino_runner(model: Path, feeds: Feeds, threads: int) -> Run:
     graph.reshape({name: list(array.shape) for name, array in feeds.items()})
     settings = {"INFERENCE_PRECISION_HINT": "bf16", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    return lambda: list(request.infer(feeds).values())
+    return lambda: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
 def onnxruntime_session(model: Path, threads: int, providers: list[Any] | None = None) -> Any:
@@ -41,16 +41,17 @@ def provider_session(model: Path, threads: int) -> Any:
     return onnxruntime_session(model, threads, [(bf16rewrite.register(), {"threads": threads})])
 
 
-def python_session(model: Path, threads: int, **options: Any) -> Any:
+def python_session(model: Path, threads: int, last_token: bool = False, **options: Any) -> Any:
     import bf16rewrite
 
-    return bf16rewrite.Session(bf16rewrite.load(model).rewrite(**options), threads)
+    return bf16rewrite.Session(bf16rewrite.load(model).rewrite(**options), threads, last_token=last_token)
 
 
 SESSIONS: dict[str, Callable[[Path, int], Any]] = {
     "onnxruntime": onnxruntime_session,
     "provider": provider_session,
     "python": python_session,
+    "last-token": partial(python_session, last_token=True),
     "weights-only": partial(python_session, to="fp16", weights_only=True),
 }
 

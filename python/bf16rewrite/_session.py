@@ -20,12 +20,18 @@ class Session:
     Calls from several threads take turns. To run side by side, give each thread a session of the same `Model`: they
     share its weights. Without a `seed`, each session's random ops draw other numbers.
 
+    With `last_token`, a language model gives the scores of the last token alone, and does not compute the others.
+
     Further options, such as `to` and `weights_only`, are those of `Model.rewrite`, which is then applied first.
     """
 
-    def __init__(self, model: Source, threads: int = 0, seed: int | None = None, **options: Any) -> None:
+    def __init__(
+        self, model: Source, threads: int = 0, seed: int | None = None, last_token: bool = False, **options: Any
+    ) -> None:
         self.model = load(model).rewrite(**options) if options else load(model)
         self._context = make("context", lib.bf16r_context_new, self.model._handle, threads)
+        if last_token:
+            check(lib.bf16r_context_set_option(self._context, b"last-token", 1))
         if seed is not None:
             lib.bf16r_context_set_seed(self._context, seed % 2**64)
         self._output_names = [output.name for output in self.get_outputs()]

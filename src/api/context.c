@@ -149,6 +149,7 @@ bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option
         return api_outcome(FAIL_USAGE(&error, "there is no option \"%s\" of a context", option), &error);
 
     if (id == OPTION_ONEDNN) context_change_options(context->context)->onednn_only = on;
+    if (id == OPTION_LAST_TOKEN) context_change_options(context->context)->last_token = on;
     if (id == OPTION_NO_FUSE) context_change_options(context->context)->no_fuse = on;
     if (id == OPTION_ANY_SHAPE) context->takes_any_shape = on;
     if (id == OPTION_NO_SPIN) context_threading(context->context)->no_spin = on;

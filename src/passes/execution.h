@@ -67,3 +67,6 @@ bool fuse_graph(Graph *graph, SkippedRoundings *skipped, Error *error);
 
 /* A line for each input, node and output, for people who work on these passes. */
 Strings graph_describe(const Graph *graph, Arena *arena);
+
+/* Fails if no output holds scores for each token. */
+bool graph_keep_last_token(Graph *graph, Error *error);

@@ -96,6 +96,12 @@ static bool differentiate_graph(Planning *planning) {
     return options->transform(options->argument, planning->graph, planning->error) && specialize(planning);
 }
 
+/* Leaves out the scores of a prompt's earlier tokens, if the caller does not want them. */
+static bool shorten(Planning *planning) {
+    if (!planning->cache->outermost || !planning->options->last_token) return true;
+    return graph_keep_last_token(planning->graph, planning->error);
+}
+
 /* If the sizes of an earlier plan would have given the same graph, what differs for them becomes an input. */
 static bool generalize(Planning *planning) {
     Plan *plan = planning->plan;
@@ -174,6 +180,7 @@ static const struct {
     {"bind", bind},
     {"specialize", specialize},
     {"differentiate", differentiate_graph},
+    {"shorten", shorten},
     {"generalize", generalize},
     {"split", split},
     {"grow", grow},

@@ -17,6 +17,7 @@ typedef struct {
     int threads;               /* 0: as many as there are free cores */
     bool no_fuse;              /* node by node, with every rounding that the graph states */
     bool onednn_only;          /* products and convolutions never run on our tiled kernels */
+    bool last_token;           /* outputs with scores for each token have only the last */
     bool reference;            /* on the ops' plain loops, without kernels */
     const struct Tiles *tiles; /* NULL, or the inner loops that all products are to run on, in place of this CPU's */
 
