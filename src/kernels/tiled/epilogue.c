@@ -40,7 +40,8 @@ bool tile_epilogue_plan(TileEpiloguePlan *plan, const KernelRequest *request, in
         if (step->with == WITH_NOTHING && !activated) {
             plan->activation = as_clip(step->instruction);
             activated = true;
-        } else if (step->with == WITH_WHOLE && step->instruction.op == MAP_ADD && !plan->residual.with) {
+        } else if (step->with == WITH_WHOLE && (step->instruction.op == MAP_ADD || step->instruction.op == MAP_MUL) &&
+                   !plan->residual.with) {
             plan->residual = *step;
             plan->residual_last = activated;
         } else {
@@ -110,6 +111,7 @@ TileEpilogue tile_epilogue_prepare(const TileEpiloguePlan *plan, const Kernel *k
         .after = prepare_terms(plan, TERM_AFTER, operands, scratch),
         .activation = plan->activation,
         .residual_last = plan->residual_last,
+        .residual_gates = plan->residual.instruction.op == MAP_MUL,
         .routines = plan->routines,
     };
 

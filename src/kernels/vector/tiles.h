@@ -34,6 +34,7 @@ typedef struct {
     const float *row_scale;  /* NULL, or a further scale for each row */
     MapInstruction activation;
     bool residual_last;
+    bool residual_gates; /* it multiplies */
     TileTerms before, after;
     const Routines *routines; /* which apply the activation */
 } TileEpilogue;

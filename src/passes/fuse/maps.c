@@ -121,6 +121,31 @@ static void compile_region(Compiler compiler) {
     node_remove(region->root);
 }
 
+/* The product that a value is a function of, if it is of that alone; else NULL. */
+static const Node *sole_product_behind(const Value *value, int steps) {
+    const Node *node = value->producer, *product = NULL;
+    if (!node || !steps || !op_has(node, OP_ELEMENTWISE)) return node && node->op == &op_matmul ? node : NULL;
+    for (int slot = 0; slot < node->input_count; slot++) {
+        const Value *operand = node->inputs[slot];
+        if (!operand || operand->shape.rank <= 1) continue;
+        const Node *own = sole_product_behind(operand, steps - 1);
+        if (!own || (product && own != product)) return NULL;
+        product = own;
+    }
+    return product;
+}
+
+/* An activation of one product that multiplies another. Apart, each can be its product's epilogue. */
+static bool is_gate(const Node *node) {
+    enum { LONGEST_ACTIVATION = 5 };
+    const Value *result = node->outputs[0];
+    const Node *gating = match_sole_reader(result, &op_mul);
+    if (!gating || result->type != TYPE_BF16 || !op_has(node, OP_MULTIPLIES | OP_ACTIVATES)) return false;
+    const Node *own = sole_product_behind(result, LONGEST_ACTIVATION),
+               *other = match_other_operand(gating, result)->producer;
+    return own && other && other != own && other->op == &op_matmul;
+}
+
 void fuse_maps(Fuser *fuser) {
     Graph *graph = fuser->graph;
     LIST(Region *) all = {0};
@@ -132,7 +157,7 @@ void fuse_maps(Fuser *fuser) {
         const Value *result = node->outputs[0];
         Region *region = region_of_readers(regions, result);
         /* What is smaller than the region, or fixed, would be computed again for each element or each run. */
-        bool joins = region && shape_equal(&result->shape, &region->root->outputs[0]->shape) &&
+        bool joins = region && !is_gate(node) && shape_equal(&result->shape, &region->root->outputs[0]->shape) &&
                      fuser_is_fixed(fuser, result) == fuser_is_fixed(fuser, region->root->outputs[0]);
         if (!joins || !admit(fuser, region, node, &program)) {
             region = NEW(&fuser->scratch, Region);
