@@ -8,7 +8,8 @@ typedef struct {
     Value *term;      /* added to the scores, or put in their place */
     Value *condition; /* NULL if it is added */
     bool hides_where_true;
-    double scale; /* by which the scores are multiplied afterwards */
+    double scale;        /* by which the scores are multiplied afterwards */
+    const Shape *spread; /* NULL, or the shape that the scores have meanwhile, to which it broadcasts */
 } Mask;
 
 /* What lies between the first product and the softmax. */
@@ -32,6 +33,19 @@ static bool trace_past_mask(Value *candidate, const Value *result, Mask mask, Sc
     return true;
 }
 
+/* Shifted windows get their mask between two reshapes, which give the windows an axis of their own. */
+static bool trace_past_reshapes(const Node *back, Scores *scores, int depth) {
+    const Node *add = value_sole_reader(back->inputs[0]) ? match_producer(back->inputs[0], &op_add) : NULL;
+    for (int slot = 0; add && slot < 2; slot++) {
+        const Node *there =
+            value_sole_reader(add->inputs[slot]) ? match_producer(add->inputs[slot], &op_reshape) : NULL;
+        if (!there || !shape_equal(&there->outputs[0]->shape, &add->outputs[0]->shape)) continue;
+        Mask mask = {.term = add->inputs[1 - slot], .spread = &add->outputs[0]->shape};
+        if (trace_past_mask(there->inputs[0], back->outputs[0], mask, scores, depth)) return true;
+    }
+    return false;
+}
+
 static bool trace_scores(Value *value, Scores *scores, int depth) {
     /* Each mask may come with a cast, and the product and a scale with two. */
     enum { DEEPEST = 2 * MOST_MASKS + 4 };
@@ -50,6 +64,7 @@ static bool trace_scores(Value *value, Scores *scores, int depth) {
     if (node->op == &op_add)
         return trace_past_mask(in[0], value, (Mask){.term = in[1]}, scores, depth) ||
                trace_past_mask(in[1], value, (Mask){.term = in[0]}, scores, depth);
+    if (node->op == &op_reshape) return trace_past_reshapes(node, scores, depth);
     if (node->op != &op_where) return false;
     Mask keeping = {.term = in[2], .condition = in[0]};
     Mask hiding = {.term = in[1], .condition = in[0], .hides_where_true = true};
@@ -61,7 +76,7 @@ static bool trace_scores(Value *value, Scores *scores, int depth) {
 static void take_band(Emitter *emitter, Scores *scores, KernelSpec *spec, Value **operands) {
     for (int i = 0; i < scores->mask_count && !scores->masks[i].condition; i++) {
         const Node *band = scores->masks[i].term->producer;
-        if (!band || band->op != &op_band) continue;
+        if (!band || band->op != &op_band || scores->masks[i].spread) continue;
         spec->key_window = band_window(band);
         operands[ATTENTION_STARTS] = emit_reshape_symbolic(emitter, band->inputs[BAND_STARTS], INTS(-1));
         if (node_input(band, BAND_LENGTHS))
@@ -77,6 +92,8 @@ static void emit_masks(Emitter *emitter, const Scores *scores, Value **operands)
     for (int i = scores->mask_count - 1; i >= 0; i--) {
         const Mask *mask = &scores->masks[i];
         Value *term = emit_scale(emitter, emit_widen(emitter, mask->term), mask->scale);
+        if (mask->spread)
+            term = emit_reshape(emitter, emit_expand(emitter, term, *mask->spread), scores->product->outputs[0]->shape);
         if (!mask->condition) {
             bias = bias ? EMIT(emitter, add, bias, term) : term;
             continue;
@@ -147,6 +164,8 @@ void fuse_attention(const Fuser *fuser, Emitter *emitter, Node *node) {
     Value *fused = fuse_emit(emitter, &op_fused_attention, &spec, operands, ATTENTION_OPERANDS, result);
     /* The same inputs must be rounded alike, whichever sizes the plan was made for. */
     if (first_factor->type != TYPE_F32) attribute_set_int(fused->producer, "few_queries", cache.unrounded);
+    for (int i = 0; i < scores.mask_count; i++)
+        fused->producer->annotations.sizes_pinned |= scores.masks[i].spread != NULL;
     op_fused_attention.infer(fused->producer, emitter->error);
     emit_replace(emitter, result, emit_to_rank(emitter, fused, shape->rank));
 }
