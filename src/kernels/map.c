@@ -20,6 +20,11 @@ static void move_line(const Routines *routines, Direction direction, DType type,
         routines->load(line->block, line->block_stride, line->memory, type, line->stride, line->count);
 }
 
+static void repeat_start(float *block, int64_t period, int64_t count) {
+    for (int64_t done = period; done < count; done *= 2)
+        memcpy(block + done, block, (size_t)MIN(done, count - done) * sizeof *block);
+}
+
 /* Moves elements [start, start + count) of a walk between memory and a block, a tile of whole rows at a time. */
 static void transfer(const Routines *routines, Direction direction, float *block, const Layout *walk, void *memory,
                      int64_t start, int64_t count) {
@@ -40,11 +45,14 @@ static void transfer(const Routines *routines, Direction direction, float *block
             block_step = 1;
             step = stride;
         }
-        for (int64_t i = 0; i < lines; i++) {
+        /* A row that repeats, as a channel's scale does, is converted once. */
+        const bool repeats = direction == LOAD && !step && line.block_stride == 1;
+        for (int64_t i = 0; i < (repeats ? 1 : lines); i++) {
             line.block = block + i * block_step;
             line.memory = element_at(corner, walk->type, i * step);
             move_line(routines, direction, walk->type, &line);
         }
+        if (repeats) repeat_start(block, width, rows * width);
 
         block += rows * width;
         start += rows * width;
@@ -140,6 +148,8 @@ bool map_create(const KernelRequest *request, Kernel *kernel) {
         return map_is_copy(program) && kernel->operands[0].type == result->type;
     }
 
+    if (map_is_copy(program) && kernel->operand_count == 1 && copy_take(kernel, result)) return true;
+
     for (int i = kernel->operand_count - 1; i >= 0; i--) kernel_offer_in_place(request, kernel, i);
     Mapper *mapper = kernel->state = NEW(kernel->arena, Mapper);
     *mapper = mapper_create(program, kernel->operands, kernel->operand_count, result, kernel->arena);
@@ -173,14 +183,18 @@ static bool concat_run(Call *call, Error *error) {
 bool concat_create(const KernelRequest *request, Kernel *kernel) {
     static const MapProgram copy = {1, {{MAP_COPY}}};
     if (!is_vector_type(kernel->results[0].type)) return false;
-    Mapper *mappers = kernel->state = NEW_ARRAY(kernel->arena, Mapper, kernel->operand_count);
+    Layout *places = NEW_ARRAY(kernel->arena, Layout, kernel->operand_count);
     Layout part = kernel->results[0] = map_result_layout(request, false);
     for (int i = 0; i < kernel->operand_count; i++) {
         part.shape = kernel->operands[i].shape;
-        mappers[i] = mapper_create(&copy, &kernel->operands[i], 1, &part, kernel->arena);
+        places[i] = part;
         part.offset += part.shape.dims[kernel->spec->axis] * part.strides[kernel->spec->axis];
     }
+    if (copy_take(kernel, places)) return true;
 
+    Mapper *mappers = kernel->state = NEW_ARRAY(kernel->arena, Mapper, kernel->operand_count);
+    for (int i = 0; i < kernel->operand_count; i++)
+        mappers[i] = mapper_create(&copy, &kernel->operands[i], 1, &places[i], kernel->arena);
     reserve_registers(kernel, &copy);
     kernel_set_name(kernel, "concat");
     kernel->run = concat_run;

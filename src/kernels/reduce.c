@@ -1,8 +1,8 @@
 /* Reductions, of a tensor seen as [outer, reduced, inner]. Sums are taken in fp32 over short runs, and those in f64. */
 #include "kernels/internal.h"
 
-/* A few rows are read side by side, as many as the hardware prefetches well. */
-enum { RUN = 256, COLUMNS = 256, STREAMS = 4 };
+/* A few rows are read side by side, as many as the hardware prefetches well; short ones, a page of them. */
+enum { RUN = 256, COLUMNS = 256, STREAMS = 4, PAGE = 4096 };
 
 typedef struct {
     const Routines *routines;
@@ -27,11 +27,12 @@ static void reduce_run_of_rows(const Kernel *kernel, const void *from, Range run
     }
 
     for (int64_t i = 0; i < width; i++) parts[i] = reduction_start(reduction);
-    for (int64_t row = run.first; row < range_end(run); row += STREAMS) {
+    const int64_t at_once = MAX(STREAMS, PAGE / (state->inner * (int64_t)dtype_size(type)));
+    for (int64_t row = run.first; row < range_end(run); row += at_once) {
         Strided rows = {
             .data = element_at(from, type, row * state->inner),
             .type = type,
-            .count = MIN(STREAMS, range_end(run) - row),
+            .count = MIN(at_once, range_end(run) - row),
             .width = width,
             .stride = state->inner,
         };

@@ -18,7 +18,8 @@ static bool is_only_read_rounded(const Value *value, int steps) {
     EACH_USE (use, value) {
         const Node *node = use->node;
         if (node_is_sink(node) ? value->producer->op == &op_concat : is_cast(node, TYPE_F32, TYPE_BF16)) continue;
-        bool hands_on = node->op && node->output_count == 1 && ((node->op->view && !use->slot) || scales_by_number(node, value));
+        bool hands_on =
+            node->op && node->output_count == 1 && ((node->op->view && !use->slot) || scales_by_number(node, value));
         if (!steps || !hands_on || !is_only_read_rounded(node->outputs[0], steps - 1)) return false;
     }
     return true;

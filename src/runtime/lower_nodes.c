@@ -2,12 +2,24 @@
 #include "ops/common.h"
 #include "runtime/lowering.h"
 
+/* How the operand of a reshape must lie for that to be a view. Pictures that are channels-last stay so, as when their
+ * channels are shuffled. */
+static Layout layout_for_reshape(const Layout *operand, const Shape *result) {
+    const Shape *shape = &operand->shape;
+    const int last = shape->rank - 1;
+    bool keeps_pixels = result->rank == 4 && last >= 3 && shape->dims[0] == result->dims[0] &&
+                        shape->dims[last] == result->dims[3] && shape->dims[last - 1] == result->dims[2];
+    if (!keeps_pixels || operand->strides[1] != 1) return layout_dense(operand->type, shape);
+    Layout pictures = layout_channels_last(operand->type, result);
+    return layout_reshape(&pictures, shape) ? pictures : layout_dense(operand->type, shape);
+}
+
 static bool lower_view(Lowering *lowering, const Node *node) {
     for (int slot = 0; slot < node->output_count; slot++) {
         View view = view_of(lowering, node->inputs[0]);
         if (!node->op->view(node, slot, &view.layout)) {
-            Layout dense = layout_dense(view.layout.type, &view.layout.shape);
-            if (!view_conform(lowering, node, &view, &dense, false)) return false;
+            Layout wanted = layout_for_reshape(&view.layout, &node->outputs[slot]->shape);
+            if (!view_conform(lowering, node, &view, &wanted, false)) return false;
             node->op->view(node, slot, &view.layout);
         }
         view_bind(lowering, node->outputs[slot], view);

@@ -231,6 +231,17 @@ static bool wins_conv(const KernelRequest *request) {
     return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
 }
 
+/* Makes the layout channels-last. Under a window of one pixel, it may be some of the channels of a wider tensor. */
+static int64_t choose_pixel_stride(Layout *x, DType type, const Patches *patches) {
+    Shape whole = x->shape;
+    whole.dims[1] = MAX(x->strides[x->shape.rank - 1], patches->channels);
+    Layout part = layout_channels_last(type, &whole);
+    part.shape = x->shape;
+    bool lies_so = patches->size[0] * patches->size[1] == 1 && x->type == type && layout_same_strides(x, &part);
+    if (!lies_so) *x = layout_channels_last(type, &x->shape);
+    return lies_so ? whole.dims[1] : patches->channels;
+}
+
 bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
     DType type = product_type(request);
@@ -246,10 +257,11 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     bool by_planes = patches.channels < FEW_CHANNELS && patches.size[1] > 1 && layout_same_strides(x, &planar);
     if (by_planes) {
         patches.planes = patches.channels;
-        patches.channels = patches.pixel_stride = 1;
+        patches.channels = 1;
     }
 
-    *x = by_planes ? planar : layout_channels_last(type, &x->shape);
+    patches.pixel_stride = by_planes ? 1 : choose_pixel_stride(x, type, &patches);
+    if (by_planes) *x = planar;
     *weights = (by_planes ? layout_dense : layout_channels_last)(form_of(request).panel, &weights->shape);
     *result = layout_channels_last(bf16_or_f32(result->type), &result->shape);
     complete(request, kernel, &gemm, patches);

@@ -155,7 +155,8 @@ INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given
     };
     const int64_t image_size = patches.planes * pitches.plane;
     const int64_t window_span = (size[0] - 1) * pitches.line + size[1] * pixel + VECTOR;
-    const int64_t last_safe_corner = (patches.images - 1) * image_size + pitches.plane - window_span;
+    const int64_t unread = (patches.pixel_stride - patches.channels) * size_of(type);
+    const int64_t last_safe_corner = (patches.images - 1) * image_size + pitches.plane - window_span - unread;
     const bool dense = patches.dilations[0] == 1 && patches.dilations[1] == 1;
 
     for (int64_t row = 0, x = first % out[1], y = first / out[1]; row < count; x = 0, y++) {

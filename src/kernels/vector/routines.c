@@ -49,6 +49,11 @@ INLINE void load_as(DType type, float *row, int64_t row_stride, const void *memo
     int64_t i = 0;
     if (row_stride == 1 && stride == 1 && type != TYPE_BOOL)
         for (; i + LANES <= count; i += LANES) store_floats(row + i, load_any(memory, type, i));
+    /* The last vector reaches back over elements that are done. */
+    if (i && i < count) {
+        store_floats(row + count - LANES, load_any(memory, type, count - LANES));
+        return;
+    }
     if (row_stride == 1 && !stride)
         for (Floats same = splat(load_one(memory, type, 0)); i + LANES <= count; i += LANES)
             store_floats(row + i, same);
@@ -59,18 +64,22 @@ static void load(float *row, int64_t row_stride, const void *memory, DType type,
     FOR_EACH_TYPE(load_as, type, row, row_stride, memory, stride, count);
 }
 
+INLINE void store_any(void *memory, DType type, int64_t at, Floats x) {
+    if (type == TYPE_F32)
+        store_floats((char *)memory + 4 * at, x);
+    else if (type == TYPE_BF16)
+        store_bf16((char *)memory + 2 * at, x);
+    else
+        store_f16((char *)memory + 2 * at, x);
+}
+
 INLINE void store_as(DType type, const float *row, int64_t row_stride, void *memory, int64_t stride, int64_t count) {
-    int64_t i = 0;
-    int64_t in_vectors = row_stride == 1 && stride == 1 && type != TYPE_BOOL ? count : 0;
-    for (; i + LANES <= in_vectors; i += LANES) {
-        if (type == TYPE_F32)
-            store_floats((char *)memory + 4 * i, load_floats(row + i));
-        else if (type == TYPE_BF16)
-            store_bf16((char *)memory + 2 * i, load_floats(row + i));
-        else
-            store_f16((char *)memory + 2 * i, load_floats(row + i));
+    if (row_stride != 1 || stride != 1 || type == TYPE_BOOL || count < LANES) {
+        for (int64_t i = 0; i < count; i++) store_one(memory, type, i * stride, row[i * row_stride]);
+        return;
     }
-    for (; i < count; i++) store_one(memory, type, i * stride, row[i * row_stride]);
+    for (int64_t i = 0; i + LANES < count; i += LANES) store_any(memory, type, i, load_floats(row + i));
+    store_any(memory, type, count - LANES, load_floats(row + count - LANES));
 }
 
 static void store(const float *row, int64_t row_stride, void *memory, DType type, int64_t stride, int64_t count) {

@@ -10,7 +10,7 @@ typedef struct {
     Value *value;
     double scale;
     bool takes_scales;
-    bool widened; /* a cast to fp32 has been passed, so a cast to bf16 before it is the author's own rounding */
+    bool widened;   /* a cast to fp32 has been passed, so a cast to bf16 before it is the author's own rounding */
     bool is_narrow; /* the operand is bf16, so such a pair counts only if no view lies between */
     const Node *views[LONGEST_WAY]; /* those passed, the nearest to the operand first */
     int view_count, steps;
@@ -112,7 +112,8 @@ static bool pass_repetition(Walk *walk) {
 }
 
 Value *fuse_emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale) {
-    Walk walk = {.value = operand, .scale = scale ? *scale : 1, .takes_scales = scale, .is_narrow = operand->type == TYPE_BF16};
+    Walk walk = {
+        .value = operand, .scale = scale ? *scale : 1, .takes_scales = scale, .is_narrow = operand->type == TYPE_BF16};
     int64_t order[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
     if (dtype_is_f32_or_bf16(operand->type)) {
