@@ -1,6 +1,7 @@
 /* Primitives, reorders, and the search for an implementation that is fast. */
 #include "kernels/onednn/onednn.h"
 
+#include "base/bf16.h"
 #include "base/table.h"
 
 #include <pthread.h>
@@ -163,6 +164,55 @@ static bool run_main_primitive(Call *call, Error *error) {
     return primitive_run(state->primitives.items[0], call->operands, call->results, call->scratch, error);
 }
 
+static size_t widened_size(const Kernel *kernel) {
+    return 2 * kernel->packing.size;
+}
+
+static bool pack_and_narrow(const Kernel *kernel, const void *from, void *to, Error *error) {
+    Pages wide = {0};
+    bool ok = pages_reserve(&wide, widened_size(kernel), error) && run_packer(kernel, from, wide.data, error);
+    if (ok) bf16_from_floats(to, wide.data, kernel->packing.size / 2, ROUND_TRUNCATE);
+    pages_free(&wide);
+    return ok;
+}
+
+static char *widened_weights(const Call *call) {
+    return call->scratch + call->kernel->scratch_size - widened_size(call->kernel);
+}
+
+static void widen_weights(void *argument, Range part, int thread) {
+    (void)thread;
+    const Call *call = argument;
+    routines_for_cpu()->load((float *)widened_weights(call) + part.first, 1,
+                             element_at(call->operands[call->kernel->packing.operand], TYPE_BF16, part.first),
+                             TYPE_BF16, 1, part.count);
+}
+
+static bool run_widening(Call *call, Error *error) {
+    const Kernel *kernel = call->kernel;
+    const int64_t count = (int64_t)kernel->packing.size / 2;
+    void *operands[MAX_ARGUMENTS];
+    memcpy((void *)operands, (const void *)call->operands, (size_t)kernel->operand_count * sizeof(void *));
+    operands[kernel->packing.operand] = widened_weights(call);
+    parallel_for(threads_for(kernel, count), count, widen_weights, call);
+    return primitive_run(((const Primitives *)kernel->state)->primitives.items[0], operands, call->results,
+                         call->scratch, error);
+}
+
+/* An emulated convolution's weights stay bf16, in oneDNN's order, and are widened for each run. It uses each many
+ * times, so that costs little. */
+static void keep_weights_narrow(const KernelRequest *request, Kernel *kernel) {
+    if (!kernel->emulated || kernel->pack != run_packer || kernel->spec->kind == KERNEL_MATMUL ||
+        !request->operands[kernel->packing.operand].fixed)
+        return;
+    kernel->scratch_size = align_up(kernel->scratch_size, CACHE_LINE) + kernel->packing.size;
+    kernel->packing.size /= 2;
+    const DType narrow = TYPE_BF16;
+    KEY_ADD(&kernel->packing.form, kernel->arena, narrow);
+    kernel->pack = pack_and_narrow;
+    kernel->run = run_widening;
+}
+
 static void destroy_primitives(const Kernel *kernel) {
     const Primitives *state = kernel->state;
     for (int i = 0; i < state->primitives.count; i++) primitive_destroy(state->primitives.items[i]);
@@ -204,6 +254,7 @@ bool primitive_try_forms(const KernelRequest *request, Kernel *reply, Builder *b
         kernel.slow = is_slow(primitive->name);
         kernel.emulated = in_bf16 && attempts[i].type == TYPE_F32;
         kernel.scratch_size = MAX(kernel.scratch_size, primitive->scratch_size);
+        keep_weights_narrow(request, &kernel);
         *reply = kernel;
         return true;
     }
