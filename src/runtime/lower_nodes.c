@@ -148,7 +148,7 @@ static bool lower_together(Lowering *lowering, const Node *first, const Node *en
     return true;
 }
 
-bool lower_nodes(Lowering *lowering, const Node *first, const Node *end) {
+bool lower_kernels(Lowering *lowering, const Node *first, const Node *end) {
     while (first != end) {
         const Node *next = first->next;
         while (next != end && next->joins) next = next->next;

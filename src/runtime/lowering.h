@@ -45,5 +45,7 @@ typedef enum { LOWERED, DECLINED, BROKEN } Outcome;
 Outcome lower_to_kernel(Lowering *lowering, const Node *first, const Node *end);
 /* The nodes from `first` up to `end`, each with those that join it. */
 bool lower_nodes(Lowering *lowering, const Node *first, const Node *end);
+/* The same, without cutting a batch into slices. */
+bool lower_kernels(Lowering *lowering, const Node *first, const Node *end);
 /* Whether the node only widens bf16 to fp32. */
 bool lower_is_widening(const Lowering *lowering, const Node *node);
