@@ -10,8 +10,9 @@ import time
 from pathlib import Path
 
 import chart
+from attention import attention
 from generation import generation, generation_on_provider, generation_with_weights_only
-from harness import CORES, ROOT, Bench, Command, Ratio, model_path, output_of, peer
+from harness import CORES, ROOT, Bench, Command, Ratio, model_path, output_of, peer, published_path
 from provider import provider
 from published import optimized, published
 
@@ -124,6 +125,19 @@ def bindings(bench: Bench) -> None:
     generation_on_provider(bench)
 
 
+def new_sizes(bench: Bench) -> None:
+    command: Command = [ROOT / "bench" / "widths.py", published_path("pp-ocr"), "--threads", CORES]
+    commands = {
+        "new": [sys.executable, *command, "python"],
+        "repeated": [sys.executable, *command, "python", "--repeat"],
+        "theirs": [sys.executable, *command, "onnxruntime"],
+    }
+    times = bench.in_turns(commands, "request_ms")
+    print(f"PP-OCR on ever new widths: {statistics.median(times['new']):.1f} ms a line", end="; ")
+    print(f"vs ONNX Runtime {Ratio.of(times['theirs'], times['new'])}", end="; ")
+    print(f"vs repeated widths {Ratio.of(times['repeated'], times['new'])}")
+
+
 def crowding(bench: Bench) -> None:
     """Three processes, each of which would take all cores by itself."""
     model = ROOT / "models" / "digits.xml"
@@ -163,7 +177,9 @@ def training(bench: Bench) -> None:
 
 def main() -> None:
     others = {
+        "attention": attention,
         "generation": generation,
+        "new-sizes": new_sizes,
         "provider": provider,
         "bindings": bindings,
         "fp16": fp16,

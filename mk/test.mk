@@ -27,6 +27,7 @@ check: $(TOOL) $(BUILD)/check $(BUILD)/classify $(BUILD)/generate $(BUILD)/relea
 	$(BUILD)/generate tests/summing_decoder.xml 3 1 2 | grep -x '3 6 12'
 	BF16REWRITE=$(TOOL) $(BUILD)/check
 	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=AVX2 $(BUILD)/check
+	CK_RUN_SUITE=savings ONEDNN_MAX_CPU_ISA=AVX2 $(BUILD)/check
 	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=SSE41 $(BUILD)/check
 
 SANITIZE := -O1 -g -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all

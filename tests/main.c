@@ -28,6 +28,7 @@ int main(void) {
         {"random", add_random_tests},
         {"protections", add_protection_tests},
         {"corrections", add_correction_tests},
+        {"savings", add_saving_tests},
         {"accuracy", add_accuracy_tests},
         {"conformance", add_conformance_tests},
         {"fusion", add_fusion_tests},

@@ -33,7 +33,7 @@ void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests
     add_random_tests(TCase *tests), add_protection_tests(TCase *tests), add_accuracy_tests(TCase *tests),
     add_conformance_tests(TCase *tests), add_fusion_tests(TCase *tests), add_api_job_tests(TCase *tests),
     add_sequence_tests(TCase *tests), add_service_tests(TCase *tests), add_limit_tests(TCase *tests),
-    add_partition_tests(TCase *tests), add_correction_tests(TCase *tests);
+    add_partition_tests(TCase *tests), add_correction_tests(TCase *tests), add_saving_tests(TCase *tests);
 
 /* The AVX512-BF16 tiles, compiled for any CPU. */
 extern const struct Tiles tiles_stand_ins;

@@ -33,6 +33,15 @@ static const struct {
          "v",
          "0,2,1,3") "p=MatMul(q k); d=Div(p c); a=Add(d mask); w=Softmax(a); n=IsNaN(w); g=Where(n z w); y=MatMul(g v)",
      "MatMul+ FusedAttention"},
+    {"hard swish by Clip, between scales and shifts",
+     "x:1,16,6,6; w:16,16,1,1=?; s:=1.3; t:=0.2; three:=3; z:=0; six:=6; c=Conv(x w); m=Mul(c s); a=Add(m t); u=Add(a "
+     "three); "
+     "k=Clip(u z six); p=Mul(a k); h=Div(p six); n=Mul(h s); y=Add(n t)",
+     "Conv+"},
+    {"a mask between reshapes, as shifted windows have",
+     "q:6,2,5,4; k:6,2,4,5; v:6,2,5,4; m:1,3,1,5,5=?; five:i64:5=2 3 2 5 5; four:i64:4=6 2 5 5; p=MatMul(q k); "
+     "r=Reshape(p five); a=Add(r m); b=Reshape(a four); w=Softmax(b); y=MatMul(w v)",
+     "FusedAttention"},
     {"elementwise ops and views", "x:4,5; a=Exp(x); b=Neg(a); c=Transpose(b); s=Shape(c); y=Reshape(c s)", "Map"},
 };
 
@@ -57,6 +66,14 @@ static const struct {
 } near_misses[] = {
     {"a mask that hides where it is true",
      SCORES "m:bool:4=1 0 0 1; l:=-9; h=Where(m l p); w=Softmax(h); y=MatMul(w v)"},
+    {"scores that come back from a mask in another shape", SCORES
+     "m:2,1,4,4=?; four:i64:4=2 1 4 4; other:i64:3=2 2 8; u:2,8,4; r=Reshape(p four); a=Add(r m); b=Reshape(a other); "
+     "w=Softmax(b); y=MatMul(w u)"},
+    {"a Clip at 5, in place of hard swish",
+     "x:4,16; three:=3; z:=0; five:=5; six:=6; u=Add(x three); k=Clip(u z five); p=Mul(x k); y=Div(p six)"},
+    {"a shuffle of channels",
+     "z:2,5,3,24; x=Transpose(z) perm='0,3,1,2'; c=Concat(x x) axis='1'; five:i64:5=2 2 24 5 3; four:i64:4=2 48 5 3; "
+     "r=Reshape(c five); t=Transpose(r) perm='0,2,1,3,4'; s=Reshape(t four); w:8,48,1,1=?; y=Conv(s w)"},
     {"a softmax over the queries", SCORES "w=Softmax(p) axis='1'; y=MatMul(w v)"},
     {"readers with unlike strides",
      "x:1,4,6,6; w:4,4,1,1=?; c=Conv(x w); y=Conv(c w) strides='2,2'; z=Conv(c w) strides='3,3'; >y; >z"},
@@ -121,7 +138,17 @@ START_TEST(duplicates_are_computed_once) {
     ck_assert_double_eq(work_of(run_seeded(model, (RunOptions){0})), 64 * (1 + _i));
 }
 
+START_TEST(a_gate_is_the_epilogue_of_both_its_products) {
+    const Model *model =
+        load_text(xml_of(22, "x:4,16; u:16,32=?; v:16,32=?; w:32,16=?; g=MatMul(x u); s=Sigmoid(g); a=Mul(g s); "
+                             "p=MatMul(x v); m=Mul(a p); y=MatMul(m w)"));
+    const Runner *low = run_seeded(rewritten(model, "", NULL), (RunOptions){.tiles = &tiles_stand_ins});
+    CONTAINS(steps_of(low), "MatMul+ MatMul+ MatMul+");
+    ck_assert(distance(run_seeded(model, (RunOptions){.reference = true}), low) < FUSED_BF16_ERROR);
+}
+
 void add_fusion_tests(TCase *tests) {
+    tcase_add_test(tests, a_gate_is_the_epilogue_of_both_its_products);
     tcase_add_loop_test(tests, fusion_fires, 0, COUNT_OF(fusions));
     tcase_add_loop_test(tests, near_misses_keep_their_answer, 0, COUNT_OF(near_misses));
     tcase_add_loop_test(tests, strides_move_up, 0, 2);

@@ -83,6 +83,50 @@ START_TEST(a_cache_grows_in_place) {
     generate(decoders[_i].name, rewritten(model, "", NULL), FUSED_BF16_ERROR);
 }
 
+static DType type_of_cache(const char *more) {
+    const Model *model = load_text(xml_of(24, TEXT(INTERFACE "%s" OUTPUTS "%s", decoders[1].model, more)));
+    Tensor given[5] = {0};
+    Runner runner;
+    Random random = {5};
+    OK(runner_open(&runner, rewritten(model, "", NULL), &(RunOptions){0}, &error));
+    OK(context_carry(runner.context, "present.*", "past.*", &error));
+    for (int i = 0; i < 3; i++) given[i] = random_tensor(SHAPE(1, i ? 2 : 6, 3, 16), &random);
+    OK(context_run(runner.context, given, &runner.results, &error) && context_fetch(runner.context, 1, &error));
+
+    const Tensor *keys = &runner.results.items[1];
+    for (int64_t i = 0; i < shape_count(&keys->shape); i++)
+        if (tensor_get(keys, i) != bf16_round((float)tensor_get(&given[1], i))) return TYPE_F32;
+    return TYPE_BF16;
+}
+
+START_TEST(a_cache_is_bf16_unless_something_reads_it_in_fp32) {
+    ck_assert_int_eq(type_of_cache(""), TYPE_BF16);
+    ck_assert_int_eq(type_of_cache("; more=Exp(present.k); >more"), TYPE_F32);
+}
+
+START_TEST(only_the_last_token_is_scored_if_so_asked) {
+    const char *head = "w:8,20=?; b:20=?; m=MatMul(h w); y=Add(m b)";
+    const Model *model = load_text(xml_of(22, TEXT("x:2,N,8; h=Tanh(x); %s", head)));
+    const Model *sliced = load_text(xml_of(22, TEXT("x:2,N,8; t=Tanh(x); from:i64:1=-1; to:i64:1=99; axis:i64:1=1; "
+                                                    "h=Slice(t from to axis); %s",
+                                                    head)));
+    Runner runner;
+    Random random = {5};
+    OK(runner_open(&runner, model, &(RunOptions){.last_token = true}, &error));
+    for (int length = 1; length < 8; length++) {
+        const Tensor x = random_tensor(SHAPE(2, length, 8), &random);
+        OK(context_run(runner.context, &x, &runner.results, &error));
+        ck_assert(shape_equal(&runner.results.items[0].shape, &SHAPE(2, 1, 20)));
+        ck_assert(distance(run_on(sliced, (RunOptions){.reference = true}, &x), &runner) <= FP32_ERROR);
+    }
+    ck_assert_int_gt(context_counts(runner.context).plans_rebound, 0);
+
+    const Tensor x = random_tensor(SHAPE(2, 3, 8), &random);
+    OK(runner_open(&runner, load_text(xml_of(22, "x:2,N,8; y=Tanh(x)")), &(RunOptions){.last_token = true}, &error));
+    ck_assert(!context_run(runner.context, &x, &runner.results, &error));
+    CONTAINS(error.message, "last-token needs an output");
+}
+
 #define DONE(call) ck_assert_msg(!(failure = (call)), "%s", bf16r_error_message(failure))
 static bf16r_error *failure;
 
@@ -244,6 +288,8 @@ START_TEST(a_context_takes_options) {
 void add_state_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_cache_grows_in_place, 0, COUNT_OF(decoders));
     tcase_add_test(tests, a_state_starts_at_zero_and_can_be_set_and_reset);
+    tcase_add_test(tests, a_cache_is_bf16_unless_something_reads_it_in_fp32);
+    tcase_add_test(tests, only_the_last_token_is_scored_if_so_asked);
     tcase_add_test(tests, states_may_trade_places);
     tcase_add_test(tests, a_failed_run_leaves_the_cache_as_it_was);
     tcase_add_test(tests, contexts_draw_alike_only_with_one_seed);

@@ -28,6 +28,9 @@ static const char *some_epilogue(const char *channels, const char *whole) {
         "a=Add(p r); y=HardSwish(a)",
         "g=Sigmoid(p); m=Mul(p g); y=Add(r m)",
         "a=Relu(p); y=Add(a r)",
+        "a=Add(p r); e=Relu(a); y=Sub(e t)",
+        "m=Mul(p high); a=Add(m t); h=HardSwish(a); n=Mul(h s); e=Add(n low); y=Sub(e t)",
+        "a=Add(p t); y=Mul(r a)",
     };
     return TEXT("s:%s=?; t:%s=?; low:=-0.25; high:=1.5; u:%s; r=Tanh(u); %s", channels, channels, whole,
                 forms[between(0, COUNT_OF(forms) - 1)]);
@@ -140,7 +143,8 @@ START_TEST(one_weight_serves_both_layouts) {
 START_TEST(depthwise_convolutions) {
     dice.state = (uint64_t)_i;
     int batch = between(1, 2), width = some_width(), channels = MAX(width, 2);
-    Axis down = some_axis(3, 3, 1), along = some_axis(3, 2, 1);
+    Axis down = some_axis(ONE_OF(1, 3, 3, 5, 7), 3, 1 + _i % 7 / 6),
+         along = some_axis(ONE_OF(1, 2, 3, 3, 5, 5, 7), 2 + _i % 4 / 3, 1 + _i % 5 / 4);
     along.in += _i % 6 ? 0 : 60;
     check_model(TEXT("x:%d,%d,%d,%d; %s", batch, channels, down.in, along.in,
                      convolution(batch, channels, channels, channels, down, along)),
@@ -149,11 +153,22 @@ START_TEST(depthwise_convolutions) {
 
 START_TEST(a_depthwise_convolution_takes_in_its_feeder) {
     int batch = 1 + _i % 2, threads = 1 + _i / 2, channels = _i % 3 ? 64 : 67, stride = 1 + _i % 4 / 2;
-    int height = 41 * threads / batch + 1, width = 29;
-    check_model(TEXT("z:%d,3,%d,%d; e:%d,3,1,1=?; f:%d=?; c=Conv(z e f); x=Relu(c); w:%d,1,3,3=?; "
+    int height = 41 * threads / batch + 1, width = 29, size = _i % 3 == 2 ? 5 : 3;
+    check_model(TEXT("z:%d,3,%d,%d; e:%d,3,1,1=?; f:%d=?; c=Conv(z e f); x=Relu(c); w:%d,1,%d,%d=?; "
                      "d=Conv(x w) group='%d' strides='%d,%d' pads='1,1,1,1'; y=Tanh(d)",
-                     batch, height, width, channels, channels, channels, channels, stride, stride),
+                     batch, height, width, channels, channels, channels, size, size, channels, stride, stride),
                 "tiles+depthwise:", threads);
+}
+
+START_TEST(a_depthwise_line_is_shared_by_the_threads) {
+    check_model("x:1,40,300; w:40,1,5=?; b:40=?; y=Conv(x w b) group='40' pads='2,2'", "depthwise:", 3);
+}
+
+START_TEST(a_pointwise_convolution_reads_some_channels_where_they_lie) {
+    check_model(TEXT("z:2,5,6,42; t=Transpose(z) perm='0,3,1,2'; o x=Split(t) axis='1' num_outputs='2'; w:16,21,1,1=?; "
+                     "y=Conv(x w) strides='%d,1'",
+                     1 + _i),
+                "tiles:", 2);
 }
 
 START_TEST(attention) {
@@ -173,7 +188,9 @@ void add_tile_tests(TCase *tests) {
     tcase_add_loop_test(tests, matrix_products, 0, SEEDS);
     tcase_add_loop_test(tests, convolutions, 0, SEEDS);
     tcase_add_test(tests, one_weight_serves_both_layouts);
-    tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS / 2);
+    tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS);
     tcase_add_loop_test(tests, a_depthwise_convolution_takes_in_its_feeder, 0, 6);
+    tcase_add_test(tests, a_depthwise_line_is_shared_by_the_threads);
+    tcase_add_loop_test(tests, a_pointwise_convolution_reads_some_channels_where_they_lie, 0, 2);
     tcase_add_loop_test(tests, attention, 0, SEEDS);
 }

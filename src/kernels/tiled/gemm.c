@@ -223,7 +223,7 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
  * bf16 only after passes that widen and round it where the CPU has no such instructions. Where it has them, a small
  * patch that fills a panel or more costs less to copy than oneDNN loses by waiting for its weights. */
 static bool wins_conv(const KernelRequest *request) {
-    enum { SMALL_WINDOW = 9, WHOLE_PANEL = 64 };
+    enum { SMALL_WINDOW = 9, WHOLE_PANEL = 48 };
     const Shape *weights = &request->operands[WEIGHTS].layout.shape;
     int64_t taps = shape_span(weights, 2, weights->rank);
     if (taps == 1 || weights->dims[1] < FEW_CHANNELS) return true;
