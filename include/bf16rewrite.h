@@ -163,7 +163,8 @@ const char *bf16r_model_warning(const bf16r_model *model, size_t index);
 bf16r_error *bf16r_context_new(const bf16r_model *model, int threads, bf16r_context **context);
 void bf16r_context_free(bf16r_context *context);
 /* The switches "onednn" and "no-fuse" are the command line's. With "any-shape", inputs need not have the declared
- * shapes. With "no-spin", threads end after each run, where they would spin for a while. */
+ * shapes. With "no-spin", threads end after each run, where they would spin for a while. With "last-token", a
+ * language model gives the scores of its last token alone. */
 bf16r_error *bf16r_context_set_option(bf16r_context *context, const char *option, int on);
 /* Of the random ops. Without one, each context draws other numbers. */
 void bf16r_context_set_seed(bf16r_context *context, uint64_t seed);

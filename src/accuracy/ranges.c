@@ -99,7 +99,7 @@ static bool add_peaks(Job *job, const Model *model, SampleSet set, const CarryOp
 static void add_means_of(const Gauged *gauged, Policy *policy, Arena *arena) {
     enum { FEWEST_ROWS = 4 };
     const ChannelSums *channels = gauged->meter.channels;
-    if (channels->rows < FEWEST_ROWS || !isnormal(channels->squares)) return;
+    if (!channels || channels->rows < FEWEST_ROWS || !isnormal(channels->squares)) return;
     const double rows = (double)channels->rows;
     float *values = NEW_ARRAY(arena, float, channels->count);
     double share = 0;

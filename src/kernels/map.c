@@ -25,6 +25,26 @@ static void repeat_start(float *block, int64_t period, int64_t count) {
         memcpy(block + done, block, (size_t)MIN(done, count - done) * sizeof *block);
 }
 
+/* Moves so many rows like the first. A tile of short ones goes column by column, in fewer and longer calls. A row that
+ * repeats, as a channel's scale does, is converted once. */
+static void move_tile(const Routines *routines, Direction direction, DType type, Line first, int64_t rows,
+                      int64_t row_stride) {
+    const int64_t width = first.count;
+    if (direction == LOAD && !row_stride) {
+        move_line(routines, LOAD, type, &first);
+        repeat_start(first.block, width, rows * width);
+        return;
+    }
+
+    const bool by_columns = width < SHORT_ROW && rows > width;
+    Line line = by_columns ? (Line){.block_stride = width, .stride = row_stride, .count = rows} : first;
+    for (int64_t i = 0; i < (by_columns ? width : rows); i++) {
+        line.block = first.block + i * (by_columns ? 1 : width);
+        line.memory = element_at(first.memory, type, i * (by_columns ? first.stride : row_stride));
+        move_line(routines, direction, type, &line);
+    }
+}
+
 /* Moves elements [start, start + count) of a walk between memory and a block, a tile of whole rows at a time. */
 static void transfer(const Routines *routines, Direction direction, float *block, const Layout *walk, void *memory,
                      int64_t start, int64_t count) {
@@ -36,23 +56,8 @@ static void transfer(const Routines *routines, Direction direction, float *block
         int64_t rows = width == length ? MIN(count / length, height - row % height) : 1;
         char *corner = element_at(memory, walk->type, layout_locate(walk, last, row) + column * stride);
 
-        /* A tile of short rows goes column by column, in fewer and longer calls. */
         Line line = {.block = block, .memory = corner, .block_stride = 1, .stride = stride, .count = width};
-        int64_t lines = rows, block_step = width, step = row_stride;
-        if (width < SHORT_ROW && rows > width) {
-            line = (Line){.block = block, .memory = corner, .block_stride = width, .stride = row_stride, .count = rows};
-            lines = width;
-            block_step = 1;
-            step = stride;
-        }
-        /* A row that repeats, as a channel's scale does, is converted once. */
-        const bool repeats = direction == LOAD && !step && line.block_stride == 1;
-        for (int64_t i = 0; i < (repeats ? 1 : lines); i++) {
-            line.block = block + i * block_step;
-            line.memory = element_at(corner, walk->type, i * step);
-            move_line(routines, direction, walk->type, &line);
-        }
-        if (repeats) repeat_start(block, width, rows * width);
+        move_tile(routines, direction, walk->type, line, rows, row_stride);
 
         block += rows * width;
         start += rows * width;

@@ -131,7 +131,7 @@ typedef struct {
 static void emit_label_sizes(Emitter *emitter, const Node *node, Equation *equation) {
     for (int slot = 0; slot < node->input_count; slot++) {
         for (int axis = 0; axis < input_shape(node, slot)->rank; axis++) {
-            const int label = equation->operands[slot].labels[axis];
+            const unsigned char label = (unsigned char)equation->operands[slot].labels[axis];
             if (input_shape(node, slot)->dims[axis] == equation->sizes[label])
                 equation->emitted_sizes[label] = emit_sizes(emitter, node->inputs[slot], axis, axis + 1);
         }

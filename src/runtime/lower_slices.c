@@ -61,25 +61,39 @@ static const Node *next_kernel(const Node *node, const Node *end) {
     return node;
 }
 
-/* It ends after the last layer that gains. `*searched` gets the first node that is worth another search. */
+/* What the nodes of one kernel say to slices. */
+typedef struct {
+    bool fits, gains;
+    int64_t largest; /* result, in bytes */
+} Verdict;
+
+static Verdict judge_kernel(const Lowering *lowering, const Node *first, const Node *end, int64_t batch) {
+    Verdict verdict = {.fits = true};
+    for (const Node *node = first; node && node != end; node = node->next) {
+        if (!treats_pictures_apart(lowering, node, batch)) return (Verdict){0};
+        verdict.gains |= gains_from_slices(node, batch);
+        verdict.largest = MAX(verdict.largest, bytes_of(node->outputs[0]));
+    }
+    return verdict;
+}
+
+/* It ends after the last layer that gains, if there are two. `*searched` gets the first node that is worth another
+ * search. */
 static Chain find_chain(const Lowering *lowering, const Node *first, const Node *end, const Node **searched) {
     const Value *result = node_output(first, 0);
-    Chain chain = {.first = first, .end = first, .batch = result && result->shape.rank ? result->shape.dims[0] : 0};
-    int64_t largest = 0;
+    Chain chain = {.first = first, .end = first, .batch = result && result->shape.rank > 0 ? result->shape.dims[0] : 0};
+    if (chain.batch < 2) return chain;
+
+    int64_t largest = chain.batch;
     int layers = 0;
-    for (const Node *start = first; start != end && chain.batch > 1; start = *searched) {
+    for (const Node *start = first; start != end; start = *searched) {
         *searched = next_kernel(start, end);
-        bool gains = false, fits = true;
-        for (const Node *node = start; fits && node != *searched; node = node->next) {
-            fits = treats_pictures_apart(lowering, node, chain.batch);
-            gains |= fits && gains_from_slices(node, chain.batch);
-            if (fits) largest = MAX(largest, bytes_of(node->outputs[0]) / chain.batch);
-        }
-        if (!fits) break;
-        if (gains && ++layers > 1) chain.end = *searched;
+        const Verdict verdict = judge_kernel(lowering, start, *searched, chain.batch);
+        if (!verdict.fits) break;
+        largest = MAX(largest, verdict.largest);
+        if (verdict.gains && ++layers > 1) chain.end = *searched;
     }
-    chain.rows = MAX(CACHED / MAX(largest, 1), divide_up(chain.batch, MOST_SLICES));
-    chain.rows = MAX(chain.rows, 1);
+    chain.rows = MAX(CACHED / (largest / chain.batch), divide_up(chain.batch, MOST_SLICES));
     return chain;
 }
 
@@ -95,11 +109,11 @@ static void add_entry(Lowering *lowering, Chain *chain, Value *value, Table *pla
 /* False if so much leaves the chain, as for a backward pass, that copying it would cost more than the slices save. */
 static bool find_borders(Lowering *lowering, Chain *chain, Arena *arena) {
     bool *inside = NEW_ARRAY(arena, bool, chain->first->graph->model->node_count);
-    for (const Node *node = chain->first; node != chain->end; node = node->next) inside[node->id] = true;
+    for (const Node *node = chain->first; node && node != chain->end; node = node->next) inside[node->id] = true;
 
     Table places = {0};
     int64_t made = 0, leaving = 0;
-    for (const Node *node = chain->first; node != chain->end; node = node->next) {
+    for (const Node *node = chain->first; node && node != chain->end; node = node->next) {
         for (int slot = 0; slot < node->input_count; slot++) {
             Value *operand = node->inputs[slot];
             if (operand && !is_steady(lowering, operand) && !(operand->producer && inside[operand->producer->id]))

@@ -54,9 +54,11 @@ Node *keys_find_bias(const Layer *layer) {
 static int64_t find_key_stride(const Value *value) {
     if (!shape_is_known(&value->shape)) return 0;
     Layout layout = layout_dense(TYPE_F32, &value->shape);
-    for (const Node *node; (node = value_element_reader(value))->op != &op_matmul; value = node->outputs[0])
-        if (!shape_is_known(&node->outputs[0]->shape) || (rearranges(node) && !node->op->view(node, 0, &layout)))
-            return 0;
+    const Node *node = value_element_reader(value);
+    for (; node && node->op != &op_matmul; node = value_element_reader(node->outputs[0])) {
+        if (!shape_is_known(&node->outputs[0]->shape)) return 0;
+        if (rearranges(node) && !node->op->view(node, 0, &layout)) return 0;
+    }
     const int last = layout.shape.rank - 1;
     return last > 0 && layout.shape.dims[last] > 1 ? layout.strides[last] : 0;
 }

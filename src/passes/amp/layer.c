@@ -53,6 +53,12 @@ bool layer_pads(const Layer *layer) {
     return layer->taps > 1 && window_pads_to_same(layer->node);
 }
 
+static float coverage_along(const Window *window, int axis, int64_t tap, int64_t in, int64_t out) {
+    const int64_t start = window_tap(window, axis, 0, tap), step = window->strides[axis];
+    const int64_t first = divide_up(MAX(-start, 0), step), end = MIN(divide_up(MAX(in - start, 0), step), out);
+    return (float)MAX(end - first, 0) / (float)out;
+}
+
 /* For each tap, the share of the windows in which it meets the input and not the padding. */
 static float *find_coverage(const Layer *layer, Arena *arena) {
     const Shape *in = input_shape(layer->node, 0), *weights = &layer->weights->shape;
@@ -66,14 +72,9 @@ static float *find_coverage(const Layer *layer, Arena *arena) {
         return coverage;
 
     Shape taps = window_shape(&window);
-    EACH_INDEX (tap, &taps) {
-        for (int axis = 0; axis < window.rank; axis++) {
-            int64_t start = window_tap(&window, axis, 0, tap.at[axis]), step = window.strides[axis];
-            int64_t first = divide_up(MAX(-start, 0), step);
-            int64_t end = MIN(divide_up(MAX(in->dims[2 + axis] - start, 0), step), out.dims[2 + axis]);
-            coverage[tap.flat] *= (float)MAX(end - first, 0) / (float)out.dims[2 + axis];
-        }
-    }
+    EACH_INDEX (tap, &taps)
+        for (int axis = 0; axis < window.rank; axis++)
+            coverage[tap.flat] *= coverage_along(&window, axis, tap.at[axis], in->dims[2 + axis], out.dims[2 + axis]);
     return coverage;
 }
 

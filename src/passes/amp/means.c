@@ -110,7 +110,8 @@ const Means *means_from_norm(const Corrector *corrector, const Layer *layer) {
     Pass *pass = corrector->pass;
     const Value *input = value_before_cast(layer->node->inputs[0]);
     const Node *norm = input->producer;
-    const double ceiling = norm ? ceiling_of(norm, &pass->scratch) : NAN;
+    if (!norm) return NULL;
+    const double ceiling = ceiling_of(norm, &pass->scratch);
     if (!isnan(ceiling)) norm = value_before_cast(norm->inputs[0])->producer;
     const Normal normal = norm ? read_norm(pass->facts, norm, layer, &pass->scratch) : (Normal){0};
     if (!normal.shift || !normal.scale) return NULL;
