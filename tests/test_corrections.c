@@ -6,7 +6,7 @@
 #define ROWS_MEAN "rows:i64:1=0; y=ReduceMean(p rows)"
 #define PIXELS_MEAN "y=GlobalAveragePool(p)"
 #define NORM "x:4096,32; one:32=1; shift:32=3; w:32,32=?; "
-#define PICTURE "x:1,8,64,64; k:16,8,1,1=?; lift:16=6; v:16,16,1,1=?; "
+#define PICTURE "x:1,8,64,64; lift:16=6; v:16,16,1,1=?; "
 #define ATTENTION(bias, scores)                                                                                        \
     "x:1,16,32; wq:32,32=?; wk:32,32=?; b:32=" bias "; split:i64:4=1 -1 4 8; q=MatMul(x wq); k=MatMul(x wk); "         \
     "kb=Add(k b); qs=Reshape(q split); ks=Reshape(kb split); qh=Transpose(qs) perm='0,2,1,3'; "                        \
@@ -34,7 +34,7 @@ static const struct {
      "r=Relu(n); "
      "p=Conv(r v) group='2' pads='1,1,1,1'; " PIXELS_MEAN,
      "makes up for the rounding of its weights"},
-    {PICTURE "small:16,8,1,1=0.0625; c=Conv(x small lift); r=Relu(c); p=Conv(r v); " PIXELS_MEAN, "makes up for",
+    {PICTURE "k:16,8,1,1=?; c=Conv(x k lift); r=Relu(c); p=Conv(r v); " PIXELS_MEAN, "makes up for",
      MEANS_FROM_BLANK_INPUT},
     {ATTENTION("60.1", "y=Softmax(s)"), "its keys lose their means"},
 };
@@ -83,6 +83,19 @@ START_TEST(a_correction_counts_no_padding) {
     measure(model, "", &rewrite, with);
     ck_assert(!rewrite.corrections.items[0].centres);
     ck_assert_msg(with[1] < 0.4 * without[1], "%g against %g", with[1], without[1]);
+}
+
+/* These pictures lie around 12, which the first layer takes out: at zero, its result would be far from any real one. */
+START_TEST(a_blank_input_has_the_level_that_the_first_layer_expects) {
+    static const char *const first_layers[] = {"b:16=-3; c=Conv(x k b)",
+                                               "s:=2.1; b:=-6.3; a=Conv(x k); m=Mul(a s); c=Add(m b)"};
+    const char *model = TEXT(
+        "z:1,4,64,64; level:=12; x=Add(z level); k:16,4,1,1=0.0625; v:16,16,1,1=?; %s; y=Conv(c v)", first_layers[_i]);
+    Rewrite rewrite;
+    double with[2], without[2];
+    measure(model, "no-protect=bias", &rewrite, without);
+    measure(model, "", &rewrite, with);
+    ck_assert_msg(with[1] < 1.2 * without[1], "%g against %g", with[1], without[1]);
 }
 
 START_TEST(corrections_add_no_step) {
@@ -161,6 +174,7 @@ void add_correction_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_correction_takes_out_most_of_the_error, 0, COUNT_OF(cases));
     tcase_add_loop_test(tests, a_near_miss_is_not_corrected, 0, COUNT_OF(near_misses));
     tcase_add_test(tests, a_correction_counts_no_padding);
+    tcase_add_loop_test(tests, a_blank_input_has_the_level_that_the_first_layer_expects, 0, 2);
     tcase_add_test(tests, corrections_add_no_step);
     tcase_add_test(tests, samples_correct_a_rewrite_and_never_judge_it);
     tcase_add_test(tests, tune_corrects_before_it_pins_and_stores_the_means);

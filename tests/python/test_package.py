@@ -18,7 +18,7 @@ import xxhash
 from onnx import helper
 
 import bf16rewrite
-from support import ROOT, command, floats, make_model, mlp, relative_error, run_onnxruntime
+from support import ROOT, command, floats, make_model, mlp, parse, relative_error, run_onnxruntime
 
 DIGITS = ROOT / "models/digits.xml"
 
@@ -292,3 +292,25 @@ def test_sessions_draw_alike_only_with_one_seed():
     model = make_model([helper.make_node("RandomNormalLike", ["x"], ["y"])], inputs, {}, ["y"])
     draws = [bf16rewrite.Session(model, seed=seed).run(None, inputs)[0].tolist() for seed in (0, 0, None, None)]
     assert draws[0] == draws[1] and draws[2] != draws[3]
+
+
+def test_samples_correct_a_rewrite_and_do_not_flatter_a_comparison():
+    model = parse("g(float[N,32] x) => (float[N,32] y) { e = Exp(x) y = MatMul(e, w) }", w=floats(32, 32))
+    samples, other = ({"x": 2 + 0.05 * np.random.default_rng(seed).standard_normal((64, 32), "f4")} for seed in (1, 2))
+    expected = run_onnxruntime(model, other)["y"]
+    errors = [
+        relative_error(
+            bf16rewrite.Session(bf16rewrite.load(model).rewrite(samples=given)).run(None, other)[0], expected
+        )
+        for given in (None, samples)
+    ]
+    assert errors[1] < 0.2 * errors[0]
+    assert not bf16rewrite.compare(model, other, max_error=0.5 * errors[0], timing=False).passed
+
+
+def test_a_session_scores_the_last_token_alone():
+    model = parse("g(float[1,N,32] x) => (float[1,N,32] y) { h = Tanh(x) y = MatMul(h, w) }", w=floats(32, 32))
+    inputs = {"x": floats(1, 5, 32)}
+    (scores,) = bf16rewrite.Session(model, last_token=True).run(None, inputs)
+    assert relative_error(scores, run_onnxruntime(model, inputs)["y"][:, -1:]) < 1e-5
+    assert scores.shape == (1, 1, 32)

@@ -7,6 +7,7 @@
 /* What a tensor holds in each channel, if the model's input is blank. */
 typedef struct {
     float *values;
+    float *slopes; /* up to the first nonlinearity, what a brighter input adds to each; then NULL */
     int64_t count; /* 0 if that is unknown */
     int rank;
 } Blank;

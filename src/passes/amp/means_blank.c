@@ -12,39 +12,58 @@ static Blank allocate(const Propagation *propagation, int64_t count, int rank) {
     return (Blank){.values = NEW_ARRAY(propagation->arena, float, count), .count = count, .rank = rank};
 }
 
-/* Pictures are normalised to a mean near zero, as sound and its spectra are not. Large layers come late, and would take
- * long to read. */
+/* The input is blank at zero, as normalised pictures are. But if some other level would cancel most of the first
+ * layer's biases, they were trained to take that level out, and it is the input's mean. */
+static Blank at_likely_level(Blank blank) {
+    double squares = 0, slope_squares = 0, products = 0;
+    for (int64_t i = 0; i < blank.count; i++) {
+        squares += (double)blank.values[i] * blank.values[i];
+        slope_squares += (double)blank.slopes[i] * blank.slopes[i];
+        products += (double)blank.values[i] * blank.slopes[i];
+    }
+    if (2 * products * products > squares * slope_squares)
+        for (int64_t i = 0; i < blank.count; i++)
+            blank.values[i] -= (float)(products / slope_squares * blank.slopes[i]);
+    return blank;
+}
+
+static float *respond(const Propagation *propagation, const Layer *layer, const float *means) {
+    const double *sums = layer_respond(layer, means, propagation->arena).exact;
+    float *floats = NEW_ARRAY(propagation->arena, float, layer->outputs);
+    for (int64_t i = 0; i < layer->outputs; i++) floats[i] = (float)sums[i];
+    return floats;
+}
+
+/* Sound and its spectra have no usual level. Large layers come late, and would take long to read. */
 static Blank through_conv(const Propagation *propagation, Node *node) {
     enum { MOST_WEIGHTS = 1 << 18, PICTURE_RANK = 4 };
     Layer layer;
-    if (!layer_read(node, &layer) || shape_count(&layer.weights->shape) > MOST_WEIGHTS) return (Blank){0};
+    if (!layer_read(node, &layer) || shape_count(&layer.weights->shape) > MOST_WEIGHTS ||
+        !constant_in_fp32(layer.weights))
+        return (Blank){0};
     const Value *input = value_before_cast(node->inputs[0]);
     const Flood *features = &propagation->facts->features;
     const bool is_first = layer.weights->shape.rank >= PICTURE_RANK && input->id < features->flow->value_count &&
                           !flood_has(features, input);
     const Blank *in = &propagation->blanks[node->inputs[0]->id];
     const float *bias = vector_read(node_input(node, 2), 0, layer.outputs, propagation->arena);
-    if ((!is_first && in->count != layer.inputs) || (node_input(node, 2) && !bias) || !constant_in_fp32(layer.weights))
-        return (Blank){0};
+    if ((!is_first && in->count != layer.inputs) || (node_input(node, 2) && !bias)) return (Blank){0};
 
     Blank out = allocate(propagation, layer.outputs, layer.rank + 1);
-    const double *sums = is_first ? NULL : layer_respond(&layer, in->values, propagation->arena).exact;
-    for (int64_t i = 0; i < out.count; i++) out.values[i] = (float)((sums ? sums[i] : 0) + (bias ? bias[i] : 0));
-    return out;
+    if (!is_first) out.values = respond(propagation, &layer, in->values);
+    for (int64_t i = 0; bias && i < out.count; i++) out.values[i] += bias[i];
+    if (!is_first) return out;
+
+    float *ones = NEW_ARRAY(propagation->arena, float, layer.inputs);
+    for (int64_t i = 0; i < layer.inputs; i++) ones[i] = 1;
+    out.slopes = respond(propagation, &layer, ones);
+    return at_likely_level(out);
 }
 
+/* Its shift is the mean itself. */
 static Blank through_batch_norm(const Propagation *propagation, const Node *node, const Blank *in) {
-    enum { SCALE, SHIFT, MEAN, VARIANCE, PARAMETERS };
-    const float *of[PARAMETERS];
-    for (int i = 0; i < PARAMETERS; i++) {
-        of[i] = vector_read(node_input(node, 1 + i), 0, in->count, propagation->arena);
-        if (!of[i]) return (Blank){0};
-    }
-    Blank out = allocate(propagation, in->count, in->rank);
-    const float epsilon = attribute_float(node, "epsilon", 1e-5F);
-    for (int64_t i = 0; i < out.count; i++)
-        out.values[i] = (in->values[i] - of[MEAN][i]) / sqrtf(of[VARIANCE][i] + epsilon) * of[SCALE][i] + of[SHIFT][i];
-    return out;
+    float *shift = vector_read(node_input(node, 2), 0, in->count, propagation->arena);
+    return shift ? (Blank){.values = shift, .count = in->count, .rank = in->rank} : (Blank){0};
 }
 
 /* A number or a vector along the channels. It has no data if the operand is neither. */
@@ -57,6 +76,23 @@ static Tensor read_operand(const Propagation *propagation, Value *operand, const
     return (Tensor){.type = TYPE_F32, .shape = SCALAR_SHAPE, .data = vector_read(operand, 0, 1, propagation->arena)};
 }
 
+static bool scales_or_shifts(const Node *node) {
+    return op_has(node, OP_ADDS | OP_MULTIPLIES) && node->input_count == 2 &&
+           (value_source_weight(node->inputs[0]) || value_source_weight(node->inputs[1]));
+}
+
+/* Evaluates such a node again, one level up. */
+static Blank with_slopes(const Propagation *propagation, const Node *node, const Blank *like, Tensor *in, Blank out) {
+    Blank brighter = allocate(propagation, like->count, like->rank);
+    for (int64_t i = 0; i < like->count; i++) brighter.values[i] = like->values[i] + like->slopes[i];
+    in[in[0].data == like->values ? 0 : 1].data = brighter.values;
+
+    out.slopes = NEW_ARRAY(propagation->arena, float, out.count);
+    node->op->eval(node, in, &(Tensor){.type = TYPE_F32, .shape = SHAPE(out.count), .data = out.slopes}, &(Error){0});
+    for (int64_t i = 0; i < out.count; i++) out.slopes[i] -= out.values[i];
+    return at_likely_level(out);
+}
+
 static Blank through_elementwise(const Propagation *propagation, const Node *node, const Blank *like) {
     enum { MOST_OPERANDS = 3 };
     Tensor in[MOST_OPERANDS] = {0};
@@ -67,7 +103,8 @@ static Blank through_elementwise(const Propagation *propagation, const Node *nod
     }
     Blank out = allocate(propagation, like->count, like->rank);
     Tensor result = {.type = TYPE_F32, .shape = SHAPE(out.count), .data = out.values};
-    return node->op->eval(node, in, &result, &(Error){0}) ? out : (Blank){0};
+    if (!node->op->eval(node, in, &result, &(Error){0})) return (Blank){0};
+    return like->slopes && scales_or_shifts(node) ? with_slopes(propagation, node, like, in, out) : out;
 }
 
 static Blank through_concat(const Propagation *propagation, const Node *node, int rank) {
