@@ -84,10 +84,10 @@ static void list_pixels(const Depthwise *state, const Source *source, const char
     const int64_t first = clamp(-left, 0, span), end = clamp(patches->in[1] - left, first, span);
     for (int64_t y = 0, height = patches->size[0]; y < height; y++) {
         const char **pixels = source->pixels + y * span, *row = rows[y];
-        int64_t x = 0;
-        for (; x < first; x++) pixels[x] = source->zeros;
-        for (; x < end && row; x++) pixels[x] = row + (left + x) * size;
-        for (; x < span; x++) pixels[x] = source->zeros;
+        const int64_t inside = row ? end : first;
+        for (int64_t x = 0; x < first; x++) pixels[x] = source->zeros;
+        for (int64_t x = first; x < inside; x++) pixels[x] = row + (left + x) * size;
+        for (int64_t x = inside; x < span; x++) pixels[x] = source->zeros;
     }
 }
 

@@ -31,9 +31,27 @@ static void finish_pixels(const DepthwiseRun *run, const TileEpilogue *epilogue,
         finish_as(1, run, epilogue, block, sums);
 }
 
+/* Whether a bias and a clip are all that follows, for a whole run. */
+INLINE bool only_clips(const DepthwiseRun *run, const TileEpilogue *epilogue) {
+    return is_simple(epilogue, LANES) && run->count == DEPTHWISE_PIXELS && epilogue->bias && !epilogue->residual.data &&
+           !epilogue->before.count && !epilogue->after.count;
+}
+
+INLINE void store_clipped(const TileEpilogue *epilogue, int64_t row, int64_t channel, Sums sums, int width) {
+    const int height = DEPTHWISE_PIXELS;
+    const Matrix result = epilogue->result;
+    const float low = epilogue->activation.alpha, high = epilogue->activation.beta;
+    EACH_SUM (i, j)
+        sums[i][j] = at_most(at_least(sums[i][j] + load_floats(epilogue->bias + channel + j * LANES), low), high);
+    if (result.type == TYPE_F32)
+        store_tile(sums, height, width, matrix_at(result, row, channel), result.stride, TYPE_F32);
+    else
+        store_tile(sums, height, width, matrix_at(result, row, channel), result.stride, TYPE_BF16);
+}
+
 /* Each pixel of the input is loaded once, and added to all the windows that hold it. */
-INLINE void slide(const DepthwiseRun *run, int64_t channel, Floats *stored, DType type, int width, int taps,
-                  int stride) {
+INLINE void slide(const DepthwiseRun *run, const TileEpilogue *epilogue, int64_t channel, DType type, int width,
+                  int taps, int stride) {
     const int height = DEPTHWISE_PIXELS, span = (height - 1) * stride + taps;
     const float *filter = run->weights + channel;
     const int64_t offset = channel * size_of(type), channels = run->channels;
@@ -54,7 +72,13 @@ INLINE void slide(const DepthwiseRun *run, int64_t channel, Floats *stored, DTyp
             }
         }
     }
+    if (only_clips(run, epilogue)) {
+        store_clipped(epilogue, run->first, channel, sums, width);
+        return;
+    }
+    Floats stored[DEPTHWISE_PIXELS * DEPTHWISE_WIDTH];
     EACH_SUM (i, j) stored[i * width + j] = sums[i][j];
+    finish_pixels(run, epilogue, (Range){channel, (int64_t)width * LANES}, stored);
 }
 
 /* Any window, and any number of channels up to a vector's. */
@@ -78,16 +102,14 @@ INLINE void slide_any(const DepthwiseRun *run, Range channels, Floats *stored, D
 /* Where the channels do not fill the last vector, it reaches back over some that are done. */
 INLINE void depthwise_usual(const DepthwiseRun *run, const TileEpilogue *epilogue, DType type, int taps, int stride) {
     enum { WIDE = DEPTHWISE_WIDTH * LANES };
-    Floats sums[DEPTHWISE_PIXELS * DEPTHWISE_WIDTH];
     for (int64_t done = 0; done < run->channels;) {
         const bool is_wide = run->channels - done > WIDE - LANES && run->channels >= WIDE;
         Range channels = {.count = is_wide ? WIDE : LANES};
         channels.first = MIN(done, run->channels - channels.count);
         if (is_wide)
-            slide(run, channels.first, sums, type, DEPTHWISE_WIDTH, taps, stride);
+            slide(run, epilogue, channels.first, type, DEPTHWISE_WIDTH, taps, stride);
         else
-            slide(run, channels.first, sums, type, 1, taps, stride);
-        finish_pixels(run, epilogue, channels, sums);
+            slide(run, epilogue, channels.first, type, 1, taps, stride);
         done = range_end(channels);
     }
 }

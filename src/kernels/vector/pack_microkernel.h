@@ -143,6 +143,14 @@ INLINE char *im2col_inside(char *to, DType to_type, const Patches *patches, Pitc
     return to;
 }
 
+/* A picture is cold, and its windows read too many short lines at once for the CPU to see them coming. */
+INLINE void prefetch_next_lines(const Patches *patches, Pitches pitches, const char *image, int64_t top) {
+    const int64_t first = MAX(top + patches->size[0], 0), end = MIN(first + patches->strides[0], patches->in[0]);
+    for (int64_t i = 0; i < patches->planes; i++)
+        for (int64_t at = first * pitches.line; at < end * pitches.line; at += LINE)
+            __builtin_prefetch(image + i * pitches.plane + at, 0, 2);
+}
+
 INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given, const char *from, int64_t first,
                       int64_t count) {
     const Patches patches = *given; /* which the stores below cannot alias */
@@ -162,6 +170,7 @@ INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given
     for (int64_t row = 0, x = first % out[1], y = first / out[1]; row < count; x = 0, y++) {
         const int64_t image = y / out[0] * image_size, top = y % out[0] * patches.strides[0] - patches.pad[0];
         const bool lines_inside = dense && top >= 0 && top + size[0] <= in[0];
+        if (patches.planes > 1 && !x) prefetch_next_lines(&patches, pitches, from + image, top);
         for (; x < out[1] && row < count; x++, row++) {
             const int64_t left = x * patches.strides[1] - patches.pad[1];
             const int64_t corner = image + top * pitches.line + left * pixel;
