@@ -83,12 +83,12 @@ START_TEST(a_cache_grows_in_place) {
     generate(decoders[_i].name, rewritten(model, "", NULL), FUSED_BF16_ERROR);
 }
 
-static DType type_of_cache(const char *more) {
+static DType type_of_cache(const char *more, RunOptions options) {
     const Model *model = load_text(xml_of(24, TEXT(INTERFACE "%s" OUTPUTS "%s", decoders[1].model, more)));
     Tensor given[5] = {0};
     Runner runner;
     Random random = {5};
-    OK(runner_open(&runner, rewritten(model, "", NULL), &(RunOptions){0}, &error));
+    OK(runner_open(&runner, rewritten(model, "", NULL), &options, &error));
     OK(context_carry(runner.context, "present.*", "past.*", &error));
     for (int i = 0; i < 3; i++) given[i] = random_tensor(SHAPE(1, i ? 2 : 6, 3, 16), &random);
     OK(context_run(runner.context, given, &runner.results, &error) && context_fetch(runner.context, 1, &error));
@@ -100,8 +100,9 @@ static DType type_of_cache(const char *more) {
 }
 
 START_TEST(a_cache_is_bf16_unless_something_reads_it_in_fp32) {
-    ck_assert_int_eq(type_of_cache(""), TYPE_BF16);
-    ck_assert_int_eq(type_of_cache("; more=Exp(present.k); >more"), TYPE_F32);
+    ck_assert_int_eq(type_of_cache("", (RunOptions){0}), TYPE_BF16);
+    ck_assert_int_eq(type_of_cache("", (RunOptions){.no_fuse = true}), TYPE_F32);
+    ck_assert_int_eq(type_of_cache("; more=Exp(present.k); >more", (RunOptions){0}), TYPE_F32);
 }
 
 START_TEST(only_the_last_token_is_scored_if_so_asked) {

@@ -47,7 +47,7 @@ static void narrow_cache(Graph *graph, Node *concat, int output, Error *error) {
     node_set_input(graph->sink, output, narrow);
 }
 
-const Node *graph_grow_in_place(Graph *graph, int input, int output) {
+const Node *graph_grow_in_place(Graph *graph, int input, int output, bool may_round) {
     Value *past = graph->inputs.items[input], *present = graph->sink->inputs[output];
     Node *narrowing = value_sole_reader(past);
     DType low = narrowing && node_output(narrowing, 0) ? narrowing->outputs[0]->type : TYPE_UNKNOWN;
@@ -65,7 +65,7 @@ const Node *graph_grow_in_place(Graph *graph, int input, int output) {
         node_set_input(graph->sink, output, concat->outputs[0]);
         node_remove(narrowing);
     }
-    narrow_cache(graph, concat, output, &(Error){0});
+    if (may_round) narrow_cache(graph, concat, output, &(Error){0});
     node_become(concat, &op_append);
     concat->domain = "bf16rewrite";
     concat->annotations.output = output;

@@ -135,7 +135,8 @@ static bool grow(Planning *planning) {
     for (int i = 0; i < states->count; i++) {
         const State *state = &states->items[i];
         if (!states_share_output(states, state))
-            plan->appends[state->input] = graph_grow_in_place(planning->graph, state->input, state->output);
+            plan->appends[state->input] =
+                graph_grow_in_place(planning->graph, state->input, state->output, !planning->options->no_fuse);
     }
     return true;
 }
