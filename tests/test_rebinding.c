@@ -7,6 +7,8 @@
 #define HEADS(t, order)                                                                                                \
     "w" t ":8,8=?; m" t "=MatMul(x w" t "); r" t "=Reshape(m" t " heads); " t "=Transpose(r" t ") perm='" order "'; "
 
+#define STEPS "t=Transpose(x) perm='1,0,2'; "
+
 enum { ALWAYS = -1 };
 
 /* `x` is [1,N,8]. */
@@ -72,6 +74,19 @@ static const struct {
     {"repeats that follow the length", UNSQUEEZED "b:i64:1=1; r=Concat(b b nv) axis='0'; y=Tile(x r)", 3},
     {"an Einsum of two lengths", "y=Einsum(x x) equation='bik,bjk->bij'", 3},
     {"a diagonal", "p=Einsum(x x) equation='bik,bjk->bij'; y=Einsum(p) equation='bii->bi'", ALWAYS},
+    {"an LSTM both ways", STEPS "w:2,16,8=?; r:2,16,4=?; b:2,32=?; y=LSTM(t w r b) direction='bidirectional'", 10},
+    {"a GRU over all but the last step",
+     UNSQUEEZED "b:i64:1=1; l=Sub(nv b); c=Cast(l) to='6'; w:1,12,8=?; r:1,12,4=?; y,h=GRU(x w r - c) layout='1'; >y; >h",
+     9},
+    {"shapes that depend on data, and a number from before them",
+     LENGTH "f=Cast(n) to='1'; r=Relu(x); i=NonZero(r); c=Cast(i) to='1'; d=Div(c f); "
+            "k=Shape(c); g=Cast(k) to='1'; y=Div(g f); >y; >d",
+     8},
+    {"a loop that counts the length and reads it",
+     LENGTH "f=Cast(n) to='1'; e=Tanh(x); <op type='Loop' in='n - e' out='y'><attribute name='body' type='graph'><graph>"
+            "<input name='i' type='i64' shape=''/><input name='go' type='bool' shape=''/><input name='a' type='f32'/>"
+            "<op type='Add' in='a f' out='b'/><output name='go'/><output name='b'/></graph></attribute></op>; >y",
+     8},
     {"a stride that has moved up past automatic padding",
      "t=Transpose(x) perm='0,2,1'; k:8,8,2=?; w:8,8,1=?; a=Conv(t k) auto_pad='SAME_LOWER'; y=Conv(a w) strides='2'",
      ALWAYS},
@@ -151,6 +166,9 @@ static const char *const expanding_alike[] = {
     "w:8,4=?; y=Einsum(x w x) equation='bik,kj,bil->ij'",
     "v:8=?; m=MatMul(x v); z:i64:1=0; r=Squeeze(m z); y=MatMul(r x)",
     "e:=2; y=Pow(x e)",
+    STEPS "w:1,4,8=?; r:1,4,4=?; y=RNN(t w r) direction='reverse'",
+    STEPS "w:1,12,8=?; r:1,12,4=?; y=GRU(t w r) linear_before_reset='1'",
+    STEPS "w:1,16,8=?; r:1,16,4=?; h:1,1,4=?; y,l,c=LSTM(t w r - - h h); >y; >l; >c",
     "a=RandomNormalLike(x); b=RandomUniformLike(x); c=RandomNormal() shape='8'; d=RandomUniform() shape='8'; y=Sum(a b "
     "c d)",
     "k:i64:1=1; a=ReduceL1(x k); b=ReduceL2(x k); e=Exp(x); c=ReduceLogSum(e k); d=ReduceLogSumExp(x k); "

@@ -241,6 +241,8 @@ void node_remove(Node *node);
 Graph *node_next_body(const Node *node, const Graph *after);
 /* The inputs that are present, then what the node's subgraphs capture from outside it. */
 Values node_operands(const Node *node, Arena *arena);
+/* The latter alone. */
+Values node_captures(const Node *node, Arena *arena);
 /* The node itself, or the one among its owners, that lies directly in `graph`. */
 Node *node_ancestor_in(Node *node, const Graph *graph);
 /* Its name or, lacking one, that of its first result. */

@@ -30,6 +30,12 @@ static void add_captures(const Node *root, const Node *node, Arena *arena, Table
     }
 }
 
+Values node_captures(const Node *node, Arena *arena) {
+    Values captures = {0};
+    add_captures(node, node, arena, &(Table){0}, &captures);
+    return captures;
+}
+
 Values node_operands(const Node *node, Arena *arena) {
     Values operands = {0};
     for (int slot = 0; slot < node->input_count; slot++)

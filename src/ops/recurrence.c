@@ -92,10 +92,17 @@ void emit_recurrence(Emitter *emitter, Recurrence *recurrence) {
     enum { FEW_STEPS = 8, MOST_UNROLLED = 1 << 16 };
     int64_t steps = emitter->failed ? 0 : recurrence->sequences[0]->shape.dims[0];
     bool needs_gradients = emitter->graph->model->needs_gradients;
-    if (!steps)
-        collect_nothing(emitter, recurrence);
-    else if (steps <= (needs_gradients ? MOST_UNROLLED : FEW_STEPS))
+    const int64_t most_unrolled = needs_gradients ? MOST_UNROLLED : FEW_STEPS;
+    if (steps > most_unrolled) {
+        Value *length = emit_sizes(emitter, recurrence->sequences[0], 0, 1);
+        emit_decide(emitter, EMIT(emitter, greater, length, emit_ints(emitter, INTS(most_unrolled))));
+        emit_scan(emitter, recurrence, steps);
+        return;
+    }
+
+    emit_pin_sizes(emitter, recurrence->sequences[0]);
+    if (steps)
         unroll(emitter, recurrence, steps);
     else
-        emit_scan(emitter, recurrence, steps);
+        collect_nothing(emitter, recurrence);
 }

@@ -15,5 +15,6 @@ typedef struct {
     const void *context;
 } Recurrence;
 
-/* A few steps are unrolled, and so are all where gradients are needed. More become a Scan. */
+/* A few steps are unrolled, and so are all where gradients are needed. More become a Scan, which holds for any
+ * number of them. */
 void emit_recurrence(Emitter *emitter, Recurrence *recurrence);

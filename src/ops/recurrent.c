@@ -1,5 +1,5 @@
 /* RNN, GRU and LSTM, as matrix products and elementwise ops. The state stays wide between steps. */
-#include "ops/common.h"
+#include "ops/define.h"
 
 #include "ops/recurrence.h"
 #include <strings.h>
@@ -210,21 +210,21 @@ static Value *zero_if_empty(const Cell *cell, Value *state) {
 }
 
 /* Gives this direction's outputs, last hidden state and last memory, each with an axis for the direction. */
-static void run_direction(const Cell *cell, Value *rows, Value **results) {
+static void run_direction(const Cell *cell, Value *x, Value **results) {
     Emitter *emitter = cell->emitter;
     const Node *node = cell->node;
     Sizes s = cell->sizes;
-    Value *inputs = emit_product(emitter, rows, emit_swap_last_two(emitter, own_part(cell, INPUT_WEIGHTS)));
+    Value *inputs = emit_product(emitter, x, emit_swap_last_two(emitter, own_part(cell, INPUT_WEIGHTS)));
     if (node_input(node, BIASES)) inputs = EMIT(emitter, add, inputs, gates(cell, own_part(cell, BIASES), 0, s.gates));
 
     Recurrence recurrence = {
-        .sequences = {emit_reshape(emitter, inputs, SHAPE(s.steps, s.batch, s.gates * s.hidden))},
+        .sequences = {inputs},
         .backward = cell->direction || attribute_is(node, "direction", "", "reverse"),
         .step = advance,
         .context = cell,
     };
     if (node_input(node, LENGTHS))
-        recurrence.sequences[1] = emit_count_up(emitter, node->inputs[LENGTHS]->type, s.steps);
+        recurrence.sequences[1] = emit_cast(emitter, emit_indices(emitter, x, 0), node->inputs[LENGTHS]->type);
     int states = node->op == &op_lstm ? 2 : 1;
     for (int i = 0; i < states; i++)
         recurrence.states[i] = node_input(node, FIRST_HIDDEN + i)
@@ -239,11 +239,12 @@ static void run_direction(const Cell *cell, Value *rows, Value **results) {
 
 static bool recurrent_expand(Emitter *emitter, Node *node) {
     Sizes sizes = sizes_of(node);
-    Value *x = node->inputs[DATA], *results[2][3] = {0};
-    Value *rows = emit_reshape(emitter, emit_move_axis(emitter, x, sizes.batch_first ? 1 : 0, 0),
-                               SHAPE(sizes.steps * sizes.batch, x->shape.dims[2]));
+    Value *x = emit_move_axis(emitter, node->inputs[DATA], sizes.batch_first ? 1 : 0, 0), *results[2][3] = {0};
+    /* All sizes but the number of steps are spelled out. */
+    EMIT(emitter, assume, emit_sizes(emitter, x, 1, 3));
+    emit_pin_sizes(emitter, node->inputs[STATE_WEIGHTS]);
     for (int direction = 0; direction < sizes.directions; direction++)
-        run_direction(&(Cell){.emitter = emitter, .node = node, .sizes = sizes, .direction = direction}, rows,
+        run_direction(&(Cell){.emitter = emitter, .node = node, .sizes = sizes, .direction = direction}, x,
                       results[direction]);
 
     for (int slot = 0; slot < node->output_count; slot++) {
@@ -257,7 +258,7 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
 }
 
 #define RECURRENT(title)                                                                                               \
-    .name = (title), .traits = OP_MATMUL_OR_CONV, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL),             \
+    .name = (title), .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL),             \
     .supports = recurrent_supports, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,      \
     .upgrades = {{7, .dropped = {"output_sequence"}}}
 

@@ -17,6 +17,11 @@ typedef struct {
     Values derived_results; /* what nodes compute from those further inputs and constants alone */
 } Rebinder;
 
+/* Whether it is one of those further inputs, or hands one on to a later segment, which takes it as the constant that it was. */
+static inline bool value_follows_sizes(const Value *value) {
+    return value->is_input && value->measured;
+}
+
 /* Before fusion. The trace, which must outlive the rebinder, has been replayed for a second set of sizes.
  * NULL, with the graph as it was, if other sizes would not give the bits that their own plans do. */
 Rebinder *rebinder_create(Graph *graph, Trace *trace);

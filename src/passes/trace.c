@@ -43,7 +43,6 @@ struct Trace {
     LIST(Fact) facts;
     LIST(Input) inputs;
     Key key;
-    int unshaped; /* nodes whose results are of unknown shape */
     int replay;
     bool knows_what_varies;
     Arena folded; /* in the last replay */
@@ -209,11 +208,7 @@ static void pin_what_hooks_read(Trace *trace, const Node *node) {
 }
 
 void trace_node(Trace *trace, const Node *node) {
-    if (!node->input_count) return;
-    if (!is_shaped(node)) {
-        trace->unshaped++;
-        return;
-    }
+    if (!node->input_count || !is_shaped(node)) return;
 
     bool folded = is_folded(node);
     Fact fact = {
@@ -235,8 +230,6 @@ void trace_node(Trace *trace, const Node *node) {
 }
 
 void trace_expansion(Trace *trace, const Node *node) {
-    /* An If has no shapes of its own; the nodes of its branch follow. */
-    if (!is_shaped(node)) trace->unshaped--;
     const unsigned read = node->op->expansion_reads | (node->op->shape_operands & ~node->op->passed_operands);
     for (int slot = 0; slot < node->input_count; slot++) {
         const Value *operand = node->inputs[slot];
@@ -319,7 +312,6 @@ static void keep_what_varies(Trace *trace) {
 }
 
 bool trace_replay(Trace *trace, const Tensor *inputs) {
-    if (trace->unshaped) return false;
     trace->replay++;
     arena_free(&trace->folded);
 

@@ -70,7 +70,7 @@ bool plan_run_dynamic_ops(Plan *plan, const Tensor *inputs, Arena *arena, const 
     int given = plan->model->graph->inputs.count;
     Tensor *known = NEW_ARRAY(arena, Tensor, plan->dynamic_graph->value_count);
     for (int i = 0; i < graph->inputs.count; i++)
-        known[graph->inputs.items[i]->id] = i < given ? inputs[i] : plan->outputs[i - given];
+        known[graph->inputs.items[i]->id] = i < given ? *plan_input(plan, inputs, i) : plan->outputs[i - given];
 
     for (int i = 0; i < plan->dynamic_ops.count; i++)
         if (!run_op(&plan->dynamic_ops.items[i], known, arena, error)) return false;

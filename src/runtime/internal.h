@@ -87,7 +87,7 @@ struct PlanCache {
     const Graph *graph;
     Model *owned; /* that holds the graph, if the plan cache made it */
     bool outermost;
-    bool *by_value;                    /* for each input: its contents decide shapes */
+    bool *by_value;                    /* for each input: it is planned for as a constant */
     Plan *plans[MOST_PLANS];           /* the most recently used first */
     uint64_t recent_sizes[MOST_PLANS]; /* hashes of those that ran on a general plan */
     int next_recent;
@@ -102,9 +102,9 @@ void context_warn(Context *context, const char *text);
 
 /* `graph` must outlive the plan cache. */
 PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermost);
-/* For a subgraph whose owner has these operands. Its inputs are the body's own, then `captures`, which are those of
- * the operands that are not constants. */
-PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values *operands, const Values *captures);
+/* For a subgraph with these captures. Its inputs are the body's own, then `given`, which are those of the captures that
+ * are not constants. */
+PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values *captures, const Values *given);
 void plan_cache_free(PlanCache *cache);
 /* Finds, rebinds or makes the plan for the inputs. Of their data it reads only what decides shapes. */
 bool plan_cache_prepare(PlanCache *cache, const Tensor *inputs, Error *error);
@@ -128,6 +128,8 @@ void plan_set_signature(Plan *plan, const PlanCache *cache, const Tensor *inputs
 bool plan_is_compatible(const Plan *plan, const Tensor *inputs);
 bool plan_fits(const Plan *plan, const Tensor *inputs);
 void plan_dump(const Plan *plan, const char *pass);
+/* One of the caller's, or after those, of the inputs that follow from the sizes. */
+const Tensor *plan_input(const Plan *plan, const Tensor *inputs, int index);
 /* Runs the steps, leaving their results in plan->outputs. `is_last` if those are the model's. */
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, bool is_last, Error *error);
 /* Asks the context's placer for the outputs' memory, and moves the storages there that can be. */

@@ -123,7 +123,7 @@ static bool generalize(Planning *planning) {
 
 /* Leaves the nodes whose shapes depend on data to plans of their own. */
 static bool split(Planning *planning) {
-    return planning->plan->rebinder || plan_split(planning->plan, planning->error);
+    return plan_split(planning->plan, planning->error);
 }
 
 /* Lets carried caches grow in place. */

@@ -69,6 +69,10 @@ bool plan_fits(const Plan *plan, const Tensor *inputs) {
     return true;
 }
 
+const Tensor *plan_input(const Plan *plan, const Tensor *inputs, int index) {
+    return index < plan->input_count ? &inputs[index] : plan->model->graph->inputs.items[index]->known;
+}
+
 static Tensor output_of(const Plan *plan, int slot, const Tensor *inputs) {
     const Lowered *lowered = &plan->lowered;
     const Value *value = lowered->graph->sink->inputs[slot];
@@ -82,7 +86,7 @@ bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, bool is_last, Erro
     const Lowered *lowered = &plan->lowered;
     const Graph *graph = lowered->graph;
     for (int i = 0; i < graph->inputs.count; i++)
-        lowered->inputs[i].data = i < plan->input_count ? inputs[i].data : graph->inputs.items[i]->known->data;
+        lowered->inputs[i].data = plan_input(plan, inputs, i)->data;
 
     lowered_bind_buffer(&plan->lowered, buffer);
     if (is_last && plan->context->placer && !plan_place_outputs(plan, inputs, error)) return false;

@@ -9,20 +9,22 @@ PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermos
     *cache = (PlanCache){.context = context, .graph = graph, .outermost = outermost};
     cache->by_value = NEW_ARRAY(&arena, bool, graph->inputs.count);
     cache->arena = arena;
-    for (int i = 0; i < graph->inputs.count; i++) cache->by_value[i] = value_decides_shapes(graph->inputs.items[i]);
+    for (int i = 0; i < graph->inputs.count; i++)
+        cache->by_value[i] = value_follows_sizes(graph->inputs.items[i]) || value_decides_shapes(graph->inputs.items[i]);
     return cache;
 }
 
-PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values *operands, const Values *captures) {
+PlanCache *plan_cache_for_body(Context *context, const Graph *body, const Values *captures, const Values *given) {
     Model *model = model_create_like(body->model);
     Arena scratch = {0};
     Cloner cloner = {.scratch = &scratch};
     Values inputs = {0};
-    for (int i = 0; i < operands->count; i++)
-        if (value_is_constant(operands->items[i])) clone_value(&cloner, operands->items[i], model->graph);
-    for (int i = 0; i < captures->count; i++) {
-        PUSH(&scratch, inputs, graph_add_value(model->graph, captures->items[i]->name));
-        cloner_bind(&cloner, captures->items[i], inputs.items[i]);
+    for (int i = 0; i < captures->count; i++)
+        if (value_is_constant(captures->items[i])) clone_value(&cloner, captures->items[i], model->graph);
+    for (int i = 0; i < given->count; i++) {
+        PUSH(&scratch, inputs, graph_add_value(model->graph, given->items[i]->name));
+        inputs.items[i]->measured = value_follows_sizes(given->items[i]);
+        cloner_bind(&cloner, given->items[i], inputs.items[i]);
     }
 
     clone_graph(&cloner, body, model->graph);

@@ -88,6 +88,7 @@ static void bring_to(Splitter *splitter, Part *part, Value *value) {
         return;
     }
     Value *input = graph_add_value(part->graph, value->name), *source = in_dynamic_graph(splitter, value);
+    input->measured = value_follows_sizes(value);
     graph_add_input(part->graph, input);
     cloner_bind(&part->cloner, value, input);
     PUSH(&splitter->plan->dynamic_graph->arena, part->sources, source);
@@ -101,13 +102,13 @@ static void move_to_dynamic_graph(Splitter *splitter, const Node *node, const Va
     const Graph *body = attribute_graph(node, "body");
     if (body) {
         /* The body's plan cache reads the original, whose captured weights are still constants. */
-        Values captures = {0};
-        for (int i = 0; i < operands->count; i++) {
-            if (value_is_constant(operands->items[i])) continue;
-            PUSH(arena, captures, operands->items[i]);
-            PUSH(arena, dynamic.captures, in_dynamic_graph(splitter, operands->items[i]));
+        Values captures = node_captures(node, arena), given = {0};
+        for (int i = 0; i < captures.count; i++) {
+            if (value_is_constant(captures.items[i])) continue;
+            PUSH(arena, given, captures.items[i]);
+            PUSH(arena, dynamic.captures, in_dynamic_graph(splitter, captures.items[i]));
         }
-        dynamic.body = plan_cache_for_body(plan->context, body, operands, &captures);
+        dynamic.body = plan_cache_for_body(plan->context, body, &captures, &given);
     }
     PUSH(arena, plan->dynamic_ops, dynamic);
 }
@@ -149,7 +150,7 @@ static void split(Plan *plan, Segment *segments, Arena *scratch) {
     Splitter splitter = {
         .plan = plan,
         .segments = segments,
-        .fixed = graph_find_fixed_values(graph, scratch),
+        .fixed = graph_find_steady_values(graph, scratch),
         .dynamic_graph = {.scratch = scratch},
     };
     Values outputs = node_operands(graph->sink, scratch);
