@@ -8,13 +8,16 @@ static void write_head(const Call *call, int64_t head, float *row) {
     const int64_t *dims = result->shape.dims, tokens = fresh->shape.dims[2];
     const int64_t sequence = head / dims[1], start = ((const int64_t *)call->operands[STARTS])[sequence];
     const size_t token_size = (size_t)dims[3] * dtype_size(result->type);
-    char *target = (char *)call->results[0] + (size_t)(head * dims[2]) * token_size;
+    char *target = element_at(call->results[0], result->type,
+                              sequence * result->strides[0] + head % dims[1] * result->strides[1]);
 
-    if (call->results[0] != call->operands[CACHE]) {
+    const bool is_in_place = call->results[0] == call->operands[CACHE];
+    if (!is_in_place && start) {
         size_t skipped = (size_t)(head * call->kernel->operands[CACHE].shape.dims[2]) * token_size;
-        if (start) memcpy(target, (const char *)call->operands[CACHE] + skipped, (size_t)start * token_size);
-        memset(target + (size_t)(start + tokens) * token_size, 0, (size_t)(dims[2] - start - tokens) * token_size);
+        memcpy(target, (const char *)call->operands[CACHE] + skipped, (size_t)start * token_size);
     }
+    if (!is_in_place || call->kernel->spec->grows_in_place)
+        memset(target + (size_t)(start + tokens) * token_size, 0, (size_t)(dims[2] - start - tokens) * token_size);
 
     const Routines *routines = routines_for_cpu();
     for (int64_t token = 0; token < tokens; token++) {
@@ -44,7 +47,12 @@ static bool cache_write_run(Call *call, Error *error) {
 bool cache_write_create(const KernelRequest *request, Kernel *kernel) {
     Layout *result = &kernel->results[0], *cache = &kernel->operands[CACHE], *starts = &kernel->operands[STARTS];
     *result = layout_dense(request->results[0].type, &result->shape);
-    *cache = layout_dense(result->type, &cache->shape);
+    if (kernel->spec->grows_in_place) {
+        memcpy(result->strides, cache->strides, sizeof result->strides);
+        kernel->in_place = CACHE;
+    } else {
+        *cache = layout_dense(result->type, &cache->shape);
+    }
     *starts = layout_dense(TYPE_I64, &starts->shape);
     kernel->thread_scratch_size = (size_t)padded(result->shape.dims[3]) * sizeof(float);
     kernel_set_name(kernel, "cache");

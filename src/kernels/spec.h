@@ -200,6 +200,7 @@ typedef struct KernelSpec {
     bool by_tuples;    /* an index is a tuple that names a slice */
     bool adds;         /* of a scatter */
     bool prefers_last; /* of equals, in a ranking */
+    bool grows_in_place; /* of a cache write: the cache's strides leave room for the result */
     bool log;          /* of a softmax */
     bool centred;      /* a layer norm, as opposed to an RMS norm */
     float epsilon;

@@ -41,6 +41,19 @@ static bool cache_write_lower(const Node *node, KernelSpec *spec) {
     return true;
 }
 
+static bool append_each_lower(const Node *node, KernelSpec *spec) {
+    spec->grows_in_place = true;
+    return cache_write_lower(node, spec);
+}
+
+/* To a CacheWrite that grows, it is what an Append is to a Concat. */
+const OpDef op_append_each = {
+    .name = "AppendEach",
+    .traits = OP_INTERNAL | OP_MOVES,
+    .infer = cache_write_infer,
+    .lower = append_each_lower,
+};
+
 const OpDef op_cache_write = {
     .name = "CacheWrite",
     .traits = OP_INTERNAL | OP_MOVES | OP_UPDATES,

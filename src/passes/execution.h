@@ -53,6 +53,8 @@ bool autodiff_append(Graph *graph, Node *last, const Values *targets, Gradients 
  * NULL. Where the Concat is in bf16, the input and the output become bf16 too, and lose their casts. If it
  * `may_round`, so do those of a cache that only bf16 products read. */
 const Node *graph_grow_in_place(Graph *graph, int input, int output, bool may_round);
+/* Whether it is an Append, or its like for sequences of different lengths. */
+bool node_appends(const Node *node);
 /* Whether the node, which may be NULL, is the Append that was made for this output. */
 bool node_grows_into_output(const Node *node, int output);
 

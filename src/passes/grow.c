@@ -47,6 +47,10 @@ static void narrow_cache(Graph *graph, Node *concat, int output, Error *error) {
     node_set_input(graph->sink, output, narrow);
 }
 
+static bool lengthens(const Node *node) {
+    return node && (node->op == &op_concat || (node->op == &op_cache_write && attribute_int(node, "grows", 0)));
+}
+
 const Node *graph_grow_in_place(Graph *graph, int input, int output, bool may_round) {
     Value *past = graph->inputs.items[input], *present = graph->sink->inputs[output];
     Node *narrowing = value_sole_reader(past);
@@ -56,7 +60,7 @@ const Node *graph_grow_in_place(Graph *graph, int input, int output, bool may_ro
     Node *concat = is_narrow ? present->producer->inputs[0]->producer : present->producer;
     const Value *head = is_narrow ? narrowing->outputs[0] : past;
     /* How it lies changes with the length of the result, which another reader would not expect. */
-    if (!concat || concat->op != &op_concat || concat->inputs[0] != head || value_sole_reader(head) != concat)
+    if (!lengthens(concat) || concat->inputs[0] != head || value_sole_reader(head) != concat)
         return NULL;
 
     if (is_narrow) {
@@ -65,13 +69,22 @@ const Node *graph_grow_in_place(Graph *graph, int input, int output, bool may_ro
         node_set_input(graph->sink, output, concat->outputs[0]);
         node_remove(narrowing);
     }
-    if (may_round) narrow_cache(graph, concat, output, &(Error){0});
-    node_become(concat, &op_append);
+    if (concat->op == &op_concat) {
+        if (may_round) narrow_cache(graph, concat, output, &(Error){0});
+        node_become(concat, &op_append);
+    } else {
+        node_become(concat, &op_append_each);
+        attribute_set_int(concat, "axis", 2);
+    }
     concat->domain = "bf16rewrite";
     concat->annotations.output = output;
     return concat;
 }
 
+bool node_appends(const Node *node) {
+    return node->op == &op_append || node->op == &op_append_each;
+}
+
 bool node_grows_into_output(const Node *node, int output) {
-    return node && node->op == &op_append && node->annotations.output == output;
+    return node && node_appends(node) && node->annotations.output == output;
 }

@@ -16,7 +16,7 @@ static bool is_reached(const Lowered *lowered, const Node *node) {
 
 /* Whether a result of a gap is read outside the gaps. An Append stays where it is. */
 static bool leaves_gaps(const Lowered *lowered, const Value *value) {
-    if (!value || varies(lowered, value) || value->producer->op == &op_append) return false;
+    if (!value || varies(lowered, value) || node_appends(value->producer)) return false;
     EACH_USE (use, value)
         if (!is_reached(lowered, use->node)) return true;
     return false;
@@ -37,7 +37,7 @@ static void leave_room(Lowering *lowering, const Node *node) {
             view_allocate_for(lowering, result);
         else if (result && is_alias) /* so that its readers keep the memory beneath it */
             view_bind(lowering, result, *view_slot(lowered, node->inputs[0]));
-        else if (node->op == &op_append)
+        else if (node_appends(node))
             view_bind(lowering, result,
                       (View){view_of(lowering, node->inputs[0]).storage, append_layout(node, &result->shape)});
     }

@@ -232,9 +232,9 @@ def decoder_step(op):
     model = make_model(nodes, {}, weights, ["y", "present.k", "present.v"])
     model.graph.input.extend(
         [
-            helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, "tokens", 32]),
-            helper.make_tensor_value_info("mask", onnx.TensorProto.INT64, [1, "past + tokens"]),
-            *(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 2, "past", 16]) for name in cache),
+            helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", "tokens", 32]),
+            helper.make_tensor_value_info("mask", onnx.TensorProto.INT64, ["batch", "past + tokens"]),
+            *(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", 2, "past", 16]) for name in cache),
         ]
     )
     return model
@@ -259,3 +259,28 @@ def test_a_cache_grows_in_place(op, tmp_path):
     done = command("bench", tmp_path / "model.onnx", "--amp", *stepping, "--dump-plan=grow")
     plans = (done.stdout + done.stderr).split("after grow:")[1:]
     assert len(plans) < 8 and plans[-1].count("Append") == 2
+
+
+def test_sequences_of_different_lengths_grow_in_place(tmp_path):
+    """The lengths pass a step of the capacity."""
+    model = decoder_step("GroupQueryAttention")
+    sessions = {1e-5: bf16rewrite.Session(model), 2e-2: bf16rewrite.Session(bf16rewrite.load(model).rewrite())}
+    for session in sessions.values():
+        session.carry({"present.*": "past.*"})
+    cache = dict.fromkeys(["past.k", "past.v"], floats(3, 2, 0, 16))
+    lengths = np.array([[124], [5], [60]])
+    for step, tokens in enumerate([124] + [1] * 8):
+        feed = {"x": floats(3, tokens, 32), "mask": (np.arange(124 + step) < lengths + step).astype(np.int64)}
+        expected = run_onnxruntime(model, feed | cache)
+        cache = {"past.k": expected["present.k"], "past.v": expected["present.v"]}
+        valid = feed["mask"][:, None, :, None]
+        for limit, session in sessions.items():
+            y, keys = session.run(["y", "present.k"], feed)
+            assert relative_error(keys * valid, expected["present.k"] * valid) < limit
+            assert not step or relative_error(y, expected["y"]) < limit
+
+    onnx.save(model, tmp_path / "model.onnx")
+    stepping = "--carry", "present.*=past.*", "--shape", "x=3x1x32", "--steps", 30, "--runs", 1
+    done = command("bench", tmp_path / "model.onnx", "--amp", *stepping, "--dump-plan=grow")
+    plans = (done.stdout + done.stderr).split("after grow:")[1:]
+    assert len(plans) < 8 and plans[-1].count("AppendEach") == 2

@@ -40,7 +40,7 @@ static bool must_stay(const Widener *widener, const Node *node) {
     const Value *result = node_output(node, 0);
     if (node_is_sink(node) || !result || fuser_is_fixed(widener->fuser, result)) return true;
     if (node->op == &op_cast) return result->type == TYPE_F16 ? is_meant_to_round(node) : result->type != TYPE_F32;
-    if (op_has(node, OP_UPDATES) || node->op == &op_append || node->op == &op_cache_write) return true;
+    if (op_has(node, OP_UPDATES) || node_appends(node)) return true;
     /* Moving fp16 is cheaper than widening it first: a lookup would widen its whole table. */
     if (op_has(node, OP_MOVES)) {
         for (int slot = 0; slot < node->input_count; slot++)
