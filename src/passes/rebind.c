@@ -13,6 +13,7 @@ static bool follows_product(const Value *value, int steps) {
 }
 
 static bool scales_attention(const Node *node, int steps) {
+    if (node_is_sink(node)) return false;
     if (node->op == &op_matmul) return !value_is_constant(node->inputs[0]) && !value_is_constant(node->inputs[1]);
     bool keeps_scale = node->op == &op_mul || node->op == &op_div || node->op == &op_cast || node->op->view;
     if (!keeps_scale || !steps) return false;
