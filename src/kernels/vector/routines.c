@@ -86,17 +86,24 @@ static void store(const float *row, int64_t row_stride, void *memory, DType type
     FOR_EACH_TYPE(store_as, type, row, row_stride, memory, stride, count);
 }
 
+INLINE Floats accumulate_column(DType type, Reduction reduction, Floats total, Strided rows, int64_t at) {
+    for (int64_t row = 0; row < rows.count; row++)
+        total = combine(reduction, total, load_any(rows.data, type, row * rows.stride + at));
+    return total;
+}
+
 INLINE void accumulate_as(DType type, Reduction reduction, float *totals, Strided rows) {
-    int64_t i = 0;
-    int64_t in_vectors = type == TYPE_BOOL ? 0 : rows.width;
-    for (; i + LANES <= in_vectors; i += LANES) {
-        Floats total = load_floats(totals + i);
-        for (int64_t row = 0; row < rows.count; row++)
-            total = combine(reduction, total, load_any(rows.data, type, row * rows.stride + i));
-        store_floats(totals + i, total);
+    if (type != TYPE_BOOL && rows.width >= LANES) {
+        /* The last vector reaches back over others, so it starts from what they were. */
+        const int64_t last = rows.width - LANES;
+        const Floats before = load_floats(totals + last);
+        for (int64_t i = 0; i < last; i += LANES)
+            store_floats(totals + i, accumulate_column(type, reduction, load_floats(totals + i), rows, i));
+        store_floats(totals + last, accumulate_column(type, reduction, before, rows, last));
+        return;
     }
 
-    for (; i < rows.width; i++) {
+    for (int64_t i = 0; i < rows.width; i++) {
         Floats total = splat(totals[i]);
         for (int64_t row = 0; row < rows.count; row++)
             total = combine(reduction, total, splat(load_one(rows.data, type, row * rows.stride + i)));
