@@ -6,6 +6,12 @@
     "w" t ":16,16=?; b" t ":16=?; m" t "=MatMul(x w" t "); a" t "=Add(m" t " b" t "); r" t "=Reshape(a" t " s); " t    \
     "=Transpose(r" t ") perm='" order "'; "
 
+/* `from` is where the negated part starts. */
+#define TURNED(from)                                                                                                   \
+    "x:2,3,5,8; c:2,1,5,8; s:2,1,5,8; z:i64:1=0; f:i64:1=" from "; e:i64:1=99; ax:i64:1=-1; l=Slice(x z f ax); " \
+    "u=Slice(x f e ax); n=Neg(u); t=Concat(n l) axis='3'; "
+#define ROTATED(kept) "a=Mul(" kept " c); b=Mul(t s); y=Add(a b)"
+
 static const struct {
     const char *name, *model, *steps;
 } fusions[] = {
@@ -42,6 +48,7 @@ static const struct {
      "q:6,2,5,4; k:6,2,4,5; v:6,2,5,4; m:1,3,1,5,5=?; five:i64:5=2 3 2 5 5; four:i64:4=6 2 5 5; p=MatMul(q k); "
      "r=Reshape(p five); a=Add(r m); b=Reshape(a four); w=Softmax(b); y=MatMul(w v)",
      "FusedAttention"},
+    {"rotary positions, and the signs of their sines", TURNED("4") ROTATED("x"), "Map Map"},
     {"elementwise ops and views", "x:4,5; a=Exp(x); b=Neg(a); c=Transpose(b); s=Shape(c); y=Reshape(c s)", "Map"},
 };
 
@@ -74,6 +81,9 @@ static const struct {
     {"a shuffle of channels",
      "z:2,5,3,24; x=Transpose(z) perm='0,3,1,2'; c=Concat(x x) axis='1'; five:i64:5=2 2 24 5 3; four:i64:4=2 48 5 3; "
      "r=Reshape(c five); t=Transpose(r) perm='0,2,1,3,4'; s=Reshape(t four); w:8,48,1,1=?; y=Conv(s w)"},
+    {"a rotation by unequal parts", TURNED("3") ROTATED("x")},
+    {"a rotation that keeps another tensor", TURNED("4") "o=Exp(x); " ROTATED("o")},
+    {"a rotation by one angle for a whole head", TURNED("4") "k:5,1; a=Mul(x k); b=Mul(t s); y=Add(a b)"},
     {"a softmax over the queries", SCORES "w=Softmax(p) axis='1'; y=MatMul(w v)"},
     {"readers with unlike strides",
      "x:1,4,6,6; w:4,4,1,1=?; c=Conv(x w); y=Conv(c w) strides='2,2'; z=Conv(c w) strides='3,3'; >y; >z"},
