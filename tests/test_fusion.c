@@ -49,6 +49,8 @@ static const struct {
      "r=Reshape(p five); a=Add(r m); b=Reshape(a four); w=Softmax(b); y=MatMul(w v)",
      "FusedAttention"},
     {"rotary positions, and the signs of their sines", TURNED("4") ROTATED("x"), "Map Map"},
+    {"a gate, for one token",
+     "x:2,1,16; u:16,24=?; w:16,24=?; g=MatMul(x u); s=Sigmoid(g); a=Mul(g s); m=MatMul(x w); y=Mul(a m)", "MatMul Map"},
     {"elementwise ops and views", "x:4,5; a=Exp(x); b=Neg(a); c=Transpose(b); s=Shape(c); y=Reshape(c s)", "Map"},
 };
 

@@ -1,10 +1,13 @@
-/* Projections of one input become one product, which reads that input once and has more columns to share out. */
+/* Projections of one input become one product, which reads that input once and has more columns to share out.
+ *
+ * For a single token, starting a product costs more than a step on its result. So there it pays also where an epilogue
+ * is lost by it, or where the results differ in type. */
 #include "passes/fuse/internal.h"
 
 /* Queries, keys, values and a gate. */
 enum { MOST_PROJECTIONS = 4 };
 
-/* x W + bias, whose result is only viewed, as queries, keys and values are. */
+/* x W + bias */
 typedef struct {
     Value *weights, *bias, *result;
 } Projection;
@@ -13,6 +16,10 @@ static bool is_only_viewed(const Value *value) {
     EACH_USE (use, value)
         if (!use->node->op || !use->node->op->view) return false;
     return value->uses;
+}
+
+static bool is_one_token(const Value *x) {
+    return x->shape.rank == 3 && x->shape.dims[1] == 1;
 }
 
 static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, Projection *projection) {
@@ -28,7 +35,7 @@ static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, 
         if (!fuser_is_fixed(fuser, projection->bias) || !match_vector_along(projection->bias, shape, shape->rank - 1))
             return false;
     }
-    return is_only_viewed(projection->result);
+    return is_only_viewed(projection->result) || (is_one_token(x) && projection->result->uses);
 }
 
 /* Each projection searches the readers for its siblings, which must not take quadratic time. */
@@ -49,8 +56,8 @@ static int find_siblings(const Fuser *fuser, const Node *node, Projection *proje
         if (count == MOST_PROJECTIONS) break;
         if (use->node == node || !is_projection(fuser, use->node, x, &other)) continue;
         /* A product that was merged just now lies before this node, and cannot be merged again. */
-        if (other.result->type == projections[0].result->type && other.result->id < fuser->value_count)
-            projections[count++] = other;
+        if (other.result->id >= fuser->value_count) continue;
+        if (other.result->type == projections[0].result->type || is_one_token(x)) projections[count++] = other;
     }
     return count;
 }
@@ -78,7 +85,7 @@ static Value *emit_merged(const Fuser *fuser, Emitter *emitter, Value *x, const 
 
     Value *all = emit_product(emitter, x, emit_joined(fuser, emitter, weights, count));
     if (biased) all = EMIT(emitter, add, all, emit_concat(emitter, biases, count, 0));
-    return emit_cast(emitter, all, projections[0].result->type);
+    return is_one_token(x) ? all : emit_cast(emitter, all, projections[0].result->type);
 }
 
 void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
