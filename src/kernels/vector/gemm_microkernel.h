@@ -240,8 +240,8 @@ static void (*const microkernels[])(TileRun *) = {SHAPES(NAME)};
 /* Between them, the tiles prefetch the next panel. One tile alone is bound by memory and has no time for that, so it
  * reads a little ahead of itself, into the next panel at the end. */
 static void plan_prefetch(TileRun *run, int tiles, int width) {
-    /* Memory's latency times one core's bandwidth, with room to spare. */
-    enum { DISTANCE = 1024 };
+    /* Memory's latency times one core's bandwidth. */
+    enum { DISTANCE = 4096 };
     const PanelProduct *product = run->product;
     bool splits_pairs = product->panel_type == TYPE_BF16 && product->rows.type == TYPE_F32;
     int steps_taken = splits_pairs ? 2 * tiles - 1 : tiles; /* for each step of the panel */
