@@ -12,26 +12,29 @@ typedef uint16_t SixteenHalves __attribute__((vector_size(32)));
 typedef float SixteenFloats __attribute__((vector_size(64)));
 typedef uint32_t SixteenWords __attribute__((vector_size(64)));
 
+/* Inlined into every shape of tile, these take minutes to compile. */
+#define APART static __attribute__((noinline))
+
 static inline __m512i widen_halves(__m256i halves) {
     return (__m512i) __builtin_convertvector((SixteenHalves)halves, SixteenWords);
 }
 
 /* The instruction takes denormals for zeros. */
-static inline SixteenHalves round_to_halves(__m512 floats) {
+APART SixteenHalves round_to_halves(__m512 floats) {
     SixteenHalves halves;
     for (int i = 0; i < 16; i++)
         halves[i] = bf16_from_float(fpclassify(floats[i]) == FP_SUBNORMAL ? 0 * floats[i] : floats[i], ROUND_NEAREST);
     return halves;
 }
 
-static inline __m512i load_masked_bytes(uint64_t mask, const char *memory) {
+APART __m512i load_masked_bytes(uint64_t mask, const char *memory) {
     __m512i bytes = {0};
     for (int i = 0; i < 64; i++)
         if (mask >> i & 1) ((char *)&bytes)[i] = memory[i];
     return bytes;
 }
 
-static inline void store_masked_bytes(char *memory, uint64_t mask, __m512i bytes) {
+APART void store_masked_bytes(char *memory, uint64_t mask, __m512i bytes) {
     for (int i = 0; i < 64; i++)
         if (mask >> i & 1) memory[i] = ((const char *)&bytes)[i];
 }
@@ -48,14 +51,20 @@ static inline __m512 shuffle_quarters(__m512 a, __m512 b, int order) {
     return shuffled;
 }
 
-static inline SixteenFloats load_f16(const void *memory) {
+APART SixteenFloats load_f16(const void *memory) {
     SixteenFloats floats;
     fp16_to_floats(&floats, memory, 16);
     return floats;
 }
 
+APART __m512 add_pair_products(__m512 sums, __m512bh a, __m512bh b) {
+    return _mm512_dpbf16_ps(sums, a, b);
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-suspicious-include) */
+#undef _mm512_dpbf16_ps
 #undef _mm512_shuffle_ps
+#define _mm512_dpbf16_ps add_pair_products
 #define _mm512_cvtepu16_epi32 widen_halves
 #define _mm512_cvtneps_pbh round_to_halves
 #define _mm512_maskz_loadu_epi8 load_masked_bytes
