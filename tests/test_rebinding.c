@@ -166,6 +166,7 @@ static const char *const expanding_alike[] = {
     "w:8,4=?; y=Einsum(x w x) equation='bik,kj,bil->ij'",
     "v:8=?; m=MatMul(x v); z:i64:1=0; r=Squeeze(m z); y=MatMul(r x)",
     "e:=2; y=Pow(x e)",
+    "k:i64:=-2; y=Trilu(x k)",
     STEPS "w:1,4,8=?; r:1,4,4=?; y=RNN(t w r) direction='reverse'",
     STEPS "w:1,12,8=?; r:1,12,4=?; y=GRU(t w r) linear_before_reset='1'",
     STEPS "w:1,16,8=?; r:1,16,4=?; h:1,1,4=?; y,l,c=LSTM(t w r - - h h); >y; >l; >c",

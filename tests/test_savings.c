@@ -98,6 +98,54 @@ START_TEST(hidden_keys_are_skipped_where_that_keeps_the_answer) {
     }
 }
 
+#define SIZES "s=Shape(q); two:i64:=2; n=Gather(s two); both:i64:2=2 2; square=Gather(s both); "
+#define INDICES SIZES "z:i64:=0; one:i64:=1; r=Range(z n one); down:i64:1=1; c=Unsqueeze(r down); "
+
+/* From `p` to `a`. */
+static const struct {
+    const char *name, *masking;
+    bool is_square;
+} computed_masks[] = {
+    {"a triangle of ones",
+     SIZES "o:=1; e=Expand(o square); l=Trilu(e) upper='0'; z:=0; h=Equal(l z); low:=-inf; m=Where(h low z); a=Add(p m)"},
+    {"a window between two triangles",
+     SIZES "e=ConstantOfShape(square); o:=1; f=Add(e o); l=Trilu(f) upper='0'; by:i64:=-70; u=Trilu(l by); d=Sub(u o); "
+           "big:=1e9; m=Mul(d big); a=Add(p m)"},
+    {"indices that are compared", INDICES "ahead:i64:=3; e=Add(c ahead); h=Less(e r); low:=-1e4; a=Where(h low p)"},
+    {"a slope for each head", INDICES "d=Sub(r c); f=Cast(d) to='1'; g=Abs(f); slopes:2,1,1=-0.5 -0.01; m=Mul(g slopes); a=Add(p m)"},
+    {"padding",
+     SIZES "last:i64:1=3; k=ReduceSum(q last) keepdims='0'; at:i64:1=2; u=Unsqueeze(k at); e=Expand(u square); z:=0; "
+           "h=Less(e z); low:=-1e9; m=Where(h low z); a=Add(p m)"},
+    {"indices that count by two", INDICES "end=Add(n n); e=Range(z end two); h=Less(c e); low:=-1e4; a=Where(h low p)", true},
+    {"indices that are added", INDICES "d=Add(r c); h=Greater(d n); low:=-1e4; a=Where(h low p)", true},
+};
+
+static bool makes_square(const Runner *runner, int64_t tokens) {
+    StepInfos steps = context_steps(runner->context, &arena);
+    for (int i = 0; i < steps.count; i++)
+        if (shape_count(&steps.items[i]->shape) >= tokens * tokens) return true;
+    return false;
+}
+
+/* The lengths are beyond what is folded. From the second on, the mask is made by steps, and from the third, rebound. */
+START_TEST(a_computed_mask_needs_no_square) {
+    const Model *model = load_text(xml_of(
+        22, TEXT("q:1,2,N,4; t=Transpose(q) perm='0,1,3,2'; p=MatMul(q t); %s; w=Softmax(a); y=MatMul(w q)",
+                 computed_masks[_i].masking)));
+    Runner runner;
+    Random random = {4};
+    OK(runner_open(&runner, model, &(RunOptions){.threads = 2}, &error));
+    for (int tokens = 1030; tokens < 1033; tokens++) {
+        const Tensor q = random_tensor(SHAPE(1, 2, tokens, 4), &random);
+        OK(context_run(runner.context, &q, &runner.results, &error));
+        const double off = distance(run_on(model, (RunOptions){.no_fuse = true}, &q), &runner);
+        ck_assert_msg(off <= FP32_ERROR, "%s: off by %g", computed_masks[_i].name, off);
+        ck_assert_msg(tokens == 1030 || makes_square(&runner, tokens) == computed_masks[_i].is_square, "%s: %s",
+                      computed_masks[_i].name, steps_of(&runner));
+    }
+    ck_assert_int_eq(context_counts(runner.context).plans_rebound, 1);
+}
+
 static int count_steps(const Runner *runner, const char *op) {
     StepInfos steps = context_steps(runner->context, &arena);
     int count = 0;
@@ -143,6 +191,7 @@ START_TEST(grouped_and_transposed_weights_stay_in_16_bits) {
 
 void add_saving_tests(TCase *tests) {
     tcase_add_loop_test(tests, hidden_keys_are_skipped_where_that_keeps_the_answer, 0, COUNT_OF(masks));
+    tcase_add_loop_test(tests, a_computed_mask_needs_no_square, 0, COUNT_OF(computed_masks));
     tcase_add_loop_test(tests, a_batch_runs_in_slices_unless_its_pictures_meet, 0, COUNT_OF(batches));
     tcase_add_loop_test(tests, grouped_and_transposed_weights_stay_in_16_bits, 0, 2);
 }

@@ -46,3 +46,31 @@ const OpDef op_fused_attention = {
 
 /* A Concat whose first operand has room to grow, and becomes its result. The runtime copies in only the others. */
 const OpDef op_append = {.name = "Append", .traits = OP_INTERNAL | OP_MOVES, .infer = append_infer};
+
+static bool toeplitz_infer(Node *node, Error *error) {
+    (void)error;
+    Shape shape = *input_shape(node, 0);
+    const int64_t rows = shape_count(input_shape(node, 1));
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] -= rows - 1;
+    set_shape(node, 0, shape);
+    return true;
+}
+
+static bool toeplitz_view(const Node *node, int slot, Layout *layout) {
+    const int last = layout->shape.rank - 1;
+    layout->shape = node->outputs[slot]->shape;
+    layout->strides[last - 1] = -layout->strides[last];
+    layout->offset += (layout->shape.dims[last - 1] - 1) * layout->strides[last];
+    return true;
+}
+
+/* Matrices whose elements depend on their diagonal alone. The first operand, [..., 1, rows + columns - 1], has one for
+ * each diagonal, from the lowest on. The second has an element for each row. */
+const OpDef op_toeplitz = {
+    .name = "Toeplitz",
+    .traits = OP_INTERNAL | OP_MOVES,
+    .types = types_like_input_by_default,
+    .infer = toeplitz_infer,
+    .view = toeplitz_view,
+};

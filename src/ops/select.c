@@ -1,5 +1,5 @@
 /* Ops that let some elements through and replace the others: Where, Clip, Trilu, Dropout. */
-#include "ops/common.h"
+#include "ops/define.h"
 
 static bool where_eval(const Node *node, const Tensor *in, const Tensor *out, Error *error) {
     (void)node, (void)error;
@@ -127,6 +127,22 @@ static bool trilu_eval(const Node *node, const Tensor *in, const Tensor *out, Er
     return true;
 }
 
+/* As a comparison of indices it runs on kernels, and fusion can see that a mask depends on the diagonal alone. */
+static bool trilu_expand(Emitter *emitter, Node *node) {
+    Value *x = node->inputs[0], *shift = node_input(node, 1);
+    if (!dtype_is_f32_or_bf16(x->type) && x->type != TYPE_BOOL) return false;
+    Value *keys = emit_indices(emitter, x, x->shape.rank - 1);
+    Value *diagonal = emit_unsqueeze(emitter, emit_indices(emitter, x, x->shape.rank - 2), 1U << 1);
+    if (shift) {
+        shift = EMIT(emitter, max, emit_to_rank(emitter, shift, 1), emit_ints(emitter, INTS(-MAX_ELEMENTS)));
+        diagonal = EMIT(emitter, add, diagonal, EMIT(emitter, min, shift, emit_ints(emitter, INTS(MAX_ELEMENTS))));
+    }
+    Value *kept = attribute_int(node, "upper", 1) ? EMIT(emitter, greater_or_equal, keys, diagonal)
+                                                  : EMIT(emitter, less_or_equal, keys, diagonal);
+    emit_replace(emitter, node->outputs[0], EMIT(emitter, where, kept, x, emit_number(emitter, x, 0)));
+    return true;
+}
+
 static void trilu_grad(Emitter *emitter, const Node *node, Value *const *dy, Value **dx) {
     Node *same = BEGIN(emitter, trilu, dy[0], node_input(node, 1));
     attributes_copy(same, node);
@@ -137,8 +153,9 @@ const OpDef op_trilu = {
     .name = "Trilu",
     .aliases = "tril_triu",
     .amp = AMP_GRAY,
-    .traits = OP_MOVES | OP_SWIFT_LOOPS,
+    .traits = OP_MOVES | OP_SWIFT_LOOPS | OP_EXPANDS_ALIKE,
     .infer = trilu_infer,
+    .expand = trilu_expand,
     .eval = trilu_eval,
     .grad = trilu_grad,
 };

@@ -33,6 +33,8 @@ static bool run_fusions(Fuser *fuser, Error *error) {
         if (!apply_everywhere(fuser, fusions[i], error)) return false;
         if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);
     }
+    if (!fuse_masks(fuser, error)) return false;
+    if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);
     fuse_maps(fuser);
     fuse_into_kernels(fuser);
     return true;

@@ -18,6 +18,8 @@ Fusion fuse_biases, fuse_wide_cache, fuse_norm, fuse_attention, fuse_rotary, fus
 /* These two come first. The former tells whether it found any fp16. */
 bool fuse_widen_fp16(Fuser *fuser, Error *error);
 void fuse_narrow_weights(const Fuser *fuser, Error *error);
+/* Computes the masks of fused attention without their squares, where it can. */
+bool fuse_masks(Fuser *fuser, Error *error);
 /* Gathers elementwise nodes into Map nodes. */
 void fuse_maps(Fuser *fuser);
 /* Lets kernels take in the Maps after them, and one another. */
