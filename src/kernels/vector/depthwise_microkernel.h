@@ -44,9 +44,9 @@ INLINE void store_clipped(const TileEpilogue *epilogue, int64_t row, int64_t cha
     EACH_SUM (i, j)
         sums[i][j] = at_most(at_least(sums[i][j] + load_floats(epilogue->bias + channel + j * LANES), low), high);
     if (result.type == TYPE_F32)
-        store_tile(sums, height, width, matrix_at(result, row, channel), result.stride, TYPE_F32);
+        store_tile(sums, height, width, LANES, matrix_at(result, row, channel), result.stride, TYPE_F32);
     else
-        store_tile(sums, height, width, matrix_at(result, row, channel), result.stride, TYPE_BF16);
+        store_tile(sums, height, width, LANES, matrix_at(result, row, channel), result.stride, TYPE_BF16);
 }
 
 /* Each pixel of the input is loaded once, and added to all the windows that hold it. */

@@ -132,16 +132,17 @@ INLINE void sum_by_types(TileRun *run, Sums sums, int height, int width) {
     }
 }
 
-INLINE void add_tile(Sums sums, int height, int width, const char *from, int64_t stride, DType type) {
+/* In these two, the last vector of each row has `last` elements. */
+INLINE void add_tile(Sums sums, int height, int width, int64_t last, const char *from, int64_t stride, DType type) {
     EACH_ROW (i) {
-        EACH_VECTOR (j) sums[i][j] += load_vector(from, type, j * LANES);
+        EACH_VECTOR (j) sums[i][j] += load_some(from + j * LANES * size_of(type), type, j + 1 < width ? LANES : last);
         from += stride * size_of(type);
     }
 }
 
-INLINE void store_tile(Sums sums, int height, int width, char *to, int64_t stride, DType type) {
+INLINE void store_tile(Sums sums, int height, int width, int64_t last, char *to, int64_t stride, DType type) {
     EACH_ROW (i) {
-        EACH_VECTOR (j) store_some(to + j * LANES * size_of(type), type, LANES, sums[i][j]);
+        EACH_VECTOR (j) store_some(to + j * LANES * size_of(type), type, j + 1 < width ? LANES : last, sums[i][j]);
         to += stride * size_of(type);
     }
 }
@@ -164,26 +165,27 @@ INLINE void apply_epilogue(const TileEpilogue *epilogue, Block block, Sums sums,
         EACH_SUM (i, j) sums[i][j] *= epilogue->row_scale[block.row + i];
     if (!is_simple(epilogue, block.columns)) {
         Floats spilled[MOST_SUMS];
-        store_tile(sums, height, width, (char *)spilled, (int64_t)width * LANES, TYPE_F32);
+        store_tile(sums, height, width, LANES, (char *)spilled, (int64_t)width * LANES, TYPE_F32);
         apply_epilogue_in_memory(epilogue, block, spilled);
         return;
     }
 
     const Matrix result = epilogue->result, residual = epilogue->residual;
     const float low = epilogue->activation.alpha, high = epilogue->activation.beta;
+    const int64_t last = MASKS_LANES ? block.columns - (int64_t)(width - 1) * LANES : LANES;
     if (residual.type == TYPE_F32)
-        add_tile(sums, height, width, matrix_at(residual, block.row, block.column), residual.stride, TYPE_F32);
+        add_tile(sums, height, width, last, matrix_at(residual, block.row, block.column), residual.stride, TYPE_F32);
     else if (residual.type)
-        add_tile(sums, height, width, matrix_at(residual, block.row, block.column), residual.stride, TYPE_BF16);
+        add_tile(sums, height, width, last, matrix_at(residual, block.row, block.column), residual.stride, TYPE_BF16);
     if (low != -INFINITY)
         EACH_SUM (i, j) sums[i][j] = at_least(sums[i][j], low);
     if (high != INFINITY)
         EACH_SUM (i, j) sums[i][j] = at_most(sums[i][j], high);
     apply_terms(&epilogue->after, block.column, sums, height, width);
     if (result.type == TYPE_F32)
-        store_tile(sums, height, width, matrix_at(result, block.row, block.column), result.stride, TYPE_F32);
+        store_tile(sums, height, width, last, matrix_at(result, block.row, block.column), result.stride, TYPE_F32);
     else
-        store_tile(sums, height, width, matrix_at(result, block.row, block.column), result.stride, TYPE_BF16);
+        store_tile(sums, height, width, last, matrix_at(result, block.row, block.column), result.stride, TYPE_BF16);
 }
 
 /* A tile's residual and its place in the result are needed only at its end, too far ahead for the CPU to see. A store
@@ -216,10 +218,10 @@ INLINE void run_tiles(TileRun *run, int height, int width) {
         }
 
         EACH_SUM (i, j) sums[i][j] = splat(0);
-        if (product->resumes) add_tile(sums, height, width, (char *)partial, (int64_t)width * LANES, TYPE_F32);
+        if (product->resumes) add_tile(sums, height, width, LANES, (char *)partial, (int64_t)width * LANES, TYPE_F32);
         sum_by_types(run, sums, height, width);
         if (product->suspends)
-            store_tile(sums, height, width, (char *)partial, (int64_t)width * LANES, TYPE_F32);
+            store_tile(sums, height, width, LANES, (char *)partial, (int64_t)width * LANES, TYPE_F32);
         else
             apply_epilogue(run->epilogue, block, sums, height, width);
     }

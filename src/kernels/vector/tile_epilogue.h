@@ -11,7 +11,7 @@ typedef struct {
 /* Whether all that follows the shift is so little that it is done in registers. */
 INLINE bool is_simple(const TileEpilogue *epilogue, int64_t columns) {
     return epilogue->activation.op == MAP_CLIP && !epilogue->residual_last && !epilogue->residual_gates &&
-           columns % LANES == 0;
+           (MASKS_LANES || columns % LANES == 0);
 }
 
 INLINE void take_residual(const TileEpilogue *epilogue, Block block, Floats *sums) {

@@ -55,6 +55,9 @@ INLINE int64_t vectors_for(int64_t count) {
     return (count + LANES - 1) / LANES;
 }
 
+/* Whether a part of a vector is loaded and stored as cheaply as a whole one. */
+enum { MASKS_LANES = LANES == 16 };
+
 /* These three touch no more than `count` bytes or elements. */
 INLINE Floats load_bytes(const char *memory, int64_t count) {
     if (count >= VECTOR) return load_floats(memory);
