@@ -160,6 +160,15 @@ START_TEST(a_depthwise_convolution_takes_in_its_feeder) {
                 "tiles+depthwise:", threads);
 }
 
+/* The last has a gate for each pixel, which stays a step. */
+START_TEST(a_pointwise_convolution_takes_in_the_gates_of_its_channels) {
+    static const char *const gates[] = {"3,37,1,1", "3,64,1,1", "3,64,5,1"};
+    const int channels = _i ? 64 : 37;
+    check_model(TEXT("z:3,5,7,%d; x=Transpose(z) perm='0,3,1,2'; g:%s; m=Mul(%s); w:24,%d,1,1=?; y=Conv(m w)", channels,
+                     gates[_i], _i ? "x g" : "g x", channels),
+                _i < 2 ? "gate+tiles:" : "tiles:", 2);
+}
+
 START_TEST(a_depthwise_line_is_shared_by_the_threads) {
     check_model("x:1,40,300; w:40,1,5=?; b:40=?; y=Conv(x w b) group='40' pads='2,2'", "depthwise:", 3);
 }
@@ -190,6 +199,7 @@ void add_tile_tests(TCase *tests) {
     tcase_add_test(tests, one_weight_serves_both_layouts);
     tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS);
     tcase_add_loop_test(tests, a_depthwise_convolution_takes_in_its_feeder, 0, 6);
+    tcase_add_loop_test(tests, a_pointwise_convolution_takes_in_the_gates_of_its_channels, 0, 3);
     tcase_add_test(tests, a_depthwise_line_is_shared_by_the_threads);
     tcase_add_loop_test(tests, a_pointwise_convolution_reads_some_channels_where_they_lie, 0, 2);
     tcase_add_loop_test(tests, attention, 0, SEEDS);

@@ -15,7 +15,7 @@ static const struct {
     {KERNEL_MATMUL, onednn_matmul_create, 2, TAKES_EPILOGUE},
 
     {KERNEL_CONV, depthwise_create, 2, TILED | TAKES_EPILOGUE | TAKES_FEEDER},
-    {KERNEL_CONV, tiled_conv_create, 2, TILED | TAKES_EPILOGUE},
+    {KERNEL_CONV, tiled_conv_create, 2, TILED | TAKES_EPILOGUE | TAKES_FEEDER},
     {KERNEL_CONV, onednn_conv_create, 2, TAKES_EPILOGUE},
     {KERNEL_CONV_DATA_GRAD, onednn_conv_data_grad_create, 2},
     {KERNEL_CONV_WEIGHT_GRAD, onednn_conv_weight_grad_create, 2},

@@ -112,6 +112,12 @@ static inline bool map_is_copy(const MapProgram *program) {
     return program->count == 1 && program->code[0].op == MAP_COPY && !program->code[0].in[0];
 }
 
+/* Whether it only multiplies its first two. */
+static inline bool map_is_product(const MapProgram *program) {
+    const MapInstruction *only = program->code;
+    return program->count == 1 && only->op == MAP_MUL && only->in[0] + only->in[1] == 1;
+}
+
 /* Returns the register of the result. */
 static inline int map_append(MapProgram *program, MapInstruction instruction) {
     program->code[program->count] = instruction;

@@ -16,9 +16,12 @@ typedef struct {
     size_t sums_at, rows_at;         /* in a thread's scratch, after the epilogue's */
 } Gemm;
 
-static Factors fetch_factors(const Gemm *gemm, void *const *operands, Range rows, char *scratch) {
+static Factors fetch_factors(const Kernel *kernel, void *const *operands, Range rows, char *scratch) {
+    const Gemm *gemm = kernel->state;
+    char *staged = scratch + gemm->rows_at;
     return (Factors){
-        .rows = rows_fetch(&gemm->rows, &gemm->panels, operands[X], rows, scratch + gemm->rows_at),
+        .rows = gemm->rows.gating ? rows_fetch_gated(&gemm->rows, &gemm->panels, operands + kernel->operand_count, rows, staged)
+ : rows_fetch(&gemm->rows, &gemm->panels, operands[X], rows, staged),
         .row_count = rows.count,
         .packed = operands[WEIGHTS],
         .scratch = scratch + gemm->sums_at,
@@ -39,7 +42,7 @@ static void work(Worker *worker) {
         Range rows = range_part(own_rows, gemm->blocks, block % gemm->blocks);
         if (!rows.count) continue;
 
-        if (rows.first != fetched) factors = fetch_factors(gemm, call->operands, rows, worker->scratch);
+        if (rows.first != fetched) factors = fetch_factors(call->kernel, call->operands, rows, worker->scratch);
         fetched = rows.first;
         factors.prefetch_end = range_end(own_panels);
         TileEpilogue epilogue = tile_epilogue_from_row(whole, rows.first);
@@ -89,7 +92,7 @@ void gemm_feed(const Kernel *kernel, void *const *operands, Range rows, TileEpil
     for (int64_t i = 0, blocks = divide_up(rows.count, gemm->block_rows); i < blocks; i++) {
         Range some = range_part(rows, blocks, i);
         TileEpilogue own = tile_epilogue_from_row(epilogue, some.first - rows.first);
-        Factors factors = fetch_factors(gemm, operands, some, scratch);
+        Factors factors = fetch_factors(kernel, operands, some, scratch);
         panels_multiply(&gemm->panels, &factors, (Range){0, gemm->panels.count}, &own);
     }
 }
@@ -167,12 +170,13 @@ static TileForm form_of(const KernelRequest *request) {
 
 /* Takes a product whose epilogue and weight strides are set, in a kernel whose factors and result have their layouts.
  */
-static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *begun, Patches patches) {
+static bool complete(const KernelRequest *request, Kernel *kernel, const Gemm *begun, Patches patches) {
     Gemm *gemm = kernel->state = arena_copy(kernel->arena, begun, sizeof *begun);
     Panels *panels = &gemm->panels;
     int64_t depth = patches.planes * patches.size[0] * patches.size[1] * patches.channels;
     *panels = panels_plan(request->target.tiles, form_of(request), depth, gemm->epilogue.channels);
     gemm->rows = rows_plan(patches, panels);
+    if (request->feeder && !rows_plan_gated(&gemm->rows, request->feeder, panels)) return false;
     gemm->row_count = patches.images * patches.out[0] * patches.out[1];
     choose_tasks(gemm, kernel);
     tile_epilogue_set_layouts(&gemm->epilogue, request, kernel);
@@ -186,7 +190,8 @@ static void complete(const KernelRequest *request, Kernel *kernel, const Gemm *b
     KEY_ADD(&kernel->packing.form, kernel->arena, form);
     kernel->pack = gemm_pack;
     kernel->emulated = product_type(request) != gemm->rows.type;
-    kernel_set_tiled_name(kernel, "tiles", panels->tiles);
+    kernel_set_tiled_name(kernel, request->feeder ? "gate+tiles" : "tiles", panels->tiles);
+    return true;
 }
 
 /* Keeps the layout if its leading axes are evenly spaced rows, and returns it as that matrix. */
@@ -215,8 +220,7 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
            right = choose_matrix_layout(weights, weights->type, false);
     memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
     *result = layout_dense(bf16_or_f32(result->type), &result->shape);
-    complete(request, kernel, &gemm, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
-    return true;
+    return complete(request, kernel, &gemm, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
 }
 
 /* oneDNN slides a larger window without copying patches. But it wastes most of each step on few channels, and takes
@@ -264,6 +268,5 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     if (by_planes) *x = planar;
     *weights = (by_planes ? layout_dense : layout_channels_last)(form_of(request).panel, &weights->shape);
     *result = layout_channels_last(bf16_or_f32(result->type), &result->shape);
-    complete(request, kernel, &gemm, patches);
-    return true;
+    return complete(request, kernel, &gemm, patches);
 }

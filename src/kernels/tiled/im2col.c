@@ -49,15 +49,58 @@ static bool rows_conflict(const Patches *patches, const Tiles *tiles) {
            patches->images * patches->out[0] * patches->out[1] >= FEWEST_ROWS;
 }
 
+static Rows staged(Patches patches, const Panels *panels) {
+    /* An odd number of lines keeps the rows of a tile in different sets. */
+    DType type = panels->form.rows;
+    size_t lines = (size_t)divide_up(panels->depth * (int64_t)dtype_size(type), CACHE_LINE) | 1;
+    int64_t stride = (int64_t)(lines * CACHE_LINE / dtype_size(type));
+    return (Rows){.patches = patches, .type = type, .stride = stride, .copied = true};
+}
+
 Rows rows_plan(Patches patches, const Panels *panels) {
     DType type = panels->form.rows;
     bool whole_steps = panels->depth % panels->form.kr == 0;
     if (is_plain_matrix(&patches) && patches.type == type && whole_steps && !rows_conflict(&patches, panels->tiles))
         return (Rows){.patches = patches, .type = type, .stride = patches.pixel_stride};
-    /* An odd number of lines keeps the rows of a tile in different sets. */
-    size_t lines = (size_t)divide_up(panels->depth * (int64_t)dtype_size(type), CACHE_LINE) | 1;
-    int64_t stride = (int64_t)(lines * CACHE_LINE / dtype_size(type));
-    return (Rows){.patches = patches, .type = type, .stride = stride, .copied = true};
+    return staged(patches, panels);
+}
+
+/* Whether it has a number for each channel of each image. */
+static bool is_gate(const Layout *gates, const Shape *images) {
+    const Shape *shape = &gates->shape;
+    return dtype_is_f32_or_bf16(gates->type) && shape->rank == images->rank && shape->dims[0] == images->dims[0] &&
+           shape->dims[1] == images->dims[1] && shape_span(shape, 2, shape->rank) == 1 && gates->strides[1] == 1;
+}
+
+bool rows_plan_gated(Rows *rows, const Kernel *gating, const Panels *panels) {
+    const MapProgram *program = &gating->spec->program;
+    const Shape *shape = &gating->results[0].shape;
+    if (gating->spec->kind != KERNEL_MAP || gating->operand_count != 2 || !map_is_product(program)) return false;
+    const int gates = is_gate(&gating->operands[1], shape) ? 1 : 0;
+    const Layout *images = &gating->operands[1 - gates], wanted = layout_channels_last(images->type, shape);
+    if (!is_gate(&gating->operands[gates], shape) || !dtype_is_f32_or_bf16(images->type) ||
+        !layout_same_strides(images, &wanted) || !is_plain_matrix(&rows->patches))
+        return false;
+
+    *rows = staged(rows->patches, panels);
+    rows->gating = gating;
+    rows->gates = gates;
+    return true;
+}
+
+Matrix rows_fetch_gated(const Rows *rows, const Panels *panels, void *const *operands, Range some, void *scratch) {
+    const Layout *gates = &rows->gating->operands[rows->gates], *images = &rows->gating->operands[1 - rows->gates];
+    const int64_t pixels = rows->patches.in[0] * rows->patches.in[1], channels = rows->patches.channels;
+    const Matrix block = {scratch, rows->type, rows->stride};
+    for (int64_t row = some.first, end; row < range_end(some); row = end) {
+        const int64_t image = row / pixels;
+        end = MIN((image + 1) * pixels, range_end(some));
+        const Matrix to = {matrix_at(block, row - some.first, 0), block.type, block.stride};
+        const Matrix from = {element_at(operands[1 - rows->gates], images->type, row * channels), images->type, channels};
+        const Matrix gate = {element_at(operands[rows->gates], gates->type, image * gates->strides[0]), gates->type};
+        panels->tiles->gate_rows(to, from, gate, end - row, channels);
+    }
+    return block;
 }
 
 size_t rows_scratch_size(const Rows *rows, int64_t count) {

@@ -98,6 +98,8 @@ typedef struct {
     DType type;     /* as the tiles read it */
     int64_t stride; /* likewise */
     bool copied;
+    const Kernel *gating; /* NULL, or a map that multiplies each channel of each image, and is done on the way */
+    int gates;            /* which of its two operands those are */
 } Rows;
 
 /* Those of a plain matrix. */
@@ -105,6 +107,10 @@ Patches patches_of_matrix(DType type, int64_t rows, int64_t columns, int64_t str
 Rows rows_plan(Patches patches, const Panels *panels);
 size_t rows_scratch_size(const Rows *rows, int64_t count);
 Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, Range some, void *scratch);
+/* Lets planned rows do the work of the kernel that makes them, if that gates channels as squeeze-and-excite does. */
+bool rows_plan_gated(Rows *rows, const Kernel *gating, const Panels *panels);
+/* `operands` are that kernel's. */
+Matrix rows_fetch_gated(const Rows *rows, const Panels *panels, void *const *operands, Range some, void *scratch);
 
 /* Whether the kernel is a tiled product that can as well make a few rows at a time, wherever they are wanted. */
 bool gemm_can_feed(const Kernel *kernel);

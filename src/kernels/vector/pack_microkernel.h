@@ -128,19 +128,25 @@ typedef struct {
 /* All planes under a window whose lines can be read in whole vectors. */
 INLINE char *im2col_inside(char *to, DType to_type, const Patches *patches, Pitches pitches, const char *corner,
                            DType type) {
-    /* Such a run is one move, which crosses fewer cache lines than a vector would. */
-    enum { SHORT = 16 };
-    if (pitches.run <= SHORT && to_type == type) {
-        for (int64_t i = 0; i < patches->planes; i++)
-            for (int64_t j = 0; j < patches->size[0]; j++, to += pitches.run)
-                memcpy(to, corner + i * pitches.plane + j * pitches.line, SHORT);
-        return to;
-    }
-
     for (int64_t i = 0; i < patches->planes; i++)
         for (int64_t j = 0; j < patches->size[0]; j++, to += pitches.run)
             copy_run(to, to_type, corner + i * pitches.plane + j * pitches.line, type, pitches.run);
     return to;
+}
+
+/* A run of up to this size is one move, which crosses fewer cache lines than a vector would. */
+enum { SHORT_RUN = 16 };
+
+/* The same for `count` neighbouring windows of short lines. The windows are the inner loop, since that is long. */
+INLINE void im2col_short(Matrix to, const Patches *patches, Pitches pitches, const char *corner, int64_t count) {
+    const int64_t row = to.stride * size_of(to.type), step = patches->strides[1] * patches->pixel_stride * size_of(to.type);
+    for (int64_t i = 0; i < patches->planes; i++) {
+        for (int64_t j = 0; j < patches->size[0]; j++, to.data += pitches.run) {
+            const char *line = corner + i * pitches.plane + j * pitches.line;
+            for (int64_t x = 0; x < count; x++) memcpy(to.data + x * row, line + x * step, SHORT_RUN);
+        }
+    }
+    for (int64_t x = 0; x < count; x++) memset(to.data + x * row, 0, sizeof(uint64_t));
 }
 
 /* A picture is cold, and its windows read too many short lines at once for the CPU to see them coming. */
@@ -166,22 +172,33 @@ INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given
     const int64_t unread = (patches.pixel_stride - patches.channels) * size_of(type);
     const int64_t last_safe_corner = (patches.images - 1) * image_size + pitches.plane - window_span - unread;
     const bool dense = patches.dilations[0] == 1 && patches.dilations[1] == 1;
+    const bool is_short = pitches.run <= SHORT_RUN && to_type == type &&
+                          patches.planes * size[0] * pitches.run + SHORT_RUN <= to.stride * size_of(type);
+    const int64_t end_inside = (in[1] + patches.pad[1] - size[1]) / patches.strides[1] + 1;
 
     for (int64_t row = 0, x = first % out[1], y = first / out[1]; row < count; x = 0, y++) {
         const int64_t image = y / out[0] * image_size, top = y % out[0] * patches.strides[0] - patches.pad[0];
         const bool lines_inside = dense && top >= 0 && top + size[0] <= in[0];
         if (patches.planes > 1 && !x) prefetch_next_lines(&patches, pitches, from + image, top);
-        for (; x < out[1] && row < count; x++, row++) {
+        for (int64_t done; x < out[1] && row < count; x += done, row += done) {
             const int64_t left = x * patches.strides[1] - patches.pad[1];
             const int64_t corner = image + top * pitches.line + left * pixel;
+            const bool inside = lines_inside && left >= 0 && left + size[1] <= in[1] && corner <= last_safe_corner;
             char *next = to.data + row * to.stride * size_of(to_type);
-            if (lines_inside && left >= 0 && left + size[1] <= in[1] && corner <= last_safe_corner) {
+            if (inside && is_short) {
+                const int64_t safe = (last_safe_corner - corner) / (patches.strides[1] * pixel) + 1;
+                done = MIN(MIN(end_inside, out[1]) - x, MIN(count - row, safe));
+                im2col_short((Matrix){next, type, to.stride}, &patches, pitches, from + corner, done);
+                continue;
+            }
+
+            if (inside)
                 next = im2col_inside(next, to_type, &patches, pitches, from + corner, type);
-            } else {
+            else
                 for (int64_t i = 0; i < patches.planes; i++)
                     next = im2col_edge(next, to_type, &patches, from + image + i * pitches.plane, type, top, left);
-            }
             memset(next, 0, sizeof(uint64_t));
+            done = 1;
         }
     }
 }
@@ -193,4 +210,23 @@ static void im2col(Matrix to, const Patches *patches, const void *from, int64_t 
         im2col_as(TYPE_F32, TYPE_BF16, to, patches, from, first, count);
     else
         im2col_as(TYPE_F32, TYPE_F32, to, patches, from, first, count);
+}
+
+INLINE void gate_as(DType to_type, DType type, Matrix to, Matrix from, Matrix gates, int64_t rows, int64_t columns) {
+    for (int64_t at = 0; at < columns; at += LANES) {
+        const int64_t count = columns - at;
+        const Floats gate = load_some(matrix_at(gates, 0, at), gates.type, count);
+        for (int64_t i = 0; i < rows; i++)
+            store_some(to.data + (i * to.stride + at) * size_of(to_type), to_type, LANES,
+                       gate * load_some(from.data + (i * from.stride + at) * size_of(type), type, count));
+    }
+}
+
+static void gate_rows(Matrix to, Matrix from, Matrix gates, int64_t rows, int64_t columns) {
+    if (to.type == TYPE_BF16)
+        from.type == TYPE_BF16 ? gate_as(TYPE_BF16, TYPE_BF16, to, from, gates, rows, columns)
+                               : gate_as(TYPE_BF16, TYPE_F32, to, from, gates, rows, columns);
+    else
+        from.type == TYPE_BF16 ? gate_as(TYPE_F32, TYPE_BF16, to, from, gates, rows, columns)
+                               : gate_as(TYPE_F32, TYPE_F32, to, from, gates, rows, columns);
 }

@@ -25,6 +25,7 @@ const Tiles TABLE = {
         },
     .pack = pack,
     .im2col = im2col,
+    .gate_rows = gate_rows,
     .multiply = multiply,
     .multiply_streams = multiply_streams,
     .depthwise = depthwise,

@@ -98,6 +98,8 @@ typedef struct Tiles {
                  int64_t columns);
     /* Writes out `count` rows of patches from `first` on, each followed by the zeros that complete a step. */
     void (*im2col)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
+    /* Stages rows likewise, each multiplied by the one row of `gates`. */
+    void (*gate_rows)(Matrix to, Matrix from, Matrix gates, int64_t rows, int64_t columns);
     void (*multiply)(const PanelProduct *product, const TileEpilogue *epilogue);
     /* For one row and STREAMS whole panels, which are so many columns apart. */
     void (*multiply_streams)(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue);

@@ -65,10 +65,24 @@ static void join_as_consumer(const Fuser *fuser, Node *node) {
     const Value *operand = node->inputs[0];
     Node *feeder = host_of(operand);
     if (value_sole_reader(operand) != node || node->inputs[1] == operand || fuser_is_fixed(fuser, operand) ||
-        !spec_of(feeder, &feeding) || feeding.kind != KERNEL_CONV || feeding.window.groups > 1)
+        !spec_of(feeder, &feeding) || feeder->joins || feeding.kind != KERNEL_CONV || feeding.window.groups > 1)
         return;
     node_move(feeder, node);
     node_move(operand->producer, node);
+    node->joins = JOINS_AS_CONSUMER;
+}
+
+/* A convolution of one pixel can multiply its channels by their gates as it fetches them. */
+static void join_after_gate(const Fuser *fuser, Node *node) {
+    Node *gating = node->op == &op_conv ? node->inputs[0]->producer : NULL;
+    KernelSpec spec;
+    if (!gating || gating->op != &op_map || gating->joins || !spec_of(gating, &spec) || !map_is_product(&spec.program))
+        return;
+    const Shape *weights = input_shape(node, 1);
+    if (value_sole_reader(gating->outputs[0]) != node || fuser_is_fixed(fuser, gating->outputs[0]) ||
+        !fuser_is_fixed(fuser, node->inputs[1]) || shape_span(weights, 2, weights->rank) != 1 || node->joins)
+        return;
+    node_move(gating, node);
     node->joins = JOINS_AS_CONSUMER;
 }
 
@@ -78,5 +92,6 @@ void fuse_into_kernels(const Fuser *fuser) {
     EACH_NODE (node, fuser->graph) {
         join_as_second_result(fuser, node);
         join_as_consumer(fuser, node);
+        join_after_gate(fuser, node);
     }
 }
