@@ -129,9 +129,14 @@ static void spread(const Kernel *kernel, const void *x, const Reach *reach, int6
         state->routines->load(tap, 1, element_at(x, type, pixel * state->channels + channel), type, 1, width);
 #pragma omp simd
         for (int64_t i = 0; i < width; i++) {
-            float whole = dy[i], taken = tap[i] == best[i] ? whole : 0;
-            sums[i] += taken;
-            dy[i] = whole - taken;
+            /* A choice between floats would be compiled as a branch, which is often mispredicted. */
+            union {
+                float number;
+                uint32_t bits;
+            } left = {dy[i]}, taken = {.bits = left.bits & -(uint32_t)(tap[i] == best[i])};
+            left.bits ^= taken.bits;
+            sums[i] += taken.number;
+            dy[i] = left.number;
         }
     }
 }

@@ -205,7 +205,7 @@ static bool keep_weights(const Trainer *trainer, Model *source, bool first) {
     for (int i = 0; i < trainer->weights.count; i++) {
         Value *value = trainer->weights.items[i];
         const Tensor *weight = &trainer->parameters[i].weight;
-        for (int64_t at = 0; at < shape_count(&weight->shape); at++)
+        for (int64_t at = 0, count = shape_count(&weight->shape); at < count; at++)
             if (!isfinite(((const float *)weight->data)[at]))
                 return FAIL(trainer->error, "weight \"%s\" is no longer finite; try a lower --learning-rate",
                             value->name);
