@@ -235,6 +235,13 @@ static bool wins_conv(const KernelRequest *request) {
     return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
 }
 
+/* Weights that change, as in training, are packed for each run. */
+static bool repays_packing(const KernelRequest *request) {
+    enum { MANY_PIXELS = 2048 };
+    const Shape *result = &request->results[0].shape;
+    return request->operands[WEIGHTS].fixed || shape_count(result) / result->dims[1] >= MANY_PIXELS;
+}
+
 /* Makes the layout channels-last. Under a window of one pixel, it may be some of the channels of a wider tensor. */
 static int64_t choose_pixel_stride(Layout *x, DType type, const Patches *patches) {
     Shape whole = x->shape;
@@ -251,7 +258,7 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     DType type = product_type(request);
     Gemm gemm = {.weight_strides = {1, shape_span(&weights->shape, 1, weights->shape.rank)}};
     if (kernel->spec->window.rank > 2 || kernel->spec->window.groups > 1) return false;
-    if (!request->operands[WEIGHTS].fixed || is_for_onednn(request) || !wins_conv(request) ||
+    if (!repays_packing(request) || is_for_onednn(request) || !wins_conv(request) ||
         !tile_epilogue_plan(&gemm.epilogue, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
 
