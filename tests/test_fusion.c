@@ -49,8 +49,6 @@ static const struct {
      "r=Reshape(p five); a=Add(r m); b=Reshape(a four); w=Softmax(b); y=MatMul(w v)",
      "FusedAttention"},
     {"rotary positions, and the signs of their sines", TURNED("4") ROTATED("x"), "Map Map"},
-    {"a gate, for one token",
-     "x:2,1,16; u:16,24=?; w:16,24=?; g=MatMul(x u); s=Sigmoid(g); a=Mul(g s); m=MatMul(x w); y=Mul(a m)", "MatMul Map"},
     {"elementwise ops and views", "x:4,5; a=Exp(x); b=Neg(a); c=Transpose(b); s=Shape(c); y=Reshape(c s)", "Map"},
 };
 
@@ -144,6 +142,14 @@ START_TEST(shared_operands_are_visited_once) {
               FP32_ERROR);
 }
 
+START_TEST(projections_merge_though_only_some_are_rounded) {
+    const Model *model = load_text(xml_of(22, "x:2,4; u:4,4=?; w:4,4=?; a=MatMul(x u); b=MatMul(x w); "
+                                              "n=Cast(a) to='16'; t=Transpose(n); z=Transpose(b); >t; >z"));
+    const Runner *fused = run_seeded(model, (RunOptions){0});
+    ck_assert_str_eq(steps_of(fused), "MatMul Map");
+    ck_assert(distance(run_seeded(model, (RunOptions){.reference = true}), fused) < FP32_ERROR);
+}
+
 START_TEST(duplicates_are_computed_once) {
     const Model *model =
         load_text(xml_of(22, TEXT("x:4,4; v:4,4=1; w:4,4=%d; a=MatMul(x v); b=MatMul(x w); >a; >b", 1 + _i)));
@@ -165,6 +171,7 @@ void add_fusion_tests(TCase *tests) {
     tcase_add_loop_test(tests, near_misses_keep_their_answer, 0, COUNT_OF(near_misses));
     tcase_add_loop_test(tests, strides_move_up, 0, 2);
     tcase_add_loop_test(tests, shared_operands_are_visited_once, 0, 2);
+    tcase_add_test(tests, projections_merge_though_only_some_are_rounded);
     tcase_add_loop_test(tests, duplicates_are_computed_once, 0, 2);
     tcase_add_test(tests, a_copy_of_what_is_overwritten_is_not_reused);
 }

@@ -1,13 +1,10 @@
-/* Projections of one input become one product, which reads that input once and has more columns to share out.
- *
- * For a single token, starting a product costs more than a step on its result. So there it pays also where an epilogue
- * is lost by it, or where the results differ in type. */
+/* Projections of one input become one product, which reads that input once and has more columns to share out. */
 #include "passes/fuse/internal.h"
 
 /* Queries, keys, values and a gate. */
 enum { MOST_PROJECTIONS = 4 };
 
-/* x W + bias */
+/* x W + bias, whose result is only viewed, as queries, keys and values are. */
 typedef struct {
     Value *weights, *bias, *result;
 } Projection;
@@ -16,10 +13,6 @@ static bool is_only_viewed(const Value *value) {
     EACH_USE (use, value)
         if (!use->node->op || !use->node->op->view) return false;
     return value->uses;
-}
-
-static bool is_one_token(const Value *x) {
-    return x->shape.rank == 3 && x->shape.dims[1] == 1;
 }
 
 static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, Projection *projection) {
@@ -35,7 +28,7 @@ static bool is_projection(const Fuser *fuser, const Node *node, const Value *x, 
         if (!fuser_is_fixed(fuser, projection->bias) || !match_vector_along(projection->bias, shape, shape->rank - 1))
             return false;
     }
-    return is_only_viewed(projection->result) || (is_one_token(x) && projection->result->uses);
+    return is_only_viewed(projection->result);
 }
 
 /* Each projection searches the readers for its siblings, which must not take quadratic time. */
@@ -56,8 +49,7 @@ static int find_siblings(const Fuser *fuser, const Node *node, Projection *proje
         if (count == MOST_PROJECTIONS) break;
         if (use->node == node || !is_projection(fuser, use->node, x, &other)) continue;
         /* A product that was merged just now lies before this node, and cannot be merged again. */
-        if (other.result->id >= fuser->value_count) continue;
-        if (other.result->type == projections[0].result->type || is_one_token(x)) projections[count++] = other;
+        if (other.result->id < fuser->value_count) projections[count++] = other;
     }
     return count;
 }
@@ -74,18 +66,19 @@ static Value *emit_joined(const Fuser *fuser, Emitter *emitter, Value **weights,
 
 static Value *emit_merged(const Fuser *fuser, Emitter *emitter, Value *x, const Projection *projections, int count) {
     Value *weights[MOST_PROJECTIONS], *biases[MOST_PROJECTIONS];
-    bool biased = false;
+    bool biased = false, alike = true;
     for (int i = 0; i < count; i++) {
         Shape row = SHAPE(projections[i].weights->shape.dims[1]);
         weights[i] = projections[i].weights;
         biases[i] = projections[i].bias ? emit_reshape(emitter, emit_widen(emitter, projections[i].bias), row)
                                         : emit_zeros(emitter, &(Value){.type = TYPE_F32}, row);
         biased |= projections[i].bias != NULL;
+        alike &= projections[i].result->type == projections[0].result->type;
     }
 
     Value *all = emit_product(emitter, x, emit_joined(fuser, emitter, weights, count));
     if (biased) all = EMIT(emitter, add, all, emit_concat(emitter, biases, count, 0));
-    return is_one_token(x) ? all : emit_cast(emitter, all, projections[0].result->type);
+    return alike ? emit_cast(emitter, all, projections[0].result->type) : all;
 }
 
 void fuse_projections(const Fuser *fuser, Emitter *emitter, Node *node) {
