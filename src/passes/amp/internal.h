@@ -20,6 +20,7 @@ typedef struct {
     Table peaks;             /* doubles, by the names of the tensors that were measured */
     Table weight_sizes;      /* of the constants that have been read, by their addresses */
     bool will_rescale;       /* so a product that is measured to be out of range is not yet given up */
+    bool is_for_gradients;
     Error *error;
 } Pass;
 

@@ -138,6 +138,7 @@ static bool rescale(Pass *pass, bool simulate) {
 static bool run(Pass *pass, RewriteOptions options) {
     Model *model = pass->model;
     Rewrite *rewrite = pass->rewrite;
+    pass->is_for_gradients = options.master_weights;
     rewrite->opset_before = graph_opset(model->graph);
     rewrite->weight_bytes_before = model_weight_bytes(model);
     rewrite->is_standardized = standardizes(pass->policy);

@@ -181,7 +181,8 @@ static void spare_unneeded_roundings(const Sparer *sparer) {
 
 void amp_spare(Pass *pass) {
     const Sparer sparer = {.pass = pass, .facts = pass->facts, .rewrite = pass->rewrite};
-    if (!policy_lifts(pass->policy, "thin")) spare_thin_layers(&sparer);
+    /* The gradient of a first layer takes four times as long in fp32, and is a long sum that loses little. */
+    if (!policy_lifts(pass->policy, "thin") && !pass->is_for_gradients) spare_thin_layers(&sparer);
     if (!policy_lifts(pass->policy, "parameter")) spare_parameters(&sparer);
     if (!policy_lifts(pass->policy, "residual")) spare_unneeded_roundings(&sparer);
 }
