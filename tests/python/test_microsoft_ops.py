@@ -36,8 +36,8 @@ def case(op, *operands, outputs="y", **attributes):
     return pytest.param(make_model([node], inputs, weights, outputs.replace(" ", "")), inputs, id=op)
 
 
-def tables(half):
-    angles = np.arange(32)[:, None] * 0.5 ** np.arange(half)
+def tables(half, positions=32):
+    angles = np.arange(positions)[:, None] * 0.5 ** np.arange(half)
     return Weight(np.cos(angles).astype(np.float32)), Weight(np.sin(angles).astype(np.float32))
 
 
@@ -228,7 +228,7 @@ def decoder_step(op):
     ]
     weights = {f"w{name}": floats(32, 32, scale=0.2) for name in "qkv"} | {"one": ints([1], np.int64)}
     if op == "GroupQueryAttention":
-        weights |= {name: table.array for name, table in zip(("cos", "sin"), tables(8), strict=True)}
+        weights |= {name: table.array for name, table in zip(("cos", "sin"), tables(8, 140), strict=True)}
     model = make_model(nodes, {}, weights, ["y", "present.k", "present.v"])
     model.graph.input.extend(
         [
