@@ -8,7 +8,7 @@
 
 /* `from` is where the negated part starts. */
 #define TURNED(from)                                                                                                   \
-    "x:2,3,5,8; c:2,1,5,8; s:2,1,5,8; z:i64:1=0; f:i64:1=" from "; e:i64:1=99; ax:i64:1=-1; l=Slice(x z f ax); " \
+    "x:2,3,5,8; c:2,1,5,8; s:2,1,5,8; z:i64:1=0; f:i64:1=" from "; e:i64:1=99; ax:i64:1=-1; l=Slice(x z f ax); "       \
     "u=Slice(x f e ax); n=Neg(u); t=Concat(n l) axis='3'; "
 #define ROTATED(kept) "a=Mul(" kept " c); b=Mul(t s); y=Add(a b)"
 

@@ -76,16 +76,18 @@ static const struct {
     {"a diagonal", "p=Einsum(x x) equation='bik,bjk->bij'; y=Einsum(p) equation='bii->bi'", ALWAYS},
     {"an LSTM both ways", STEPS "w:2,16,8=?; r:2,16,4=?; b:2,32=?; y=LSTM(t w r b) direction='bidirectional'", 10},
     {"a GRU over all but the last step",
-     UNSQUEEZED "b:i64:1=1; l=Sub(nv b); c=Cast(l) to='6'; w:1,12,8=?; r:1,12,4=?; y,h=GRU(x w r - c) layout='1'; >y; >h",
+     UNSQUEEZED
+     "b:i64:1=1; l=Sub(nv b); c=Cast(l) to='6'; w:1,12,8=?; r:1,12,4=?; y,h=GRU(x w r - c) layout='1'; >y; >h",
      9},
     {"shapes that depend on data, and a number from before them",
      LENGTH "f=Cast(n) to='1'; r=Relu(x); i=NonZero(r); c=Cast(i) to='1'; d=Div(c f); "
             "k=Shape(c); g=Cast(k) to='1'; y=Div(g f); >y; >d",
      8},
     {"a loop that counts the length and reads it",
-     LENGTH "f=Cast(n) to='1'; e=Tanh(x); <op type='Loop' in='n - e' out='y'><attribute name='body' type='graph'><graph>"
-            "<input name='i' type='i64' shape=''/><input name='go' type='bool' shape=''/><input name='a' type='f32'/>"
-            "<op type='Add' in='a f' out='b'/><output name='go'/><output name='b'/></graph></attribute></op>; >y",
+     LENGTH
+     "f=Cast(n) to='1'; e=Tanh(x); <op type='Loop' in='n - e' out='y'><attribute name='body' type='graph'><graph>"
+     "<input name='i' type='i64' shape=''/><input name='go' type='bool' shape=''/><input name='a' type='f32'/>"
+     "<op type='Add' in='a f' out='b'/><output name='go'/><output name='b'/></graph></attribute></op>; >y",
      8},
     {"a stride that has moved up past automatic padding",
      "t=Transpose(x) perm='0,2,1'; k:8,8,2=?; w:8,8,1=?; a=Conv(t k) auto_pad='SAME_LOWER'; y=Conv(a w) strides='2'",

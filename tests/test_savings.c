@@ -106,17 +106,19 @@ static const struct {
     const char *name, *masking;
     bool is_square;
 } computed_masks[] = {
-    {"a triangle of ones",
-     SIZES "o:=1; e=Expand(o square); l=Trilu(e) upper='0'; z:=0; h=Equal(l z); low:=-inf; m=Where(h low z); a=Add(p m)"},
+    {"a triangle of ones", SIZES
+     "o:=1; e=Expand(o square); l=Trilu(e) upper='0'; z:=0; h=Equal(l z); low:=-inf; m=Where(h low z); a=Add(p m)"},
     {"a window between two triangles",
      SIZES "e=ConstantOfShape(square); o:=1; f=Add(e o); l=Trilu(f) upper='0'; by:i64:=-70; u=Trilu(l by); d=Sub(u o); "
            "big:=1e9; m=Mul(d big); a=Add(p m)"},
     {"indices that are compared", INDICES "ahead:i64:=3; e=Add(c ahead); h=Less(e r); low:=-1e4; a=Where(h low p)"},
-    {"a slope for each head", INDICES "d=Sub(r c); f=Cast(d) to='1'; g=Abs(f); slopes:2,1,1=-0.5 -0.01; m=Mul(g slopes); a=Add(p m)"},
+    {"a slope for each head",
+     INDICES "d=Sub(r c); f=Cast(d) to='1'; g=Abs(f); slopes:2,1,1=-0.5 -0.01; m=Mul(g slopes); a=Add(p m)"},
     {"padding",
      SIZES "last:i64:1=3; k=ReduceSum(q last) keepdims='0'; at:i64:1=2; u=Unsqueeze(k at); e=Expand(u square); z:=0; "
            "h=Less(e z); low:=-1e9; m=Where(h low z); a=Add(p m)"},
-    {"indices that count by two", INDICES "end=Add(n n); e=Range(z end two); h=Less(c e); low:=-1e4; a=Where(h low p)", true},
+    {"indices that count by two", INDICES "end=Add(n n); e=Range(z end two); h=Less(c e); low:=-1e4; a=Where(h low p)",
+     true},
     {"indices that are added", INDICES "d=Add(r c); h=Greater(d n); low:=-1e4; a=Where(h low p)", true},
 };
 
@@ -129,9 +131,9 @@ static bool makes_square(const Runner *runner, int64_t tokens) {
 
 /* The lengths are beyond what is folded. From the second on, the mask is made by steps, and from the third, rebound. */
 START_TEST(a_computed_mask_needs_no_square) {
-    const Model *model = load_text(xml_of(
-        22, TEXT("q:1,2,N,4; t=Transpose(q) perm='0,1,3,2'; p=MatMul(q t); %s; w=Softmax(a); y=MatMul(w q)",
-                 computed_masks[_i].masking)));
+    const Model *model = load_text(
+        xml_of(22, TEXT("q:1,2,N,4; t=Transpose(q) perm='0,1,3,2'; p=MatMul(q t); %s; w=Softmax(a); y=MatMul(w q)",
+                        computed_masks[_i].masking)));
     Runner runner;
     Random random = {4};
     OK(runner_open(&runner, model, &(RunOptions){.threads = 2}, &error));
@@ -189,9 +191,18 @@ START_TEST(grouped_and_transposed_weights_stay_in_16_bits) {
     ck_assert(distance(run_seeded(model, (RunOptions){.reference = true}), low) <= FUSED_BF16_ERROR);
 }
 
+START_TEST(a_table_stays_in_16_bits_if_that_loses_nothing) {
+    const char *text = TEXT("i:i64:3; t:40000,32=%s; w:32,32=?; g=Gather(t i); y=MatMul(g w)", _i ? "?" : "0.5");
+    write_text("table.xml", xml_of(22, text));
+    succeed("$B convert $T/table.xml -o $T/table.onnx");
+    const Outcome done = shell("$B run $T/table.onnx --amp --seed 1 -o $T/y.npz --dump-plan=fuse");
+    CONTAINS(TEXT("%s%s", done.out, done.err), _i ? "Gather(f32[40000,32]" : "Gather(bf16[40000,32]");
+}
+
 void add_saving_tests(TCase *tests) {
     tcase_add_loop_test(tests, hidden_keys_are_skipped_where_that_keeps_the_answer, 0, COUNT_OF(masks));
     tcase_add_loop_test(tests, a_computed_mask_needs_no_square, 0, COUNT_OF(computed_masks));
+    tcase_add_loop_test(tests, a_table_stays_in_16_bits_if_that_loses_nothing, 0, 2);
     tcase_add_loop_test(tests, a_batch_runs_in_slices_unless_its_pictures_meet, 0, COUNT_OF(batches));
     tcase_add_loop_test(tests, grouped_and_transposed_weights_stay_in_16_bits, 0, 2);
 }

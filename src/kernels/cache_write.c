@@ -8,8 +8,8 @@ static void write_head(const Call *call, int64_t head, float *row) {
     const int64_t *dims = result->shape.dims, tokens = fresh->shape.dims[2];
     const int64_t sequence = head / dims[1], start = ((const int64_t *)call->operands[STARTS])[sequence];
     const size_t token_size = (size_t)dims[3] * dtype_size(result->type);
-    char *target = element_at(call->results[0], result->type,
-                              sequence * result->strides[0] + head % dims[1] * result->strides[1]);
+    char *target =
+        element_at(call->results[0], result->type, sequence * result->strides[0] + head % dims[1] * result->strides[1]);
 
     const bool is_in_place = call->results[0] == call->operands[CACHE];
     if (!is_in_place && start) {

@@ -202,13 +202,13 @@ typedef struct KernelSpec {
     Reduction reduction; /* of a pool and a ranking too */
     bool count_padding;  /* of an average pool */
     int axis;
-    unsigned axes;     /* bit i: axis i is reduced */
-    bool by_tuples;    /* an index is a tuple that names a slice */
-    bool adds;         /* of a scatter */
-    bool prefers_last; /* of equals, in a ranking */
+    unsigned axes;       /* bit i: axis i is reduced */
+    bool by_tuples;      /* an index is a tuple that names a slice */
+    bool adds;           /* of a scatter */
+    bool prefers_last;   /* of equals, in a ranking */
     bool grows_in_place; /* of a cache write: the cache's strides leave room for the result */
-    bool log;          /* of a softmax */
-    bool centred;      /* a layer norm, as opposed to an RMS norm */
+    bool log;            /* of a softmax */
+    bool centred;        /* a layer norm, as opposed to an RMS norm */
     float epsilon;
     float scale;              /* of attention scores */
     KeyWindow key_window;     /* of attention with a band */

@@ -26,11 +26,12 @@ static bool gather_eval(const Node *node, const Tensor *in, const Tensor *out, E
     return true;
 }
 
-/* A 16-bit table that still lies in the file as fp32 is read there, and not rounded whole. */
+/* A 16-bit table that was made from fp32 is read as that, so that fusion can skip the rounding of its rows. */
 static bool round_after_picking(Emitter *emitter, Node *node) {
     const Value *table = node->inputs[0];
     const Constant *source = value_is_constant(table) ? table->constant->source : NULL;
     if (!source || table->constant->exponent || table->constant->rounding != ROUND_NEAREST) return false;
+    if (attribute_int(node, TABLE_IS_EXACT, 0)) return false;
 
     Value *wide = graph_add_initializer(emitter->graph, table->name, source);
     Value *rows = emit_gather(emitter, wide, node->inputs[1], node_axis(node, 0));

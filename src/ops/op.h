@@ -47,6 +47,9 @@ enum {
 /* An attribute of ours for Softmax, in the copy for execution: a row of -inf gives zeros, and not NaN. */
 #define HIDDEN_ROWS_TO_ZERO "hidden_rows_to_zero"
 
+/* Likewise for Gather: rounding its table changes nothing. */
+#define TABLE_IS_EXACT "table_is_exact"
+
 #define SLOT(slot) (1U << (slot))
 
 static inline bool slots_have(unsigned slots, int slot) {

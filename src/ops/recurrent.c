@@ -258,9 +258,9 @@ static bool recurrent_expand(Emitter *emitter, Node *node) {
 }
 
 #define RECURRENT(title)                                                                                               \
-    .name = (title), .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE, .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL),             \
-    .supports = recurrent_supports, .infer = recurrent_infer, .work = recurrent_work, .expand = recurrent_expand,      \
-    .upgrades = {{7, .dropped = {"output_sequence"}}}
+    .name = (title), .traits = OP_MATMUL_OR_CONV | OP_EXPANDS_ALIKE,                                                   \
+    .state_operands = SLOT(FIRST_HIDDEN) | SLOT(FIRST_CELL), .supports = recurrent_supports, .infer = recurrent_infer, \
+    .work = recurrent_work, .expand = recurrent_expand, .upgrades = {{7, .dropped = {"output_sequence"}}}
 
 /* Without gates, an error in the state compounds at every step. */
 const OpDef op_rnn = {RECURRENT("RNN")};

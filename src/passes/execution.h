@@ -10,6 +10,8 @@ void model_inline_calls(Model *model);
 /* Does so for one node and all inside it. What it becomes lies between its former neighbours. */
 void node_inline_calls(Node *node);
 
+/* Finds the fp32 tables of a file that were published in bf16, which then stay in half the memory. */
+void model_mark_exact_tables(Model *model);
 /* Copies the constants that planning reads out of the mapped file. */
 void model_own_small_constants(Model *model);
 /* Repeats the cast of a 16-bit weight in each body that reads it. */

@@ -60,8 +60,7 @@ const Node *graph_grow_in_place(Graph *graph, int input, int output, bool may_ro
     Node *concat = is_narrow ? present->producer->inputs[0]->producer : present->producer;
     const Value *head = is_narrow ? narrowing->outputs[0] : past;
     /* How it lies changes with the length of the result, which another reader would not expect. */
-    if (!lengthens(concat) || concat->inputs[0] != head || value_sole_reader(head) != concat)
-        return NULL;
+    if (!lengthens(concat) || concat->inputs[0] != head || value_sole_reader(head) != concat) return NULL;
 
     if (is_narrow) {
         past->type = low;

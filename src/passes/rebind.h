@@ -17,7 +17,8 @@ typedef struct {
     Values derived_results; /* what nodes compute from those further inputs and constants alone */
 } Rebinder;
 
-/* Whether it is one of those further inputs, or hands one on to a later segment, which takes it as the constant that it was. */
+/* Whether it is one of those further inputs, or hands one on to a later segment, which takes it as the constant that it
+ * was. */
 static inline bool value_follows_sizes(const Value *value) {
     return value->is_input && value->measured;
 }

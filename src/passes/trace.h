@@ -7,7 +7,8 @@
  *
  * A replay also keeps equal sizes equal, and 0 and 1 what they are. Those are all the facts about sizes on which a
  * fusion, or an expansion with OP_EXPANDS_ALIKE, may rest. Any other expansion pins its operands to their sizes.
- * A node of unknown shapes leaves no fact: nothing has been decided of it, and a later segment has a trace of its own. */
+ * A node of unknown shapes leaves no fact: nothing has been decided of it, and a later segment has a trace of its own.
+ */
 #pragma once
 
 #include "ir/graph.h"

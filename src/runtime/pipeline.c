@@ -60,6 +60,7 @@ bool pipeline_prepare(const Model *model, Model **copy, Error *error) {
         return false;
     model_capture_weights(*copy);
     model_own_small_constants(*copy);
+    model_mark_exact_tables(*copy);
     return model_check_files(model, error);
 }
 

@@ -85,8 +85,7 @@ static Tensor output_of(const Plan *plan, int slot, const Tensor *inputs) {
 bool plan_run(Plan *plan, char *buffer, const Tensor *inputs, bool is_last, Error *error) {
     const Lowered *lowered = &plan->lowered;
     const Graph *graph = lowered->graph;
-    for (int i = 0; i < graph->inputs.count; i++)
-        lowered->inputs[i].data = plan_input(plan, inputs, i)->data;
+    for (int i = 0; i < graph->inputs.count; i++) lowered->inputs[i].data = plan_input(plan, inputs, i)->data;
 
     lowered_bind_buffer(&plan->lowered, buffer);
     if (is_last && plan->context->placer && !plan_place_outputs(plan, inputs, error)) return false;

@@ -10,7 +10,8 @@ PlanCache *plan_cache_create(Context *context, const Graph *graph, bool outermos
     cache->by_value = NEW_ARRAY(&arena, bool, graph->inputs.count);
     cache->arena = arena;
     for (int i = 0; i < graph->inputs.count; i++)
-        cache->by_value[i] = value_follows_sizes(graph->inputs.items[i]) || value_decides_shapes(graph->inputs.items[i]);
+        cache->by_value[i] =
+            value_follows_sizes(graph->inputs.items[i]) || value_decides_shapes(graph->inputs.items[i]);
     return cache;
 }
 

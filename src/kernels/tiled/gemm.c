@@ -20,8 +20,9 @@ static Factors fetch_factors(const Kernel *kernel, void *const *operands, Range 
     const Gemm *gemm = kernel->state;
     char *staged = scratch + gemm->rows_at;
     return (Factors){
-        .rows = gemm->rows.gating ? rows_fetch_gated(&gemm->rows, &gemm->panels, operands + kernel->operand_count, rows, staged)
- : rows_fetch(&gemm->rows, &gemm->panels, operands[X], rows, staged),
+        .rows = gemm->rows.gating
+                    ? rows_fetch_gated(&gemm->rows, &gemm->panels, operands + kernel->operand_count, rows, staged)
+                    : rows_fetch(&gemm->rows, &gemm->panels, operands[X], rows, staged),
         .row_count = rows.count,
         .packed = operands[WEIGHTS],
         .scratch = scratch + gemm->sums_at,
@@ -220,7 +221,8 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
            right = choose_matrix_layout(weights, weights->type, false);
     memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
     *result = layout_dense(bf16_or_f32(result->type), &result->shape);
-    return complete(request, kernel, &gemm, patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
+    return complete(request, kernel, &gemm,
+                    patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
 }
 
 /* oneDNN slides a larger window without copying patches. But it wastes most of each step on few channels, and takes

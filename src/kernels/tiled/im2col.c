@@ -96,7 +96,8 @@ Matrix rows_fetch_gated(const Rows *rows, const Panels *panels, void *const *ope
         const int64_t image = row / pixels;
         end = MIN((image + 1) * pixels, range_end(some));
         const Matrix to = {matrix_at(block, row - some.first, 0), block.type, block.stride};
-        const Matrix from = {element_at(operands[1 - rows->gates], images->type, row * channels), images->type, channels};
+        const Matrix from = {element_at(operands[1 - rows->gates], images->type, row * channels), images->type,
+                             channels};
         const Matrix gate = {element_at(operands[rows->gates], gates->type, image * gates->strides[0]), gates->type};
         panels->tiles->gate_rows(to, from, gate, end - row, channels);
     }

@@ -139,7 +139,8 @@ enum { SHORT_RUN = 16 };
 
 /* The same for `count` neighbouring windows of short lines. The windows are the inner loop, since that is long. */
 INLINE void im2col_short(Matrix to, const Patches *patches, Pitches pitches, const char *corner, int64_t count) {
-    const int64_t row = to.stride * size_of(to.type), step = patches->strides[1] * patches->pixel_stride * size_of(to.type);
+    const int64_t row = to.stride * size_of(to.type),
+                  step = patches->strides[1] * patches->pixel_stride * size_of(to.type);
     for (int64_t i = 0; i < patches->planes; i++) {
         for (int64_t j = 0; j < patches->size[0]; j++, to.data += pitches.run) {
             const char *line = corner + i * pitches.plane + j * pitches.line;

@@ -23,8 +23,8 @@ static bool apply_everywhere(const Fuser *fuser, Fusion *fusion, Error *error) {
 }
 
 static bool run_fusions(Fuser *fuser, Error *error) {
-    static Fusion *const fusions[] = {fuse_wide_cache, fuse_norm,        fuse_attention, fuse_rotary, fuse_hoist_strides,
-                                      fuse_biases,     fuse_projections, fuse_sink_reshape};
+    static Fusion *const fusions[] = {fuse_wide_cache,    fuse_norm,   fuse_attention,   fuse_rotary,
+                                      fuse_hoist_strides, fuse_biases, fuse_projections, fuse_sink_reshape};
     if (fuse_widen_fp16(fuser, error)) start_round(fuser);
     fuse_narrow_weights(fuser, error);
     if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);

@@ -13,7 +13,8 @@ typedef struct {
 
 /* Each looks at one node and, if its pattern is anchored there, emits the fused form. */
 typedef void Fusion(const Fuser *fuser, Emitter *emitter, Node *node);
-Fusion fuse_biases, fuse_wide_cache, fuse_norm, fuse_attention, fuse_rotary, fuse_projections, fuse_hoist_strides, fuse_sink_reshape;
+Fusion fuse_biases, fuse_wide_cache, fuse_norm, fuse_attention, fuse_rotary, fuse_projections, fuse_hoist_strides,
+    fuse_sink_reshape;
 
 /* These two come first. The former tells whether it found any fp16. */
 bool fuse_widen_fp16(Fuser *fuser, Error *error);

@@ -1,5 +1,5 @@
-/* x cos + [-x2, x1] sin, where x1 and x2 are the halves of each head. Once the halves have an axis of their own, to swap
- * them is a view, and the whole is one elementwise program. */
+/* x cos + [-x2, x1] sin, where x1 and x2 are the halves of each head. Once the halves have an axis of their own, to
+ * swap them is a view, and the whole is one elementwise program. */
 #include "passes/fuse/internal.h"
 
 /* The value of which this is one half along the last axis; else NULL. */
