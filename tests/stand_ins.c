@@ -57,14 +57,14 @@ APART SixteenFloats load_f16(const void *memory) {
     return floats;
 }
 
-APART __m512 add_pair_products(__m512 sums, __m512bh a, __m512bh b) {
+APART __m512 dot_pairs(__m512 sums, __m512bh a, __m512bh b) {
     return _mm512_dpbf16_ps(sums, a, b);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-suspicious-include) */
 #undef _mm512_dpbf16_ps
 #undef _mm512_shuffle_ps
-#define _mm512_dpbf16_ps add_pair_products
+#define _mm512_dpbf16_ps dot_pairs
 #define _mm512_cvtepu16_epi32 widen_halves
 #define _mm512_cvtneps_pbh round_to_halves
 #define _mm512_maskz_loadu_epi8 load_masked_bytes

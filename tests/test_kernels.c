@@ -25,7 +25,7 @@ START_TEST(every_kernel_and_gradient_has_a_case) {
 
 START_TEST(isa_limit_holds) {
     const char *limit = getenv("ONEDNN_MAX_CPU_ISA");
-    if (limit && (!strcmp(limit, "AVX2") || !strcmp(limit, "SSE41"))) ck_assert(!cpu_has_bf16() && !cpu_has_avx512());
+    if (limit && strstr("AVX2 SSE41 ADVANCED_SIMD", limit)) ck_assert(!cpu_has_bf16() && !strstr(cpu_isa_name(), "512"));
     const Runner *runner = run_seeded(
         rewritten(load_text(xml_of(22, "x:1,16,8,8; w:16,16,3,3=?; y=Conv(x w)")), "", NULL), (RunOptions){0});
     ck_assert(context_counts(runner->context).emulates_bf16 == !cpu_has_bf16());

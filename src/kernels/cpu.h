@@ -1,4 +1,4 @@
-/* What this CPU can do, as oneDNN sees it, so that ONEDNN_MAX_CPU_ISA holds for our own kernels too. */
+/* What this CPU can do. */
 #pragma once
 
 #include "base/arena.h"
@@ -8,10 +8,6 @@
 
 /* Whether bf16 products have instructions of their own. Without them, they are rounded to bf16 and run in fp32. */
 bool cpu_has_bf16(void);
-bool cpu_has_amx(void);
-bool cpu_has_avx512(void);
-bool cpu_has_avx2(void);
-bool cpu_is_intel(void);
 const char *cpu_isa_name(void);
 /* As its maker calls it. */
 const char *cpu_model_name(Arena *arena);
@@ -29,7 +25,7 @@ typedef struct {
 } OnednnVersion;
 OnednnVersion onednn_version(void);
 
-/* GFLOP/s of a loop of bare multiply-adds: vdpbf16ps if `bf16` and the CPU has it, else FMA. */
+/* GFLOP/s of a loop of bare multiply-adds: in bf16 if that is asked for and native, else in fp32. */
 double cpu_measure_peak(bool bf16, int threads);
 /* GB/s of a loop that only reads a buffer far larger than the caches; 0 if there is no memory for one. */
 double cpu_measure_bandwidth(int threads);

@@ -1,6 +1,6 @@
 /* Choosing the back end for a request. */
 #include "kernels/internal.h"
-#include "kernels/vector/tiles.h"
+#include "kernels/isa.h"
 
 enum { TILED = 1, TAKES_EPILOGUE = 2, TAKES_FEEDER = 4 };
 
@@ -41,13 +41,12 @@ static const struct {
 };
 
 KernelTarget kernel_target(int threads) {
+    const Isa isa = cpu_isa();
     return (KernelTarget){
         .threads = threads,
-        .tiles = tiles_for_cpu(),
-        /* The SSE2 tiles exist to keep bf16 weights small; oneDNN has AVX too. */
-        .fp32_on_onednn = !cpu_has_avx2(),
-        /* AMX is many times faster than vectors. Intel's vdpbf16ps is slower than AMD's, which the tiles suit. */
-        .bf16_on_onednn = cpu_has_bf16() && cpu_is_intel(),
+        .tiles = isa.tiles,
+        .fp32_on_onednn = isa.fp32_on_onednn,
+        .bf16_on_onednn = isa.bf16_on_onednn,
     };
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/bf16.h"
 #include "base/table.h"
+#include "kernels/isa.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
  * oneDNN's, sizes that come again need them all. */
 static void limit_cache(void) {
     enum { PRIMITIVES = 32 };
-    if (!getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY") && !(cpu_has_bf16() && cpu_is_intel()))
+    if (!getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY") && !cpu_isa().bf16_on_onednn)
         dnnl_set_primitive_cache_capacity(PRIMITIVES);
 }
 

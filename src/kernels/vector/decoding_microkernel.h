@@ -11,25 +11,6 @@ enum { CACHE_ROWS = 3, CACHE_VECTORS = 4 };
 #define EACH_QUERY(i) UNROLLED for (int64_t i = 0; i < height; i++)
 #define EACH_OF_FOUR(j) UNROLLED for (int64_t j = 0; j < CACHE_VECTORS; j++)
 
-INLINE __m128 folded_to_four(Floats x) {
-#if LANES == 16
-    __m256 half = _mm512_castps512_ps256(x + _mm512_shuffle_f32x4(x, x, _MM_SHUFFLE(1, 0, 3, 2)));
-    return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
-#elif LANES == 8
-    return _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
-#else
-    return x;
-#endif
-}
-
-/* The sum of the lanes of each of four vectors. */
-INLINE __m128 four_totals(const Floats *sums) {
-    __m128 a = folded_to_four(sums[0]), b = folded_to_four(sums[1]);
-    __m128 c = folded_to_four(sums[2]), d = folded_to_four(sums[3]);
-    __m128 ab = _mm_unpacklo_ps(a, b) + _mm_unpackhi_ps(a, b), cd = _mm_unpacklo_ps(c, d) + _mm_unpackhi_ps(c, d);
-    return _mm_movelh_ps(ab, cd) + _mm_movehl_ps(cd, ab);
-}
-
 INLINE void score_step(Floats (*sums)[CACHE_VECTORS], int height, Matrix queries, const char *const *keys, DType type,
                        int64_t at, int64_t count) {
     Floats query[CACHE_ROWS];
@@ -58,7 +39,7 @@ INLINE void score_rows(const CacheProduct *given, int height, DType type) {
         for (; at + LANES <= product.width; at += LANES) score_step(sums, height, product.rows, keys, type, at, LANES);
         if (at < product.width) score_step(sums, height, product.rows, keys, type, at, product.width - at);
         EACH_QUERY (i) {
-            __m128 scores = product.scale * four_totals(sums[i]);
+            Quad scores = product.scale * four_totals(sums[i]);
             EACH_OF_FOUR (j) ((float *)product.results.data)[i * product.results.stride + tokens[j]] = scores[j];
         }
     }

@@ -4,7 +4,7 @@
 #include "kernels/vector/tile_epilogue.h"
 
 /* The sums of a tile, a step of its panel and one element of a row fill the registers. */
-#if LANES == 16
+#if REGISTERS == 32
 enum { BEST_WIDTH = 3, OTHER_WIDTH = 4, MOST_SUMS = 24 };
 #else
 enum { BEST_WIDTH = 2, OTHER_WIDTH = 3, MOST_SUMS = 12 };

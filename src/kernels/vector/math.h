@@ -1,62 +1,12 @@
 /* Vectors of the widest kind that the compiler was told of, and elementary functions of them. All keep NaN. */
 #pragma once
 
-#include "base/dtype.h"
 #include "kernels/spec.h"
 
-#include <math.h>
-#include <stdint.h>
-#include <string.h>
-
 /* The tests define STAND_INS, and AVX512-BF16's intrinsics in plain C, to run that source on any CPU. */
-#ifndef STAND_INS
-#include <immintrin.h>
-#endif
+#include "kernels/vector/x86.h"
 
-#if defined(__AVX512F__) || defined(STAND_INS)
-#define LANES 16
-#define ISA_NAME "avx512"
-#define INTRINSIC(name) _mm512_##name
-#elif defined(__AVX2__)
-#define LANES 8
-#define ISA_NAME "avx2"
-#define INTRINSIC(name) _mm256_##name
-#else
-#define LANES 4
-#define ISA_NAME "sse2"
-#define INTRINSIC(name) _mm_##name
-#endif
-
-typedef float Floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t Masks __attribute__((vector_size(4 * LANES)));
-typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
-typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
-
-#define INLINE static inline __attribute__((always_inline))
-
-INLINE Floats splat(float value) {
-    return INTRINSIC(set1_ps)(value);
-}
-
-INLINE Floats load_floats(const void *memory) {
-    Floats vector;
-    memcpy(&vector, memory, sizeof vector);
-    return vector;
-}
-
-INLINE void store_floats(void *memory, Floats vector) {
-    memcpy(memory, &vector, sizeof vector);
-}
-
-INLINE Floats load_bf16(const void *memory) {
-#if LANES == 16
-    return (Floats)((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(memory)) << 16);
-#elif LANES == 8
-    return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(memory)) << 16);
-#else
-    return (Floats)_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadl_epi64(memory));
-#endif
-}
+#include <math.h>
 
 INLINE Floats load_vector(const void *memory, DType type, int64_t at) {
     return type == TYPE_F32 ? load_floats((const char *)memory + 4 * at) : load_bf16((const char *)memory + 2 * at);
@@ -75,14 +25,6 @@ INLINE Masks within(int64_t i, int64_t count) {
     return load_floats(lanes) < (float)(count - i);
 }
 
-INLINE Floats pick(Masks mask, Floats then, Floats otherwise) {
-    return (Floats)((mask & (Masks)then) | (~mask & (Masks)otherwise));
-}
-
-INLINE Masks is_nan(Floats x) {
-    return x != x; /* NOLINT(misc-redundant-expression) */
-}
-
 /* bf16_from_float, on the upper halves. The CPU's own conversion would flush denormals. */
 INLINE Words rounded_bits(Floats x) {
     Words bits = (Words)x;
@@ -90,12 +32,7 @@ INLINE Words rounded_bits(Floats x) {
 }
 
 INLINE Halves rounded_halves(Floats x) {
-    Words bits = rounded_bits(x) >> 16;
-#if LANES == 8
-    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits), _mm256_extracti128_si256((__m256i)bits, 1));
-#else
-    return __builtin_convertvector(bits, Halves);
-#endif
+    return lower_halves(rounded_bits(x) >> 16);
 }
 
 INLINE void store_bf16(void *memory, Floats x) {
@@ -103,62 +40,24 @@ INLINE void store_bf16(void *memory, Floats x) {
     memcpy(memory, &halves, sizeof halves);
 }
 
-#if LANES == 4
-/* Without F16C. Moved into a float's fields, an f16 is 2^112 times too small, denormal or not. */
-INLINE Floats load_f16(const void *memory) {
-    Words half = (Words)load_bf16(memory), fields = (half & 0x7FFF0000) >> 3;
-    Words special = (Words)((Masks)fields >= 0x0F800000) & 0x7F800000;
-    return (Floats)((Words)((Floats)fields * 0x1p112F) | special | (half & 0x80000000));
-}
-
-/* Adding 0.5 leaves a denormal f16's bits at the bottom of a float, rounded by the CPU. */
-INLINE void store_f16(void *memory, Floats x) {
-    Words bits = (Words)x & 0x7FFFFFFF;
-    Floats size = (Floats)bits;
-    Words normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13, denormal = (Words)(size + 0.5F) - 0x3F000000;
-    Words special = 0x7C00 | ((Words)is_nan(x) & 0x200);
-    Floats finite = pick(size < 0x1p-14F, (Floats)denormal, (Floats)normal);
-    Words half = (Words)pick(size < 65520, finite, (Floats)special) | ((Words)x >> 16 & 0x8000);
-    Halves halves = __builtin_convertvector(half, Halves);
-    memcpy(memory, &halves, sizeof halves);
-}
-#elif LANES == 8
-INLINE Floats load_f16(const void *memory) {
-    return _mm256_cvtph_ps(_mm_loadu_si128(memory));
-}
-
-INLINE void store_f16(void *memory, Floats x) {
-    _mm_storeu_si128(memory, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
-}
-#elif !defined(STAND_INS)
-INLINE Floats load_f16(const void *memory) {
-    return _mm512_cvtph_ps(_mm256_loadu_si256(memory));
-}
-
-INLINE void store_f16(void *memory, Floats x) {
-    _mm256_storeu_si256(memory, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
-}
-#endif
-
 INLINE Floats truth(Masks mask) {
     return (Floats)(mask & (Masks)splat(1));
 }
 
-/* The instructions give their second operand if either is NaN. */
 INLINE Floats at_least(Floats x, float bound) {
-    return INTRINSIC(max_ps)(splat(bound), x);
+    return max_or_second(splat(bound), x);
 }
 
 INLINE Floats at_most(Floats x, float bound) {
-    return INTRINSIC(min_ps)(splat(bound), x);
+    return min_or_second(splat(bound), x);
 }
 
 INLINE Floats larger(Floats a, Floats b) {
-    return pick(is_nan(a), a, INTRINSIC(max_ps)(a, b));
+    return pick(is_nan(a), a, max_or_second(a, b));
 }
 
 INLINE Floats smaller(Floats a, Floats b) {
-    return pick(is_nan(a), a, INTRINSIC(min_ps)(a, b));
+    return pick(is_nan(a), a, min_or_second(a, b));
 }
 
 INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
@@ -168,14 +67,10 @@ INLINE Floats combine(Reduction reduction, Floats a, Floats b) {
 
 /* Folds the lanes in halves. */
 INLINE float across(Reduction reduction, Floats x) {
-#if LANES == 16
-    x = combine(reduction, x, _mm512_shuffle_f32x4(x, x, _MM_SHUFFLE(1, 0, 3, 2)));
-    x = combine(reduction, x, _mm512_shuffle_f32x4(x, x, _MM_SHUFFLE(2, 3, 0, 1)));
-#elif LANES == 8
-    x = combine(reduction, x, _mm256_permute2f128_ps(x, x, 1));
-#endif
-    x = combine(reduction, x, INTRINSIC(shuffle_ps)(x, x, _MM_SHUFFLE(1, 0, 3, 2)));
-    return combine(reduction, x, INTRINSIC(shuffle_ps)(x, x, _MM_SHUFFLE(2, 3, 0, 1)))[0];
+    if (LANES == 16) x = combine(reduction, x, lanes_apart(x, 8));
+    if (LANES >= 8) x = combine(reduction, x, lanes_apart(x, 4));
+    x = combine(reduction, x, lanes_apart(x, 2));
+    return combine(reduction, x, lanes_apart(x, 1))[0];
 }
 
 INLINE Floats magnitude(Floats x) {

@@ -152,7 +152,7 @@ static void apply(const MapInstruction *instruction, float *result, const float 
     case MAP_SIGN: EACH(pick(magnitude(X) > 0, with_sign_of(splat(1), X), X));
     case MAP_NOT: EACH(truth(X == 0));
     case MAP_IS_NAN: EACH(truth(is_nan(X)));
-    case MAP_SQRT: EACH(INTRINSIC(sqrt_ps)(X));
+    case MAP_SQRT: EACH(square_root(X));
     case MAP_RECIPROCAL: EACH(1 / X);
     case MAP_EXP: EACH(exponential(X));
     case MAP_LOG: EACH(logarithm(X));
@@ -232,7 +232,7 @@ static bool softmax(float *row, int64_t count, bool log) {
         Floats x = load_floats(row + i);
         if (i + LANES > count) x = pick(within(i, count), x, splat(-INFINITY));
         store_floats(row + i, x);
-        largest = INTRINSIC(max_ps)(x, largest);
+        largest = max_or_second(x, largest);
     }
 
     float shift = across(REDUCE_MAX, largest);

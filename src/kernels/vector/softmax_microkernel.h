@@ -14,11 +14,11 @@ INLINE float largest_score(const char *row, int64_t count) {
     Floats even = splat(-INFINITY), odd = even;
     int64_t at = 0;
     for (; at + (int64_t)2 * LANES <= count; at += (int64_t)2 * LANES) {
-        even = INTRINSIC(max_ps)(load_vector(row, TYPE_F32, at), even);
-        odd = INTRINSIC(max_ps)(load_vector(row, TYPE_F32, at + LANES), odd);
+        even = max_or_second(load_vector(row, TYPE_F32, at), even);
+        odd = max_or_second(load_vector(row, TYPE_F32, at + LANES), odd);
     }
-    for (; at < count; at += LANES) even = INTRINSIC(max_ps)(last_scores(row, at, count), even);
-    return across(REDUCE_MAX, INTRINSIC(max_ps)(even, odd));
+    for (; at < count; at += LANES) even = max_or_second(last_scores(row, at, count), even);
+    return across(REDUCE_MAX, max_or_second(even, odd));
 }
 
 /* e^x for x <= 0. One that will be rounded to bf16 needs only four terms, which are within 4e-6. */
@@ -65,7 +65,7 @@ static float peak(Matrix matrix, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++) {
         for (int64_t at = 0; at < columns; at += LANES) {
             const Floats x = load_some(matrix_at(matrix, i, at), matrix.type, columns - at);
-            most = INTRINSIC(max_ps)(magnitude(x), most);
+            most = max_or_second(magnitude(x), most);
             invalid = (Floats)((Masks)invalid | is_nan(x));
         }
     }

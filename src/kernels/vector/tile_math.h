@@ -14,29 +14,21 @@ enum { VECTOR = sizeof(Floats), LINE = 64, K_STEP_BYTES = 4 };
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
-#if defined(__AVX512BF16__) || defined(STAND_INS)
-enum { NATIVE = true };
-
 INLINE Floats add_products(Floats sums, Floats a, Floats b, DType type) {
-    return type == TYPE_BF16 ? (Floats)_mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b) : sums + a * b;
-}
-
-/* Flushes denormals, as the products that it stores have done already. */
-INLINE Halves narrowed(Floats x) {
-    return (Halves)_mm512_cvtneps_pbh(x);
-}
-#else
-enum { NATIVE = false };
-
-INLINE Floats add_products(Floats sums, Floats a, Floats b, DType type) {
+#if NATIVE
+    if (type == TYPE_BF16) return add_pair_products(sums, a, b);
+#endif
     (void)type;
     return sums + a * b;
 }
 
 INLINE Halves narrowed(Floats x) {
+#if NATIVE
+    return natively_rounded(x);
+#else
     return rounded_halves(x);
-}
 #endif
+}
 
 /* Cells that hold two bf16s each, widened. */
 INLINE Floats first_of_pairs(Floats cells) {

@@ -12,7 +12,7 @@
 #endif
 
 const Tiles TABLE = {
-    .name = NATIVE ? "avx512bf16" : ISA_NAME,
+    .name = NATIVE ? ISA_NAME "bf16" : ISA_NAME,
     .lanes = LANES,
     .mr = TALLEST,
     .nr = {BEST_WIDTH * LANES, OTHER_WIDTH *LANES},
