@@ -9,17 +9,6 @@
 
 enum { BIAS = 2 };
 
-Value *vector_emit(const Layer *layer, const char *role, DType type, int rank, const double *values, int64_t count) {
-    Graph *graph = layer->node->graph;
-    Arena *arena = node_arena(layer->node);
-    Tensor tensor = {
-        .type = type, .shape = {rank, {count}}, .data = arena_alloc(arena, (size_t)count * dtype_size(type))};
-    for (int axis = 1; axis < rank; axis++) tensor.shape.dims[axis] = 1;
-    for (int64_t i = 0; i < count; i++) tensor_set(&tensor, i, values[i]);
-    const char *name = model_fresh_name(graph->model, arena_printf(arena, "%s.%s", node_label(layer->node), role));
-    return graph_add_initializer(graph, name, constant_of(arena, &tensor));
-}
-
 static Emitter emitter_for(const Layer *layer, Graph *graph, Node *before) {
     return (Emitter){
         .graph = graph, .before = before, .origin = layer->node, .for_file = true, .ignores_misfits = true};

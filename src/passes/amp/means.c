@@ -29,20 +29,6 @@ const Means *means_measured(Corrector *corrector, const Value *value, int axis, 
     return copy;
 }
 
-float *vector_read(Value *value, int trailing_axes, int64_t count, Arena *arena) {
-    const Value *weight = value ? value_source_weight(value) : NULL;
-    if (!weight) return NULL;
-    const Constant *constant = constant_in_fp32(weight->constant);
-    if (!constant) return NULL;
-    const int axis = constant->shape.rank - 1 - trailing_axes;
-    if (shape_count(&constant->shape) != count || (count > 1 && (axis < 0 || constant->shape.dims[axis] != count)))
-        return NULL;
-
-    float *values = NEW_ARRAY(arena, float, count);
-    constant_read(constant, values);
-    return values;
-}
-
 /* A norm makes each channel about normal, with its shift as the mean and its scale as the deviation. */
 typedef struct {
     const float *shift, *scale;
