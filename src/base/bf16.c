@@ -1,8 +1,9 @@
 /* Array conversions. */
 #include "base/bf16.h"
 
-__attribute__((target_clones("avx2", "default"))) static void narrow(char *to, const char *from, size_t count,
-                                                                     Rounding rounding) {
+#include "base/widest.h"
+
+ON_WIDER_VECTORS static void narrow(char *to, const char *from, size_t count, Rounding rounding) {
 #pragma omp simd
     for (size_t i = 0; i < count; i++) {
         float value;

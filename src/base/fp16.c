@@ -1,6 +1,8 @@
 /* An fp16 has 5 bits of exponent and 10 of fraction. */
 #include "base/fp16.h"
 
+#include "base/widest.h"
+
 #include <math.h>
 
 enum { SIGN = 0x8000, INFINITE = 0x7C00, QUIET = 0x200, DROPPED_BITS = 13, BIAS_DIFFERENCE = 127 - 15 };
@@ -59,7 +61,7 @@ uint16_t fp16_from_double(double value) {
     return (uint16_t)(sign | (((exponent + 14) << 10) + (int)nearbyint(ldexp(magnitude, 10 - exponent))));
 }
 
-__attribute__((target_clones("avx2", "default"))) static void narrow_all(char *to, const char *from, size_t count) {
+ON_WIDER_VECTORS static void narrow_all(char *to, const char *from, size_t count) {
 #pragma omp simd
     for (size_t i = 0; i < count; i++) {
         float value;

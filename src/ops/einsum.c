@@ -21,7 +21,7 @@ static bool parse_term(const char *text, size_t length, int ellipsis_rank, Term 
     for (size_t at = 0; at < length; at++) {
         bool ellipsis = !strncmp(text + at, "...", 3);
         if (text[at] == ' ') continue;
-        if (!ellipsis && (text[at] < 0 || !isalpha(text[at])))
+        if (!ellipsis && ((unsigned char)text[at] > 127 || !isalpha(text[at])))
             return FAIL(error, "'%c' cannot stand in an equation", text[at]);
         if (count + (ellipsis ? ellipsis_rank : 1) > MAX_RANK)
             return FAIL_UNSUPPORTED(error, "the rank is above the limit of %d", MAX_RANK);

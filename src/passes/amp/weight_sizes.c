@@ -1,5 +1,6 @@
 /* One streaming pass over a constant. */
 #include "passes/amp/weight_sizes.h"
+#include "base/widest.h"
 
 #include <float.h>
 #include <math.h>
@@ -27,8 +28,7 @@ static inline float float_of(uint32_t bits) {
 }
 
 /* Of elements in one row, which need not be aligned. */
-__attribute__((target_clones("avx2", "default"))) static void read_run(Reading *reading, const uint8_t *floats,
-                                                                       int64_t count) {
+ON_WIDER_VECTORS static void read_run(Reading *reading, const uint8_t *floats, int64_t count) {
     uint32_t peak = 0, below_least = UINT32_MAX; /* one below zero wraps around, and so never counts */
     float sum = 0, squares = 0;
 #pragma omp simd reduction(max : peak) reduction(min : below_least) reduction(+ : sum, squares)
