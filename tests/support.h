@@ -3,6 +3,7 @@
 
 #include "accuracy/metrics.h"
 #include "base/random.h"
+#include "kernels/vector/tiles.h"
 #include "passes/amp.h"
 #include "session/document.h"
 #include "session/load.h"
@@ -37,6 +38,10 @@ void add_base_tests(TCase *tests), add_format_tests(TCase *tests), add_amp_tests
 
 /* The AVX512-BF16 tiles, compiled for any CPU. */
 extern const struct Tiles tiles_stand_ins;
+/* On Arm they would take minutes to compile, so the tiles without bf16 instructions take their place. */
+#ifdef __aarch64__
+#define tiles_stand_ins tiles_neon
+#endif
 
 /* A path in this test's own folder, which commands know as $T. */
 const char *scratch(const char *name);

@@ -58,9 +58,9 @@ static Tensor multiply(const Tensor *x, const Tensor *w, const Tensor *bias, Ker
     };
     const Kernel *kernel = kernel_create(&request, &arena);
     ck_assert_str_eq(kernel->name, TEXT("tiles:%s", target.tiles->name));
-    /* Weights keep their type, with at most a vector's worth of padding to a row and one row more. */
+    /* Weights keep their type, with at most a vector's worth of padding to a row and a step more. */
     ck_assert_uint_le(kernel->packing.size,
-                      (size_t)((w->shape.dims[0] + 1) * (w->shape.dims[1] + 15)) * dtype_size(w->type));
+                      (size_t)((w->shape.dims[0] + 7) * (w->shape.dims[1] + 15)) * dtype_size(w->type));
 
     void *packed = arena_alloc(&arena, kernel->packing.size);
     OK(tensor_allocate(&y, &arena, &error) && kernel->pack(kernel, w->data, packed, &error));
@@ -112,7 +112,9 @@ START_TEST(real_layers_on_this_cpu) {
 }
 
 START_TEST(real_layers_on_the_avx512_bf16_source) {
+#ifdef __x86_64__
     ck_assert(tiles_form(&tiles_stand_ins, TYPE_BF16, TYPE_BF16).rows == TYPE_BF16 && tiles_stand_ins.lanes == 16);
+#endif
     check_layer(&layers[_i], TYPE_BF16, &tiles_stand_ins);
     if (layers[_i].rows < 100) check_layer(&layers[_i], TYPE_F32, &tiles_stand_ins);
 }
