@@ -12,7 +12,8 @@ $(SHARED): $(LIBRARY_OBJECTS)
 # One object, whose hidden names are local, so that none clashes with the caller's.
 $(STATIC): $(LIBRARY_OBJECTS)
 	@echo "AR $@"
-	@$(LD) -r $^ -o $(@:.a=.o) && objcopy --localize-hidden $(@:.a=.o) && rm -f $@ && $(AR) rcs $@ $(@:.a=.o)
+	@$(CC) -r -nostdlib $^ -o $(@:.a=.o) && $$($(CC) -print-prog-name=objcopy) --localize-hidden $(@:.a=.o)
+	@rm -f $@ && $(AR) rcs $@ $(@:.a=.o)
 
 ROOT = $(DESTDIR)$(PREFIX)
 INSTALLED := bin/bf16rewrite include/bf16rewrite.h lib/libbf16rewrite.a lib/libbf16rewrite.so \

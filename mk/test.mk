@@ -1,7 +1,9 @@
 # Tests, sanitizers, fuzzers and lint.
 .PHONY: check check-sanitized check-spills check-compilers check-written coverage fuzz lint format test-deps
 
-TEST_OBJECTS := $(call objects,$(wildcard tests/*.c) tests/fuzz/targets.c)
+TEST_OBJECTS := $(call objects,$(filter-out $(if $(filter aarch64,$(ARCH)),tests/stand_ins.c),$(wildcard tests/*.c)) \
+	tests/fuzz/targets.c)
+CHECK_LIBS = $(shell pkg-config --libs check)
 $(TEST_OBJECTS): COMPILE += -Itests
 $(BUILD)/tests/stand_ins.o: COMPILE += -Wno-psabi
 $(TEST_OBJECTS): | test-deps
@@ -11,7 +13,7 @@ test-deps:
 
 $(BUILD)/check: $(TEST_OBJECTS) $(LIBRARY_OBJECTS)
 	@echo "LD $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) $(RUNPATH) $(shell pkg-config --libs check) -o $@
+	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) $(RUNPATH) $(CHECK_LIBS) -o $@
 
 $(BUILD)/classify $(BUILD)/generate: $(BUILD)/%: examples/%.c $(SHARED)
 	@$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -Iinclude $^ -Wl,-rpath,'$$ORIGIN' -Wl,--allow-shlib-undefined -o $@
@@ -21,16 +23,18 @@ $(BUILD)/released: tests/released/classify.c $(SHARED)
 	@$(CC) -std=c11 $(CFLAGS) -Itests/released $^ -Wl,-rpath,'$$ORIGIN' -Wl,--allow-shlib-undefined -o $@
 
 # The kernels run again without native bf16, and without AVX, whatever this CPU has.
+LOWER_ISAS_x86_64 := AVX2 SSE41
+LOWER_ISAS_aarch64 := ADVANCED_SIMD
 check: $(TOOL) $(BUILD)/check $(BUILD)/classify $(BUILD)/generate $(BUILD)/released
 	$(BUILD)/released models/digits.xml | grep 'the digit is 1'
 	$(BUILD)/classify models/digits.xml | grep 'the digit is 1'
 	$(BUILD)/generate tests/summing_decoder.xml 3 1 2 | grep -x '3 6 12'
 	BF16REWRITE=$(TOOL) $(BUILD)/check
-	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=AVX2 $(BUILD)/check
-	CK_RUN_SUITE=savings ONEDNN_MAX_CPU_ISA=AVX2 $(BUILD)/check
-	CK_RUN_SUITE=kernels ONEDNN_MAX_CPU_ISA=SSE41 $(BUILD)/check
+	CK_RUN_SUITE=savings ONEDNN_MAX_CPU_ISA=$(firstword $(LOWER_ISAS_$(ARCH))) $(BUILD)/check
+	for isa in $(LOWER_ISAS_$(ARCH)); do for suite in kernels tiles products meaning differential; do \
+		CK_RUN_SUITE=$$suite ONEDNN_MAX_CPU_ISA=$$isa $(BUILD)/check || exit; done; done
 
-SANITIZE := -O1 -g -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE := -O1 -g -DSANITIZED -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 check-sanitized: | test-deps
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(addprefix $(BUILD)/sanitized/,bf16rewrite check)
 	BF16REWRITE=$(BUILD)/sanitized/bf16rewrite ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/sanitized/check
@@ -78,7 +82,7 @@ fuzz: | test-deps
 	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 C_FILES := $(wildcard include/*.h examples/*.c src/*/*.[ch] src/*/*/*.[ch] tests/*.[ch] tests/*/*.[ch])
-TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(OTHER_ISAS),$(filter %.c,$(C_FILES))))
 .PHONY: lint-deps
 lint-deps: provider-deps
 	@scripts/install_deps.sh lint
@@ -92,7 +96,7 @@ $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy | lint-deps $(BUILD
 
 lint: $(TIDY_STAMPS) $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(PROVIDER_OBJECTS) | lint-deps
 	@clang-format --dry-run --Werror $(C_FILES)
-	python3 scripts/check_layers.py $(BUILD)
+	@python3 scripts/check_layers.py $(BUILD) $(filter $(BUILD)/src/%.o,$^)
 	.deps/lint/bin/ruff check -q .
 	.deps/lint/bin/ruff format -q --check .
 	.deps/lint/bin/mypy scripts bench python examples

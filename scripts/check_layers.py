@@ -9,7 +9,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # Each library is the business of one folder.
-OWNERS = {"oneapi": "kernels", "immintrin.h": "kernels", "libxml": "formats", "zip.h": "formats"}
+OWNERS = {
+    "oneapi": "kernels",
+    "immintrin.h": "kernels",
+    "arm_neon.h": "kernels",
+    "libxml": "formats",
+    "zip.h": "formats",
+}
 # These see the library as any user does.
 THIN_USERS = {"cli", "provider"}
 # The second is generated from ONNX's messages, and the provider links its own copy of their code.
@@ -39,10 +45,9 @@ def forbidden_includes(allowed: dict[str, set[str]]) -> Iterator[str]:
                 yield f"src/{source}: src/{folder} may not include {header}"
 
 
-def read_uses(build: Path) -> dict[str, dict[str, str]]:
+def read_uses(build: Path, files: list[Path]) -> dict[str, dict[str, str]]:
     """For each source file, the files whose symbols it uses, each with one such symbol."""
-    sources = [path.relative_to(ROOT / "src") for path in sorted((ROOT / "src").rglob("*.c"))]
-    objects = {str(build / "src" / path.with_suffix(".o")): str(path) for path in sources if "vector" not in path.parts}
+    objects = {str(file): str(file.relative_to(build / "src").with_suffix(".c")) for file in files}
     listing = subprocess.run(["nm", "-APg", *objects], capture_output=True, text=True, check=True).stdout
     rows = [(objects[path[:-1]], symbol, kind) for path, symbol, kind, *_ in map(str.split, listing.splitlines())]
     homes = {symbol: source for source, symbol, kind in rows if kind != "U"}
@@ -72,7 +77,7 @@ def circles(uses: dict[str, dict[str, str]]) -> Iterator[str]:
 
 def main() -> int:
     allowed = allowed_uses()
-    uses = read_uses(Path(sys.argv[1]))
+    uses = read_uses(Path(sys.argv[1]), [Path(file) for file in sys.argv[2:]])
     faults = [*forbidden_includes(allowed), *forbidden_symbols(allowed, uses), *circles(uses)]
     for fault in faults:
         print(fault)

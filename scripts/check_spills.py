@@ -9,18 +9,22 @@ from collections.abc import Iterator
 FULL_TILES = {"run_8_by_3": 24, "run_6_by_4": 24}
 
 
-def innermost_loops(listing: str) -> Iterator[list[str]]:
+def functions_in(path: str, objdump: str = "objdump") -> dict[str, str]:
+    dump = subprocess.run([objdump, "-d", "--no-show-raw-insn", path], capture_output=True, text=True, check=True)
+    return dict(re.findall(r"^\w+ <([\w.]+)>:\n(.*?)(?:\n\n|\Z)", dump.stdout, re.MULTILINE | re.DOTALL))
+
+
+def innermost_loops(listing: str, branch: str = r"j\w+ ") -> Iterator[list[str]]:
     instructions = [(int(address, 16), text) for address, text in re.findall(r"^ *(\w+):\t(.*)", listing, re.MULTILINE)]
     for end, text in instructions:
-        if (jump := re.match(r"j\w+ +([0-9a-f]+) ", text)) and int(jump[1], 16) < end:
+        if (jump := re.match(branch + r".*?\b([0-9a-f]+) <", text)) and int(jump[1], 16) < end:
             body = [text for address, text in instructions if int(jump[1], 16) <= address < end]
-            if not any(line.startswith("j") for line in body):
+            if not any(re.match(branch, line) for line in body):
                 yield body
 
 
 def faults_in(path: str) -> Iterator[str]:
-    dump = subprocess.run(["objdump", "-d", "--no-show-raw-insn", path], capture_output=True, text=True, check=True)
-    functions = dict(re.findall(r"^\w+ <(\w+)>:\n(.*?)(?:\n\n|\Z)", dump.stdout, re.MULTILINE | re.DOTALL))
+    functions = functions_in(path)
     for name, listing in functions.items():
         loops = [loop for loop in innermost_loops(listing) if any("vdpbf16ps" in line for line in loop)]
         stack = r"\(%r[sb]p\)" if "mov    %rsp,%rbp" in listing else r"\(%rsp\)"

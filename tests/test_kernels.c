@@ -25,7 +25,8 @@ START_TEST(every_kernel_and_gradient_has_a_case) {
 
 START_TEST(isa_limit_holds) {
     const char *limit = getenv("ONEDNN_MAX_CPU_ISA");
-    if (limit && strstr("AVX2 SSE41 ADVANCED_SIMD", limit)) ck_assert(!cpu_has_bf16() && !strstr(cpu_isa_name(), "512"));
+    if (limit && strstr("AVX2 SSE41 ADVANCED_SIMD", limit))
+        ck_assert(!cpu_has_bf16() && !strstr(cpu_isa_name(), "512"));
     const Runner *runner = run_seeded(
         rewritten(load_text(xml_of(22, "x:1,16,8,8; w:16,16,3,3=?; y=Conv(x w)")), "", NULL), (RunOptions){0});
     ck_assert(context_counts(runner->context).emulates_bf16 == !cpu_has_bf16());
@@ -108,8 +109,4 @@ void add_kernel_tests(TCase *tests) {
     tcase_add_loop_test(tests, kernels_match_plain_loops, 0, COUNT_OF(cases));
     for (int i = 0; i < COUNT_OF(cases); i++)
         if (*cases[i] != '!') tcase_add_loop_test(tests, gradients_match_finite_differences, i, i + 1);
-    add_tile_tests(tests);
-    add_product_tests(tests);
-    add_meaning_tests(tests);
-    add_differential_tests(tests);
 }

@@ -37,7 +37,7 @@ static const char *some_epilogue(const char *channels, const char *whole) {
 }
 
 static bool runs_on(const Runner *runner, const char *implementation) {
-    static const char *const tables[] = {"sse2", "avx2", "avx512", "avx512bf16"};
+    static const char *const tables[] = {"sse2", "avx2", "avx512", "avx512bf16", "neon", "neonbf16"};
     StepInfos steps = context_steps(runner->context, &arena);
     for (int i = 0; i < steps.count; i++)
         for (int j = 0; j < COUNT_OF(tables); j++)

@@ -14,11 +14,8 @@ const char *cpu_model_name(Arena *arena);
 /* What bf16 gains on this CPU: the end of "bf16 is ...". */
 const char *cpu_describe_bf16(void);
 
-/* The data caches of one core, in bytes. */
-typedef struct {
-    size_t level1, level2;
-} Caches;
-Caches cpu_caches(void);
+/* Of one core, in bytes. */
+size_t cpu_level2_size(void);
 
 typedef struct {
     int major, minor, patch;

@@ -1,4 +1,4 @@
-/* What differs between architectures. Each has one file that defines these, and cpu_has_bf16 and cpu_caches. */
+/* What differs between architectures. Each has one file that defines these, and cpu_has_bf16 and cpu_level2_size. */
 #pragma once
 
 #include "kernels/cpu.h"

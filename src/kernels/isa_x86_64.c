@@ -34,11 +34,11 @@ Isa cpu_isa(void) {
     return (Isa){"SSE", &routines_sse2, &tiles_sse2, .fp32_on_onednn = true};
 }
 
-/* Some virtual machines report no caches. No CPU with AVX2 has smaller ones than these. */
-Caches cpu_caches(void) {
-    enum { LEAST_LEVEL1 = 32 << 10, LEAST_LEVEL2 = 256 << 10 };
-    long level1 = sysconf(_SC_LEVEL1_DCACHE_SIZE), level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return (Caches){(size_t)MAX(level1, LEAST_LEVEL1), (size_t)MAX(level2, LEAST_LEVEL2)};
+/* Some virtual machines report no caches. No CPU with AVX2 has a smaller one than this. */
+size_t cpu_level2_size(void) {
+    enum { LEAST = 256 << 10 };
+    const long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return (size_t)MAX(size, LEAST);
 }
 
 /* Twelve independent sums hide the latency of two pipes. Assembly, since a compiler would see that nothing is used. */

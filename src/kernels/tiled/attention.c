@@ -65,7 +65,8 @@ static Range find_needed(Attending *attending, const Reach *reach) {
 
     const float values = peak_of(state, &attending->values, &state->values, worker->scratch + state->values_at);
     const float keys = peak_of(state, &attending->keys, &state->keys, worker->scratch);
-    const float queries = state->keys.tiles->peak(attending->queries.rows, attending->rows.count, state->keys.depth);
+    const int64_t whole_steps = divide_up(state->keys.depth, state->keys.form.kr) * state->keys.form.kr;
+    const float queries = state->keys.tiles->peak(attending->queries.rows, attending->rows.count, whole_steps);
     const float sums = keys * queries * (float)state->keys.depth;
     return isfinite(values) && reach_holds(reach, sums * fabsf(worker->call->kernel->spec->scale)) ? seen : all;
 }
@@ -141,6 +142,7 @@ static void attend(Attending *attending) {
         .row_count = rows.count,
         .packed = worker->scratch + state->values_at,
     };
+    panels_prepare_rows(&state->values, (Matrix){scores.data, type, factors.rows.stride}, rows.count, keys.count);
     panels_multiply_part(&state->values, &factors, keys, &epilogue);
 }
 

@@ -1,5 +1,6 @@
 /* Products with fixed weights: of matrices, and convolutions as products of their patches. */
 #include "base/table.h"
+#include "kernels/isa.h"
 #include "kernels/tiled/tiled.h"
 
 enum { X, WEIGHTS, BIAS, FEW_CHANNELS = 8 };
@@ -54,7 +55,7 @@ static void work(Worker *worker) {
 
 /* Half of a core's second level is for what is used again and again; the rest is for what streams through. */
 static int64_t cache_budget(void) {
-    return (int64_t)cpu_caches().level2 / 2;
+    return (int64_t)cpu_level2_size() / 2;
 }
 
 static bool weights_stay_cached(const Gemm *gemm, int64_t parts) {
@@ -121,8 +122,8 @@ static void choose_parts(Gemm *gemm, int threads) {
 
 /* How much of the rows and of a panel may be in use at once. AVX2 is slow enough to be fed from the third level, and
  * was measured to lose by smaller slices. */
-static int64_t slice_budget(const Tiles *tiles) {
-    return tiles->lanes == 16 ? cache_budget() : 8 * cache_budget();
+static int64_t slice_budget(const Panels *panels) {
+    return panels->tiles->lanes == 16 || panels->form.pairs_rows ? cache_budget() : 8 * cache_budget();
 }
 
 /* A block of rows meets each panel in turn. Weights that stay in the cache allow low blocks, which do too. The others
@@ -136,7 +137,7 @@ static void choose_blocks(Gemm *gemm) {
     gemm->block_rows = divide_up(own_rows, gemm->blocks);
 
     int64_t depth_size = panels->depth * (int64_t)dtype_size(gemm->rows.type);
-    int64_t slice_size = slice_budget(panels->tiles) / (gemm->block_rows + panels->width);
+    int64_t slice_size = slice_budget(panels) / (gemm->block_rows + panels->width);
     if (gemm->block_rows > 1) panels->slices = divide_up(depth_size, slice_size);
 }
 
@@ -211,8 +212,9 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     Layout *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
     DType type = product_type(request);
     Gemm gemm = {0};
-    if (!request->operands[WEIGHTS].fixed || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 ||
-        is_for_onednn(request) || !tile_epilogue_plan(&gemm.epilogue, request, result->shape.rank - 1, NO_OPERAND))
+    const bool may_pack = request->operands[WEIGHTS].fixed || cpu_isa().onednn_is_slow;
+    if (!may_pack || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 || is_for_onednn(request) ||
+        !tile_epilogue_plan(&gemm.epilogue, request, result->shape.rank - 1, NO_OPERAND))
         return false;
 
     DType packed = form_of(request).panel;
@@ -232,7 +234,7 @@ static bool wins_conv(const KernelRequest *request) {
     enum { SMALL_WINDOW = 9, WHOLE_PANEL = 48 };
     const Shape *weights = &request->operands[WEIGHTS].layout.shape;
     int64_t taps = shape_span(weights, 2, weights->rank);
-    if (taps == 1 || weights->dims[1] < FEW_CHANNELS) return true;
+    if (taps == 1 || weights->dims[1] < FEW_CHANNELS || cpu_isa().onednn_is_slow) return true;
     if (product_type(request) != TYPE_BF16) return weights_type(request) != TYPE_F32;
     return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
 }
@@ -241,7 +243,8 @@ static bool wins_conv(const KernelRequest *request) {
 static bool repays_packing(const KernelRequest *request) {
     enum { MANY_PIXELS = 2048 };
     const Shape *result = &request->results[0].shape;
-    return request->operands[WEIGHTS].fixed || shape_count(result) / result->dims[1] >= MANY_PIXELS;
+    return request->operands[WEIGHTS].fixed || cpu_isa().onednn_is_slow ||
+           shape_count(result) / result->dims[1] >= MANY_PIXELS;
 }
 
 /* Makes the layout channels-last. Under a window of one pixel, it may be some of the channels of a wider tensor. */

@@ -59,8 +59,8 @@ static Rows staged(Patches patches, const Panels *panels) {
 
 Rows rows_plan(Patches patches, const Panels *panels) {
     DType type = panels->form.rows;
-    bool whole_steps = panels->depth % panels->form.kr == 0;
-    if (is_plain_matrix(&patches) && patches.type == type && whole_steps && !rows_conflict(&patches, panels->tiles))
+    bool lie_so = panels->depth % panels->form.kr == 0 && !panels->form.pairs_rows;
+    if (is_plain_matrix(&patches) && patches.type == type && lie_so && !rows_conflict(&patches, panels->tiles))
         return (Rows){.patches = patches, .type = type, .stride = patches.pixel_stride};
     return staged(patches, panels);
 }
@@ -101,6 +101,7 @@ Matrix rows_fetch_gated(const Rows *rows, const Panels *panels, void *const *ope
         const Matrix gate = {element_at(operands[rows->gates], gates->type, image * gates->strides[0]), gates->type};
         panels->tiles->gate_rows(to, from, gate, end - row, channels);
     }
+    panels_prepare_rows(panels, block, some.count, channels);
     return block;
 }
 
@@ -111,6 +112,8 @@ size_t rows_scratch_size(const Rows *rows, int64_t count) {
 Matrix rows_fetch(const Rows *rows, const Panels *panels, void *source, Range some, void *scratch) {
     Matrix block = {rows->copied ? scratch : element_at(source, rows->type, some.first * rows->stride), rows->type,
                     rows->stride};
-    if (rows->copied) panels->tiles->im2col(block, &rows->patches, source, some.first, some.count);
+    if (!rows->copied) return block;
+    panels->tiles->im2col(block, &rows->patches, source, some.first, some.count);
+    panels_prepare_rows(panels, block, some.count, panels->depth);
     return block;
 }

@@ -38,9 +38,13 @@ static int64_t columns_in(const Panels *panels, int64_t index) {
 
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides) {
-    panels->tiles->pack(packed + panels_offset(panels, index), panels->form.panel,
+    panels->tiles->pack(packed + panels_offset(panels, index), panels->form,
                         element_at(matrix, type, index * panels->width * strides[1]), type, strides, panels->depth,
                         columns_in(panels, index));
+}
+
+void panels_prepare_rows(const Panels *panels, Matrix rows, int64_t count, int64_t depth) {
+    if (panels->form.pairs_rows) panels->tiles->pair_rows(rows, count, depth);
 }
 
 static size_t widened_size(const Panels *panels) {

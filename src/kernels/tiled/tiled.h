@@ -76,6 +76,9 @@ size_t panels_offset(const Panels *panels, int64_t index);
 /* `strides` are those of the matrix, along its depth and its columns. */
 void panels_pack(const Panels *panels, int64_t index, char *packed, const void *matrix, DType type,
                  const int64_t *strides);
+/* Puts staged rows, or a part of their depth, in the order in which the panels are to meet them. */
+void panels_prepare_rows(const Panels *panels, Matrix rows, int64_t count, int64_t depth);
+
 /* What a thread multiplies. */
 typedef struct {
     Matrix rows;

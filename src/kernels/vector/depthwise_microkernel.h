@@ -4,7 +4,11 @@
 #include "kernels/vector/gemm_microkernel.h"
 
 /* The sums, a row of the widest usual window, and one pixel of the input fill the registers. */
-enum { DEPTHWISE_WIDTH = REGISTERS == 32 ? 2 : 1, WIDEST_WINDOW = 7, LONGEST_SPAN = 2 * DEPTHWISE_PIXELS + WIDEST_WINDOW };
+enum {
+    DEPTHWISE_WIDTH = REGISTERS == 32 ? 2 : 1,
+    WIDEST_WINDOW = 7,
+    LONGEST_SPAN = 2 * DEPTHWISE_PIXELS + WIDEST_WINDOW
+};
 
 #define EACH_TAP(k) UNROLLED for (int64_t k = 0; k < WIDEST_WINDOW; k++) if (k < taps)
 

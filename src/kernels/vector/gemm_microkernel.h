@@ -4,7 +4,10 @@
 #include "kernels/vector/tile_epilogue.h"
 
 /* The sums of a tile, a step of its panel and one element of a row fill the registers. */
-#if REGISTERS == 32
+#if PAIRS_ROWS
+/* Attention starts a step of its values at any panel of its keys, so that must be a whole number of steps wide. */
+enum { BEST_WIDTH = 4, OTHER_WIDTH = 4, MOST_SUMS = 24 };
+#elif REGISTERS == 32
 enum { BEST_WIDTH = 3, OTHER_WIDTH = 4, MOST_SUMS = 24 };
 #else
 enum { BEST_WIDTH = 2, OTHER_WIDTH = 3, MOST_SUMS = 12 };
@@ -63,6 +66,49 @@ INLINE void sum_tile(TileRun *run, Sums sums, int height, int width, DType type)
     run->ahead = ahead;
 }
 
+#if PAIRS_ROWS
+#define EACH_PAIR(i) UNROLLED for (int64_t i = 0; i < TALLEST; i += 2) if (i < height)
+
+/* Between sums by rows and by blocks of two rows and two columns, in either direction. */
+INLINE void trade_sums(Sums sums, int height, int width) {
+    EACH_PAIR(i)
+    EACH_VECTOR (j) trade_halves(&sums[i][j], &sums[i + 1][j]);
+}
+
+/* An odd row is paired with itself. */
+INLINE void sum_bf16_tile(TileRun *run, Sums sums, int height, int width) {
+    const PanelProduct *product = run->product;
+    const int64_t stride = product->rows.stride * size_of(TYPE_BF16), pace = run->pace;
+    const char *rows = product->rows.data + run->row * stride, *end = rows + run->steps * VECTOR;
+    const char *panel = run->panel, *ahead = run->ahead;
+    Floats pairs[TALLEST];
+    if (height % 2)
+        EACH_VECTOR (j) sums[height][j] = splat(0);
+    trade_sums(sums, height, width);
+    do {
+        EACH_VECTOR (j) __builtin_prefetch(ahead + j * LINE, 0, 2);
+        UNROLLED for (int64_t half = 0; half < 2; half++) {
+            EACH_PAIR(i)
+            pairs[i] = i + 1 < height ? load_floats(rows + (i + half) * stride)
+                                      : splat_half(rows + i * stride + half * VECTOR / 2);
+            EACH_VECTOR (j) {
+                const Floats left = load_floats(panel), right = load_floats(panel + VECTOR);
+                EACH_PAIR(i) sums[i][j] = add_block_products(sums[i][j], pairs[i], left);
+                EACH_PAIR(i) sums[i + 1][j] = add_block_products(sums[i + 1][j], pairs[i], right);
+                panel += (int64_t)2 * VECTOR;
+            }
+        }
+        ahead += pace;
+    } while ((rows += VECTOR) != end);
+    trade_sums(sums, height, width);
+    run->ahead = ahead;
+}
+#else
+INLINE void sum_bf16_tile(TileRun *run, Sums sums, int height, int width) {
+    sum_tile(run, sums, height, width, TYPE_BF16);
+}
+#endif
+
 /* The rows are fp32 and the panel bf16. If it `keeps`, the widened panel is stored on the way. */
 INLINE void sum_tile_widening(TileRun *run, Sums sums, int height, int width, bool keeps) {
     const PanelProduct *product = run->product;
@@ -117,7 +163,7 @@ INLINE void sum_by_types(TileRun *run, Sums sums, int height, int width) {
     if (run->panel_type == TYPE_F32) {
         sum_tile(run, sums, height, width, TYPE_F32);
     } else if (NATIVE && run->product->rows.type == TYPE_BF16) {
-        sum_tile(run, sums, height, width, TYPE_BF16);
+        sum_bf16_tile(run, sums, height, width);
     } else if (run->panel_type == TYPE_F16) {
         sum_tile_from_f16(run, sums, height, width, run->row + height < run->product->row_count);
         run->panel = run->product->widened;
@@ -239,6 +285,10 @@ SHAPES(DEFINE)
 static void (*const microkernels[])(TileRun *) = {SHAPES(NAME)};
 /* clang-format on */
 
+INLINE bool has_paired_rows(const PanelProduct *product) {
+    return PAIRS_ROWS && product->rows.type == TYPE_BF16;
+}
+
 /* Between them, the tiles prefetch the next panel. One tile alone is bound by memory and has no time for that, so it
  * reads a little ahead of itself, into the next panel at the end. */
 static void plan_prefetch(TileRun *run, int tiles, int width) {
@@ -248,6 +298,7 @@ static void plan_prefetch(TileRun *run, int tiles, int width) {
     bool splits_pairs = product->panel_type == TYPE_BF16 && product->rows.type == TYPE_F32;
     int steps_taken = splits_pairs ? 2 * tiles - 1 : tiles; /* for each step of the panel */
     int step_size = product->panel_type == TYPE_F16 ? width * VECTOR / 2 : width * VECTOR;
+    if (has_paired_rows(product)) step_size = width * LANES * VECTOR;
     if (tiles == 1) {
         run->ahead = product->panel + DISTANCE;
         run->pace = step_size;
@@ -262,7 +313,8 @@ static void plan_prefetch(TileRun *run, int tiles, int width) {
 /* The tiles are as even in height as can be, since a low one cannot hide the latency of its sums. */
 static void multiply(const PanelProduct *product, const TileEpilogue *epilogue) {
     const int width = (int)vectors_for(product->columns), tallest = MIN(TALLEST, MOST_SUMS / width);
-    const int rows = (int)product->row_count, tiles = (rows + tallest - 1) / tallest, lowest = rows / tiles;
+    const int rows = (int)product->row_count, unit = has_paired_rows(product) ? 2 : 1, units = (rows + unit - 1) / unit;
+    const int tiles = (rows + tallest - 1) / tallest, lowest = units / tiles * unit, odd = rows % unit;
     void (*const *runners)(TileRun *) = &microkernels[(width - 1) * TALLEST + lowest - 1];
     TileRun run = {
         .product = product,
@@ -276,8 +328,10 @@ static void multiply(const PanelProduct *product, const TileEpilogue *epilogue) 
         for (int at = 0; at < product->columns + LANES; at += LINE / K_STEP_BYTES)
             __builtin_prefetch(epilogue->bias + product->first_column + at);
 
-    run.count = rows % tiles;
-    if (run.count) runners[1](&run);
-    run.count = tiles - rows % tiles;
-    runners[0](&run);
+    run.count = units % tiles;
+    if (run.count) runners[unit](&run);
+    run.count = tiles - units % tiles - odd;
+    if (run.count) runners[0](&run);
+    run.count = odd;
+    if (run.count) runners[-1](&run);
 }

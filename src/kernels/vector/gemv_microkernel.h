@@ -6,17 +6,18 @@
 
 #define EACH_STREAM(i) UNROLLED for (int64_t i = 0; i < STREAMS; i++)
 
+/* Memory's latency times a stream's share of the bandwidth, with room to spare. */
+enum { STREAM_AHEAD = 1024 };
+
 /* The bytes of one step of one column. */
 INLINE int64_t cell_size(DType type) {
     return type == TYPE_F16 ? 2 : K_STEP_BYTES;
 }
 
 INLINE void stream_step(Floats *sums, int width, const char *row, const char *panel, DType rows, DType type) {
-    /* Memory's latency times a stream's share of the bandwidth, with room to spare. */
-    enum { DISTANCE = 1024 };
     EACH_VECTOR (j) {
         const int64_t at = j * LANES * cell_size(type);
-        if (at % LINE == 0) __builtin_prefetch(panel + at + DISTANCE);
+        if (at % LINE == 0) __builtin_prefetch(panel + at + STREAM_AHEAD);
         Floats cells = type == TYPE_F16 ? load_f16(panel + at) : load_floats(panel + at);
         if (type == rows || type == TYPE_F16) {
             sums[j] = add_products(sums[j], splat_step(row), cells, rows);
@@ -53,9 +54,43 @@ INLINE void stream_as(DType rows, DType type, const PanelProduct *product, int64
         stream_panels(product, apart, epilogue, OTHER_WIDTH, rows, type);
 }
 
+#if PAIRS_ROWS
+/* Such panels give two sums for each column, so the registers hold only two streams at a time. */
+static void stream_bf16(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
+    enum { AT_ONCE = 2, VECTORS = 2 * BEST_WIDTH };
+    const int width = BEST_WIDTH;
+    const int64_t bytes_apart = apart * product->steps * VECTOR;
+    for (int64_t first = 0; first < STREAMS; first += AT_ONCE) {
+        const char *row = product->rows.data, *panel = product->panel + first * bytes_apart;
+        Floats halves[AT_ONCE][VECTORS] = {0}, sums[1][WIDEST];
+        for (int64_t step = 0; step < 2 * product->steps;
+             step++, row += VECTOR / 2, panel += (int64_t)VECTORS * VECTOR) {
+            UNROLLED for (int64_t i = 0; i < AT_ONCE; i++) {
+                UNROLLED for (int64_t j = 0; j < VECTORS; j++) {
+                    const char *cells = panel + i * bytes_apart + j * VECTOR;
+                    if (j * VECTOR % LINE == 0) __builtin_prefetch(cells + STREAM_AHEAD);
+                    halves[i][j] = add_pair_products(halves[i][j], splat_half(row), load_floats(cells));
+                }
+            }
+        }
+
+        UNROLLED for (int64_t i = 0; i < AT_ONCE; i++) {
+            Block block = {
+                .rows = 1, .column = product->first_column + (first + i) * apart, .columns = product->columns};
+            EACH_VECTOR (j) sums[0][j] = add_neighbours(halves[i][2 * j], halves[i][2 * j + 1]);
+            apply_epilogue(epilogue, block, sums, 1, width);
+        }
+    }
+}
+#else
+INLINE void stream_bf16(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
+    stream_as(TYPE_BF16, TYPE_BF16, product, apart, epilogue);
+}
+#endif
+
 static void multiply_streams(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue) {
     if (NATIVE && product->rows.type == TYPE_BF16)
-        stream_as(TYPE_BF16, TYPE_BF16, product, apart, epilogue);
+        stream_bf16(product, apart, epilogue);
     else if (product->panel_type == TYPE_BF16)
         stream_as(TYPE_F32, TYPE_BF16, product, apart, epilogue);
     else if (product->panel_type == TYPE_F16)

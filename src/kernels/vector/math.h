@@ -4,7 +4,11 @@
 #include "kernels/spec.h"
 
 /* The tests define STAND_INS, and AVX512-BF16's intrinsics in plain C, to run that source on any CPU. */
+#if defined(__aarch64__) && !defined(STAND_INS)
+#include "kernels/vector/neon.h"
+#else
 #include "kernels/vector/x86.h"
+#endif
 
 #include <math.h>
 

@@ -61,11 +61,29 @@ static void pack_f16(uint16_t *cells, const char *from, const int64_t *strides, 
     }
 }
 
-static void pack(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
+static void pack_half_steps(uint16_t *cells, const char *from, const int64_t *strides, int64_t depth, int64_t columns) {
+    const int64_t width = vectors_for(columns) * LANES, end = divide_up(depth, PAIRED_STEP) * PAIRED_STEP;
+    for (int64_t at = 0; at < end; at += HALF_STEP, cells += width * HALF_STEP) {
+        const int64_t count = MIN(depth - at, HALF_STEP);
+        if (count < HALF_STEP || columns < width) memset(cells, 0, (size_t)width * HALF_STEP * sizeof *cells);
+        if (count == HALF_STEP && strides[0] == 1) {
+            for (int64_t column = 0; column < columns; column++)
+                memcpy(cells + column * HALF_STEP, from + 2 * (at + column * strides[1]), HALF_STEP * sizeof *cells);
+            continue;
+        }
+        for (int64_t i = 0; i < count; i++)
+            for (int64_t column = 0; column < columns; column++)
+                memcpy(cells + column * HALF_STEP + i, from + 2 * ((at + i) * strides[0] + column * strides[1]), 2);
+    }
+}
+
+static void pack(void *panel, TileForm form, const void *from, DType type, const int64_t *strides, int64_t depth,
                  int64_t columns) {
-    if (panel_type == TYPE_F16)
+    if (PAIRS_ROWS && form.pairs_rows)
+        pack_half_steps(panel, from, strides, depth, columns);
+    else if (form.panel == TYPE_F16)
         pack_f16(panel, from, strides, depth, columns);
-    else if (panel_type == TYPE_BF16)
+    else if (form.panel == TYPE_BF16)
         pack_as(TYPE_BF16, TYPE_BF16, panel, from, strides, depth, columns);
     else if (type == TYPE_BF16)
         pack_as(TYPE_F32, TYPE_BF16, panel, from, strides, depth, columns);
@@ -231,3 +249,20 @@ static void gate_rows(Matrix to, Matrix from, Matrix gates, int64_t rows, int64_
         from.type == TYPE_BF16 ? gate_as(TYPE_F32, TYPE_BF16, to, from, gates, rows, columns)
                                : gate_as(TYPE_F32, TYPE_F32, to, from, gates, rows, columns);
 }
+
+#if PAIRS_ROWS
+static void pair_rows(Matrix rows, int64_t count, int64_t depth) {
+    const int64_t end = divide_up(depth, PAIRED_STEP) * PAIRED_STEP;
+    for (int64_t i = 0; i < count && depth < end; i++)
+        memset(matrix_at(rows, i, depth), 0, (size_t)(end - depth) * sizeof(uint16_t));
+    for (int64_t i = 0; i + 1 < count; i += 2) {
+        char *upper = matrix_at(rows, i, 0), *lower = matrix_at(rows, i + 1, 0);
+        for (int64_t at = 0; at < 2 * end; at += VECTOR) {
+            Floats first = load_floats(upper + at), second = load_floats(lower + at);
+            trade_halves(&first, &second);
+            store_floats(upper + at, first);
+            store_floats(lower + at, second);
+        }
+    }
+}
+#endif

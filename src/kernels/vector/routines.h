@@ -35,7 +35,7 @@ typedef struct Routines {
     void (*normalise)(float *row, int64_t count, const float *scale, const float *bias, float epsilon, bool centred);
 } Routines;
 
-extern const Routines routines_sse2, routines_avx2, routines_avx512;
+extern const Routines routines_sse2, routines_avx2, routines_avx512, routines_neon;
 const Routines *routines_for_cpu(void);
 
 static inline float reduction_start(Reduction reduction) {

@@ -6,6 +6,9 @@
 #include "kernels/vector/tiles.h"
 
 enum { VECTOR = sizeof(Floats), LINE = 64, K_STEP_BYTES = 4 };
+/* Where rows are paired, a step of a row is a whole vector. That of a panel is two halves, each with four neighbours
+ * along the depth for every column. */
+enum { PAIRED_STEP = VECTOR / 2, HALF_STEP = PAIRED_STEP / 2 };
 
 /* Clang reads GCC's pragma as a count to unroll by, and then leaves shorter loops rolled and their sums in memory. */
 #ifdef __clang__

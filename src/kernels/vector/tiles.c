@@ -21,11 +21,18 @@ const Tiles TABLE = {
             {.rows = TYPE_F32, .panel = TYPE_F32, .kr = 1},
             {.rows = TYPE_F32, .panel = TYPE_BF16, .kr = 2},
             {.rows = TYPE_F32, .panel = TYPE_F16, .kr = 1},
-            {.rows = TYPE_BF16, .panel = TYPE_BF16, .kr = NATIVE ? 2 : 0},
+#if PAIRS_ROWS
+            {.rows = TYPE_BF16, .panel = TYPE_BF16, .kr = PAIRED_STEP, .pairs_rows = true},
+#elif NATIVE
+            {.rows = TYPE_BF16, .panel = TYPE_BF16, .kr = 2},
+#endif
         },
     .pack = pack,
     .im2col = im2col,
     .gate_rows = gate_rows,
+#if PAIRS_ROWS
+    .pair_rows = pair_rows,
+#endif
     .multiply = multiply,
     .multiply_streams = multiply_streams,
     .depthwise = depthwise,

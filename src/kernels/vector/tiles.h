@@ -43,6 +43,7 @@ typedef struct {
 typedef struct {
     DType rows, panel;
     int kr;
+    bool pairs_rows; /* they must have been through the tiles' `pair_rows` */
 } TileForm;
 
 /* Rows times a panel, or times a slice of its depth. */
@@ -94,12 +95,15 @@ typedef struct Tiles {
     TileForm forms[MOST_FORMS]; /* fp32 first, and zeros after the last */
 
     /* Makes a panel from a matrix with these strides along depth and columns. Only fp32 may have the other type. */
-    void (*pack)(void *panel, DType panel_type, const void *from, DType type, const int64_t *strides, int64_t depth,
+    void (*pack)(void *panel, TileForm form, const void *from, DType type, const int64_t *strides, int64_t depth,
                  int64_t columns);
     /* Writes out `count` rows of patches from `first` on, each followed by the zeros that complete a step. */
     void (*im2col)(Matrix to, const Patches *patches, const void *from, int64_t first, int64_t count);
     /* Stages rows likewise, each multiplied by the one row of `gates`. */
     void (*gate_rows)(Matrix to, Matrix from, Matrix gates, int64_t rows, int64_t columns);
+    /* Arm's matrix instruction takes four elements each of two rows as one vector. This completes the rows' last step
+     * with zeros, and lets each two trade half of every step, in place. An odd row is left as it is. */
+    void (*pair_rows)(Matrix rows, int64_t count, int64_t depth);
     void (*multiply)(const PanelProduct *product, const TileEpilogue *epilogue);
     /* For one row and STREAMS whole panels, which are so many columns apart. */
     void (*multiply_streams)(const PanelProduct *product, int64_t apart, const TileEpilogue *epilogue);
@@ -115,7 +119,7 @@ typedef struct Tiles {
     void (*weigh_values)(const CacheProduct *product);
 } Tiles;
 
-extern const Tiles tiles_sse2, tiles_avx2, tiles_avx512, tiles_avx512bf16;
+extern const Tiles tiles_sse2, tiles_avx2, tiles_avx512, tiles_avx512bf16, tiles_neon, tiles_neonbf16;
 const Tiles *tiles_for_cpu(void);
 
 /* The form that keeps the panel's type and, if it can, that of the rows; else that of fp32. */

@@ -41,7 +41,8 @@ INLINE Floats load_bf16(const void *memory) {
 /* Of words that hold no more. */
 INLINE Halves lower_halves(Words words) {
 #if LANES == 8
-    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)words), _mm256_extracti128_si256((__m256i)words, 1));
+    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)words),
+                                    _mm256_extracti128_si256((__m256i)words, 1));
 #else
     return __builtin_convertvector(words, Halves);
 #endif
