@@ -27,11 +27,13 @@ def openvino_runner(model: Path, feeds: Feeds, threads: int) -> Run:
     return lambda: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
-def onnxruntime_session(model: Path, threads: int, providers: list[Any] | None = None) -> Any:
+def onnxruntime_session(model: Path, threads: int, providers: list[Any] | None = None, fast: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    if fast:
+        options.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
     return onnxruntime.InferenceSession(model, options, providers)
 
 
@@ -49,6 +51,7 @@ def python_session(model: Path, threads: int, last_token: bool = False, **option
 
 SESSIONS: dict[str, Callable[[Path, int], Any]] = {
     "onnxruntime": onnxruntime_session,
+    "fast-math": partial(onnxruntime_session, fast=True),
     "provider": provider_session,
     "python": python_session,
     "last-token": partial(python_session, last_token=True),

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import platform
 import statistics
 import subprocess
 import sys
@@ -32,6 +33,8 @@ def time_in_turns(bench: Bench, name: str, batch: int, tokens: int, threads: int
         "our fp32": ours,
         "our --onednn": [*ours, "--amp", "--onednn"],
     }
+    if bench.native and platform.machine() == "aarch64":
+        commands["ONNX Runtime bf16 fast-math"] = peer("fast-math", name, *options)
     # Without bf16 instructions, PyTorch's autocast takes minutes and says nothing.
     if bench.native:
         commands["PyTorch autocast"] = peer("torch", name, *options)
