@@ -20,6 +20,11 @@ const char *rule_name(Rule rule) {
     return names[rule];
 }
 
+bool amp_refines(const Policy *policy) {
+    return policy_target(policy) == TYPE_BF16 && !policy_last(policy, OPTION_WEIGHTS_ONLY) &&
+           (!policy_last(policy, OPTION_PRESET) || policy_chooses(policy, OPTION_PRESET, "default"));
+}
+
 const char *decision_title(const Decision *decision, Arena *arena) {
     return arena_printf(arena, "%s \"%s\"", decision->node->type, decision->label);
 }

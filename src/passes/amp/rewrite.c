@@ -166,11 +166,6 @@ bool amp_uses_peaks(const Policy *policy) {
     return format && format_has_short_range(format) && !policy_last(policy, OPTION_WEIGHTS_ONLY);
 }
 
-bool amp_refines(const Policy *policy) {
-    return policy_target(policy) == TYPE_BF16 && !policy_last(policy, OPTION_WEIGHTS_ONLY) &&
-           (!policy_last(policy, OPTION_PRESET) || policy_chooses(policy, OPTION_PRESET, "default"));
-}
-
 bool amp_uses_means(const Policy *policy) {
     return amp_refines(policy) && !policy_lifts(policy, "bias");
 }
