@@ -9,6 +9,22 @@
 
 enum { BIAS = 2 };
 
+Means *amp_wanted_means(const Model *model, Arena *arena) {
+    Means *wanted = NEW_ARRAY(arena, Means, model->value_count);
+    Nodes nodes = model_nodes(model, arena);
+    for (int i = 0; i < nodes.count; i++) {
+        Layer layer;
+        if (!layer_read(nodes.items[i], &layer)) continue;
+        const Value *input = layer.node->inputs[0];
+        const Node *biasing = keys_find_bias(&layer);
+        wanted[input->id] = (Means){.tensor = input->name, .axis = layer.axis, .count = layer.inputs};
+        if (biasing)
+            wanted[biasing->outputs[0]->id] =
+                (Means){.tensor = biasing->outputs[0]->name, .axis = layer.axis, .count = layer.outputs};
+    }
+    return wanted;
+}
+
 static Emitter emitter_for(const Layer *layer, Graph *graph, Node *before) {
     return (Emitter){
         .graph = graph, .before = before, .origin = layer->node, .for_file = true, .ignores_misfits = true};

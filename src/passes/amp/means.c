@@ -1,22 +1,6 @@
 /* What is known of the mean of each channel that a layer reads: from samples, or from the norm before it. */
 #include "passes/amp/correct.h"
 
-Means *amp_wanted_means(const Model *model, Arena *arena) {
-    Means *wanted = NEW_ARRAY(arena, Means, model->value_count);
-    Nodes nodes = model_nodes(model, arena);
-    for (int i = 0; i < nodes.count; i++) {
-        Layer layer;
-        if (!layer_read(nodes.items[i], &layer)) continue;
-        const Value *input = layer.node->inputs[0];
-        const Node *biasing = keys_find_bias(&layer);
-        wanted[input->id] = (Means){.tensor = input->name, .axis = layer.axis, .count = layer.inputs};
-        if (biasing)
-            wanted[biasing->outputs[0]->id] =
-                (Means){.tensor = biasing->outputs[0]->name, .axis = layer.axis, .count = layer.outputs};
-    }
-    return wanted;
-}
-
 const Means *means_measured(Corrector *corrector, const Value *value, int axis, int64_t count) {
     const Means *means = table_get(&corrector->measured, value->name);
     if (!means || means->axis != axis || means->count != count) return NULL;
