@@ -1,4 +1,4 @@
-"""Patch a copy of oneDNN, in place, for hosts that have already loaded the system's libstdc++."""
+"""Patch a fetched oneDNN, in place, for this machine's libstdc++. `make wheel` builds one that needs no patch."""
 
 import struct
 import sys

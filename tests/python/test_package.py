@@ -247,11 +247,14 @@ def test_a_report_names_what_it_was_made_of(tmp_path):
 
 
 def test_each_carried_library_has_its_licence():
+    """As a file, or linked into ours. The C library's own parts of every program need none."""
     files = importlib.metadata.files("bf16rewrite")
     carried = {re.sub(r"(-[0-9a-f]{8})?\.so.*", "", file.name) for file in files if ".so" in file.suffixes}
-    licensed = {file.parent.name.replace("oneDNN", "libdnnl") for file in files if "licenses" in file.parts}
+    carried |= set(next(file for file in files if file.name == "linked.txt").read_text().split())
+    licensed = {file.parent.name for file in files if "licenses" in file.parts and file.size > 500}
+    unlicensed = {name for name in carried - licensed if not name.endswith("_nonshared")} - {"libgcc", "libgcov"}
     assert "libdnnl" in carried
-    assert carried - licensed == {"libbf16rewrite", "libbf16rewrite_provider"}
+    assert unlicensed == {"libbf16rewrite", "libbf16rewrite_provider"}
 
 
 @pytest.mark.parametrize(
