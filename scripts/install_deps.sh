@@ -126,7 +126,7 @@ judges)
     ;;
 provider)
     [ -f "$ONNXRUNTIME_INCLUDE/onnxruntime_c_api.h" ] ||
-        from_conda "ONNX Runtime's headers" "$deps/onnxruntime" --no-deps 'onnxruntime-cpp 1.24.2 *cpu' ||
+        from_conda "ONNX Runtime's headers" "$deps/onnxruntime" --no-deps 'onnxruntime-cpp 1.24.2.* *cpu' ||
         stop "ONNX Runtime's headers could not be fetched from conda-forge. Set ONNXRUNTIME_INCLUDE to the folder with onnxruntime_c_api.h of 1.24."
     ;;
 wheel)
