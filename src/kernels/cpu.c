@@ -10,10 +10,13 @@ const char *cpu_isa_name(void) {
 }
 
 const char *cpu_model_name(Arena *arena) {
-    char line[256], name[128] = "unknown CPU";
+    char line[256], part[16], name[128] = "unknown CPU";
     FILE *info = fopen("/proc/cpuinfo", "re");
-    while (info && fgets(line, sizeof line, info))
+    while (info && fgets(line, sizeof line, info)) {
         if (sscanf(line, "model name : %127[^\n]", name) == 1) break;
+        /* An Arm core has only a number. */
+        if (sscanf(line, "CPU part : %15s", part) == 1) snprintf(name, sizeof name, "Arm part %s", part);
+    }
     if (info) fclose(info);
     return text_trim(arena, name);
 }
