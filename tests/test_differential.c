@@ -1,6 +1,7 @@
 /* Seeded chains of what fuses into a product, with special values in inputs and constants: fused against unfused.
  * The numbers are small multiples of a power of two, so sums are exact in any order, and each element can be compared.
  */
+#include "kernels/cpu.h"
 #include "support.h"
 
 static const char *pick(Random *random, const char *choices) {
@@ -69,7 +70,8 @@ START_TEST(fusion_keeps_the_answer) {
             ck_assert_msg(agree(tensor_get(fused->results.items, i), tensor_get(plain, i)), "%g and not %g in %s",
                           tensor_get(fused->results.items, i), tensor_get(plain, i), text);
     }
-    ck_assert_int_gt(fired, MODELS / 2);
+    /* oneDNN's reference loops are given no epilogue, so there only the rounds on the tiles can fuse. */
+    ck_assert_int_gt(fired, cpu_onednn_is_slow() ? MODELS / 6 : MODELS / 2);
 }
 
 void add_differential_tests(TCase *tests) {

@@ -1,5 +1,6 @@
 /* Choosing the nodes that we take of a host's graph. */
 #include "api_support.h"
+#include "kernels/cpu.h"
 
 #define PRODUCT "x:64,512; w:512,512=1; h=MatMul(x w); "
 
@@ -45,6 +46,16 @@ START_TEST(each_node_gets_a_part_or_a_reason) {
     bf16r_model_free(model);
 }
 
+START_TEST(what_would_meet_reference_loops_stays_with_the_host) {
+    bf16r_model *model = load("x:1,256,16,16; w:256,256,2,2=1; y=ConvTranspose(x w)");
+    bf16r_policy *policy = bf16r_policy_new();
+    bf16r_partition *partition = partition_of(model, policy, false);
+    ck_assert_int_eq(bf16r_partition_node(partition, 0, NULL, NULL), cpu_onednn_is_slow() ? -1 : 0);
+    bf16r_partition_free(partition);
+    bf16r_policy_free(policy);
+    bf16r_model_free(model);
+}
+
 START_TEST(a_part_outlives_its_model_and_computes_in_bf16) {
     bf16r_model *model = load("x:1,8; w:8,1=1; y=MatMul(x w)");
     bf16r_policy *policy = bf16r_policy_new();
@@ -83,6 +94,7 @@ START_TEST(the_host_keeps_what_it_asks_to_and_a_bad_policy_is_the_callers_fault)
 
 void add_partition_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_node_gets_a_part_or_a_reason, 0, COUNT_OF(cases));
+    tcase_add_test(tests, what_would_meet_reference_loops_stays_with_the_host);
     tcase_add_loop_test(tests, a_part_outlives_its_model_and_computes_in_bf16, 0, 2);
     tcase_add_test(tests, the_host_keeps_what_it_asks_to_and_a_bad_policy_is_the_callers_fault);
 }

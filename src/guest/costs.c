@@ -46,9 +46,16 @@ static bool declines_kernel(const Node *node) {
     return can_tell ? !node->op->lower(node, &(KernelSpec){0}) : op_has(node, OP_WINDOWED) && node_output(node, 1);
 }
 
+/* The tiles take no transposed convolution, and none of three dimensions. */
+static bool meets_reference_loops(const Node *node) {
+    return cpu_onednn_is_slow() &&
+           (node->op == &op_conv_transpose || (node->op == &op_conv && node->inputs[0]->shape.rank > 4));
+}
+
 static bool runs_as_plain_loops(const Node *node) {
     const OpDef *op = node->op;
     if (op_has(node, OP_SWIFT_LOOPS)) return false;
+    if (meets_reference_loops(node)) return true;
     if (op_has(node, OP_MATMUL_OR_CONV) && !op_has(node, OP_QUANTIZED))
         return node->inputs[0]->type != TYPE_F32 && !dtype_is_narrow(node->inputs[0]->type);
     if (!op->view && !op->lower && !op->expand && !op->define && op != &op_upsample) return true;
@@ -57,7 +64,7 @@ static bool runs_as_plain_loops(const Node *node) {
     return !fits || !has_kernel_type(node, node_output(node, 0)) || declines_kernel(node);
 }
 
-/* Of the grouped convolutions, the tiles take only the depthwise ones of 3x3. */
+/* Of the grouped convolutions, only depthwise ones of 3x3 are sure to match the host's. */
 static bool has_slow_groups(const Node *node) {
     const Value *weights = node_input(node, 1);
     if (attribute_int(node, "group", 1) == 1 || !weights) return false;

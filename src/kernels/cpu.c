@@ -5,6 +5,10 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <stdio.h>
 
+bool cpu_onednn_is_slow(void) {
+    return cpu_isa().onednn_is_slow;
+}
+
 const char *cpu_isa_name(void) {
     return cpu_isa().name;
 }

@@ -8,6 +8,8 @@
 
 /* Whether bf16 products have instructions of their own. Without them, they are rounded to bf16 and run in fp32. */
 bool cpu_has_bf16(void);
+/* Whether oneDNN has little but reference loops for it. */
+bool cpu_onednn_is_slow(void);
 const char *cpu_isa_name(void);
 /* As its maker calls it. */
 const char *cpu_model_name(Arena *arena);
