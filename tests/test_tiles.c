@@ -64,7 +64,8 @@ static void check_narrow_weights(const Model *source, const char *text, int thre
     ck_assert_msg(off <= FUSED_BF16_ERROR / 8, "%s in fp16 on %d threads: off by %g", text, threads, off);
 }
 
-static void check_model(const char *text, const char *implementation, int threads) {
+/* `is_last_resort` says that the tiles are to take it only where they take all that they can. */
+static void check_on_tiles(const char *text, const char *implementation, int threads, bool is_last_resort) {
     const Model *source = load_text(xml_of(24, text));
     check_narrow_weights(source, text, threads);
     for (int low = 0; low < 2; low++) {
@@ -78,6 +79,7 @@ static void check_model(const char *text, const char *implementation, int thread
                       distance(reference, tiled), distance(reference, other));
         KernelTarget target = kernel_target(threads);
         bool expected = !(low ? target.bf16_on_onednn : target.fp32_on_onednn);
+        if (is_last_resort) expected = target.tiles_take_all;
         ck_assert_msg(!expected || runs_on(tiled, implementation), "%s did not run on %s", text, implementation);
         ck_assert(!runs_on(other, implementation));
 
@@ -88,6 +90,25 @@ static void check_model(const char *text, const char *implementation, int thread
         double worst = fmax(worst_element(reference, tiled), worst_element(reference, native));
         ck_assert_msg(worst <= 2 * limit, "%s in %s: one element is off by %g", text, low ? "bf16" : "fp32", worst);
     }
+}
+
+static void check_model(const char *text, const char *implementation, int threads) {
+    check_on_tiles(text, implementation, threads, false);
+}
+
+START_TEST(batches_of_products) {
+    dice.state = (uint64_t)_i;
+    int batch = between(2, 4), rows = ONE_OF(1, 2, 7, 49), depth = ONE_OF(1, 7, 32, 75), columns = some_width();
+    const char *const rights[] = {
+        TEXT("w:2,%d,%d,%d=?", batch, depth, columns),
+        TEXT("w:2,%d,%d,%d", batch, depth, columns),
+        TEXT("v:2,%d,%d,%d; w=Transpose(v) perm='0,1,3,2'", batch, columns, depth),
+    };
+    const char *left = _i % 2 ? TEXT("x:2,%d,%d,%d", batch, rows, depth)
+                              : TEXT("z:2,%d,%d,%d; x=Transpose(z) perm='0,2,1,3'", rows, batch, depth);
+    check_on_tiles(TEXT("%s; %s; p=MatMul(x w); %s", left, rights[_i % 3],
+                        some_epilogue(TEXT("%d", columns), TEXT("2,%d,%d,%d", batch, rows, columns))),
+                   "tiles:", between(1, 5), true);
 }
 
 START_TEST(matrix_products) {
@@ -123,6 +144,17 @@ static Axis some_axis(int size, int most_stride, int most_dilation) {
     Axis axis = {0, size, between(1, most_stride), between(1, most_dilation), ONE_OF(0, 0, 1, 2), ONE_OF(0, 0, 1)};
     axis.in = (size - 1) * axis.dilation + between(1, 11);
     return axis;
+}
+
+START_TEST(grouped_convolutions) {
+    dice.state = (uint64_t)_i;
+    int batch = between(1, 2), groups = between(2, 4), from = groups * ONE_OF(1, 2, 4, 8, 17), largest = _i % 2 ? 3 : 1;
+    int to = groups * ONE_OF(2, 4, 16, 24, 65);
+    Axis down = some_axis(between(1, largest), 2, 1), along = some_axis(between(1, largest), 2, 1 + _i % 5 / 4);
+    if (_i % 4 == 0) down = along = (Axis){between(1, 9), 1, 1, 1};
+    check_on_tiles(
+        TEXT("x:%d,%d,%d,%d; %s", batch, from, down.in, along.in, convolution(batch, from, to, groups, down, along)),
+        "tiles:", between(1, 5), true);
 }
 
 START_TEST(convolutions) {
@@ -196,6 +228,8 @@ START_TEST(attention) {
 void add_tile_tests(TCase *tests) {
     tcase_add_loop_test(tests, matrix_products, 0, SEEDS);
     tcase_add_loop_test(tests, convolutions, 0, SEEDS);
+    tcase_add_loop_test(tests, batches_of_products, 0, SEEDS / 3);
+    tcase_add_loop_test(tests, grouped_convolutions, 0, SEEDS / 3);
     tcase_add_test(tests, one_weight_serves_both_layouts);
     tcase_add_loop_test(tests, depthwise_convolutions, 0, SEEDS);
     tcase_add_loop_test(tests, a_depthwise_convolution_takes_in_its_feeder, 0, 6);

@@ -47,6 +47,7 @@ KernelTarget kernel_target(int threads) {
         .tiles = isa.tiles,
         .fp32_on_onednn = isa.fp32_on_onednn,
         .bf16_on_onednn = isa.bf16_on_onednn,
+        .tiles_take_all = isa.onednn_is_slow,
     };
 }
 

@@ -30,6 +30,7 @@ typedef struct {
     int threads;
     const Tiles *tiles;                  /* NULL if there are to be no tiled kernels */
     bool fp32_on_onednn, bf16_on_onednn; /* products of that type are left to oneDNN all the same */
+    bool tiles_take_all;                 /* that they can, also where a well-tuned oneDNN would be faster */
 } KernelTarget;
 
 /* This CPU's best. */

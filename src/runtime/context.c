@@ -105,7 +105,7 @@ void context_reset(Context *context) {
 
 static KernelTarget choose_target(const RunOptions *options, int threads) {
     if (options->onednn_only) return (KernelTarget){.threads = threads};
-    if (options->tiles) return (KernelTarget){.threads = threads, .tiles = options->tiles};
+    if (options->tiles) return (KernelTarget){.threads = threads, .tiles = options->tiles, .tiles_take_all = true};
     return kernel_target(threads);
 }
 

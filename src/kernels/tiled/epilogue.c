@@ -62,15 +62,19 @@ void tile_epilogue_set_layouts(const TileEpiloguePlan *plan, const KernelRequest
     kernel_offer_in_place(request, kernel, plan->residual.operand);
 }
 
+static int64_t term_length(const TileEpiloguePlan *plan) {
+    return padded(plan->channels) + (plan->overhangs ? ROW_PADDING : 0);
+}
+
 /* A vector is read where it lies, unless it must be negated, or its last load would reach past its end. */
 static bool is_ready(const TileEpiloguePlan *plan, const EpilogueOp *term) {
-    return term->with == WITH_CHANNELS && term->instruction.op != MAP_SUB && plan->channels == padded(plan->channels);
+    return term->with == WITH_CHANNELS && term->instruction.op != MAP_SUB && plan->channels == term_length(plan);
 }
 
 size_t tile_epilogue_scratch_size(const TileEpiloguePlan *plan) {
     for (int i = 0; i < TERM_COUNT; i++)
         if (plan->terms[i].with && !is_ready(plan, &plan->terms[i]))
-            return TERM_COUNT * (size_t)padded(plan->channels) * sizeof(float);
+            return TERM_COUNT * (size_t)term_length(plan) * sizeof(float);
     return 0;
 }
 
@@ -80,7 +84,7 @@ static const float *prepare_term(const TileEpiloguePlan *plan, int index, void *
     if (!term->with) return NULL;
     if (is_ready(plan, term)) return operands[term->operand];
 
-    int64_t count = padded(plan->channels);
+    int64_t count = term_length(plan);
     float *vector = scratch + index * count;
     if (term->with == WITH_NUMBER) {
         float number = term->instruction.op == MAP_DIV ? 1 / term->number : term->number;
@@ -125,4 +129,12 @@ TileEpilogue tile_epilogue_from_row(TileEpilogue epilogue, int64_t row) {
     epilogue.result.data = matrix_at(epilogue.result, row, 0);
     if (epilogue.residual.data) epilogue.residual.data = matrix_at(epilogue.residual, row, 0);
     return epilogue;
+}
+
+void tile_epilogue_skip_columns(TileEpilogue *epilogue, int64_t count) {
+    epilogue->result.data = matrix_at(epilogue->result, 0, count);
+    if (epilogue->residual.data) epilogue->residual.data = matrix_at(epilogue->residual, 0, count);
+    if (epilogue->bias) epilogue->bias += count;
+    for (int i = 0; i < epilogue->before.count; i++) epilogue->before.items[i].vector += count;
+    for (int i = 0; i < epilogue->after.count; i++) epilogue->after.items[i].vector += count;
 }

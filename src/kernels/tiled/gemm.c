@@ -1,13 +1,21 @@
 /* Products with fixed weights: of matrices, and convolutions as products of their patches. */
 #include "base/table.h"
-#include "kernels/isa.h"
+#include "kernels/cpu.h"
 #include "kernels/tiled/tiled.h"
 
 enum { X, WEIGHTS, BIAS, FEW_CHANNELS = 8 };
 
+/* Products of one shape, done in turn: the groups of a convolution, or a batch of matrices. The steps from one to the
+ * next are in elements of each factor, and in rows and columns of the result. */
+typedef struct {
+    int64_t count;
+    int64_t x_step, weights_step, row_step, column_step;
+} Groups;
+
 typedef struct {
     Tasks tasks;
-    Rows rows;
+    Groups groups;
+    Rows rows; /* these, the panels and the counts below are those of one group */
     Panels panels;
     TileEpiloguePlan epilogue;
     int64_t weight_strides[2]; /* before packing */
@@ -17,22 +25,31 @@ typedef struct {
     size_t sums_at, rows_at;         /* in a thread's scratch, after the epilogue's */
 } Gemm;
 
-static Factors fetch_factors(const Kernel *kernel, void *const *operands, Range rows, char *scratch) {
+static size_t packed_offset(const Gemm *gemm, int64_t group) {
+    return (size_t)group * panels_offset(&gemm->panels, gemm->panels.count);
+}
+
+static Factors fetch_factors(const Kernel *kernel, void *const *operands, int64_t group, Range rows, char *scratch) {
     const Gemm *gemm = kernel->state;
     char *staged = scratch + gemm->rows_at;
-    return (Factors){
-        .rows = gemm->rows.gating
-                    ? rows_fetch_gated(&gemm->rows, &gemm->panels, operands + kernel->operand_count, rows, staged)
-                    : rows_fetch(&gemm->rows, &gemm->panels, operands[X], rows, staged),
+    Factors factors = {
         .row_count = rows.count,
-        .packed = operands[WEIGHTS],
+        .packed = (char *)operands[WEIGHTS] + packed_offset(gemm, group),
         .scratch = scratch + gemm->sums_at,
     };
+    if (gemm->rows.gating) {
+        factors.rows = rows_fetch_gated(&gemm->rows, &gemm->panels, operands + kernel->operand_count, rows, staged);
+    } else {
+        void *x = element_at(operands[X], gemm->rows.patches.type, group * gemm->groups.x_step);
+        factors.rows = rows_fetch(&gemm->rows, &gemm->panels, x, rows, staged);
+    }
+    return factors;
 }
 
 static void work(Worker *worker) {
     const Call *call = worker->call;
     const Gemm *gemm = call->kernel->state;
+    const Groups *groups = &gemm->groups;
     const Range all_rows = {0, gemm->row_count}, all_panels = {0, gemm->panels.count};
     TileEpilogue whole =
         tile_epilogue_prepare(&gemm->epilogue, call->kernel, call->operands, call->results[0], worker->scratch);
@@ -44,12 +61,16 @@ static void work(Worker *worker) {
         Range rows = range_part(own_rows, gemm->blocks, block % gemm->blocks);
         if (!rows.count) continue;
 
-        if (rows.first != fetched) factors = fetch_factors(call->kernel, call->operands, rows, worker->scratch);
-        fetched = rows.first;
-        factors.prefetch_end = range_end(own_panels);
-        TileEpilogue epilogue = tile_epilogue_from_row(whole, rows.first);
-        panels_multiply(&gemm->panels, &factors, range_part(own_panels, gemm->bundles, task % gemm->bundles),
-                        &epilogue);
+        const Range bundle = range_part(own_panels, gemm->bundles, task % gemm->bundles);
+        for (int64_t group = 0; group < groups->count; group++) {
+            if (rows.first != fetched || groups->count > 1)
+                factors = fetch_factors(call->kernel, call->operands, group, rows, worker->scratch);
+            fetched = rows.first;
+            factors.prefetch_end = range_end(own_panels);
+            TileEpilogue epilogue = tile_epilogue_from_row(whole, rows.first + group * groups->row_step);
+            if (group) tile_epilogue_skip_columns(&epilogue, group * groups->column_step);
+            panels_multiply(&gemm->panels, &factors, bundle, &epilogue);
+        }
     }
 }
 
@@ -59,30 +80,35 @@ static int64_t cache_budget(void) {
 }
 
 static bool weights_stay_cached(const Gemm *gemm, int64_t parts) {
-    return (int64_t)panels_offset(&gemm->panels, gemm->panels.count) / parts <= cache_budget();
+    return (int64_t)packed_offset(gemm, gemm->groups.count) / parts <= cache_budget();
 }
 
 static void pack_panels(void *argument, Range some, int thread) {
     (void)thread;
     const Call *call = argument;
     const Gemm *gemm = call->kernel->state;
-    for (int64_t i = some.first; i < range_end(some); i++)
-        panels_pack(&gemm->panels, i, call->results[0], call->operands[0], call->kernel->operands[WEIGHTS].type,
-                    gemm->weight_strides);
+    const DType type = call->kernel->operands[WEIGHTS].type;
+    for (int64_t i = some.first; i < range_end(some); i++) {
+        const int64_t group = i / gemm->panels.count;
+        panels_pack(&gemm->panels, i % gemm->panels.count, (char *)call->results[0] + packed_offset(gemm, group),
+                    element_at(call->operands[0], type, group * gemm->groups.weights_step), type, gemm->weight_strides);
+    }
 }
 
 static bool gemm_pack(const Kernel *kernel, const void *from, void *to, Error *error) {
     (void)error;
-    const Panels *panels = &((const Gemm *)kernel->state)->panels;
+    const Gemm *gemm = kernel->state;
+    const int64_t groups = gemm->groups.count, elements = groups * gemm->panels.depth * gemm->panels.columns;
     Call call = {.kernel = kernel, .operands = (void *[]){(void *)from}, .results = &to};
-    parallel_for(threads_for(kernel, panels->depth * panels->columns), panels->count, pack_panels, &call);
+    parallel_for(threads_for(kernel, elements), groups * gemm->panels.count, pack_panels, &call);
     return true;
 }
 
 bool gemm_can_feed(const Kernel *kernel) {
     if (kernel->pack != gemm_pack || kernel->spec->kind != KERNEL_CONV) return false;
     const Gemm *gemm = kernel->state;
-    return !gemm->epilogue.residual.with && weights_stay_cached(gemm, 1) && gemm->panels.slices == 1;
+    return !gemm->epilogue.residual.with && weights_stay_cached(gemm, 1) && gemm->panels.slices == 1 &&
+           gemm->groups.count == 1;
 }
 
 TileEpilogue gemm_prepare_epilogue(const Kernel *kernel, void *const *operands, void *scratch) {
@@ -94,7 +120,7 @@ void gemm_feed(const Kernel *kernel, void *const *operands, Range rows, TileEpil
     for (int64_t i = 0, blocks = divide_up(rows.count, gemm->block_rows); i < blocks; i++) {
         Range some = range_part(rows, blocks, i);
         TileEpilogue own = tile_epilogue_from_row(epilogue, some.first - rows.first);
-        Factors factors = fetch_factors(kernel, operands, some, scratch);
+        Factors factors = fetch_factors(kernel, operands, 0, some, scratch);
         panels_multiply(&gemm->panels, &factors, (Range){0, gemm->panels.count}, &own);
     }
 }
@@ -105,8 +131,8 @@ static void choose_parts(Gemm *gemm, int threads) {
     enum { FETCH = 16, LEAST_PARALLEL_WORK = 1 << 17 };
     const Panels *panels = &gemm->panels;
     double best = INFINITY;
-    if ((double)(gemm->row_count + FETCH) * (double)(panels->columns * panels->depth) < LEAST_PARALLEL_WORK)
-        threads = 1;
+    const int64_t weights = gemm->groups.count * panels->columns * panels->depth;
+    if ((double)(gemm->row_count + FETCH) * (double)weights < LEAST_PARALLEL_WORK) threads = 1;
 
     for (int64_t row_parts = MIN(threads, gemm->row_count); row_parts; row_parts--) {
         int64_t column_parts = MIN(threads / row_parts, panels->count);
@@ -157,7 +183,8 @@ static void choose_tasks(Gemm *gemm, Kernel *kernel) {
     choose_parts(gemm, kernel->threads);
     choose_blocks(gemm);
     int64_t own_panels = divide_up(panels->count, gemm->column_parts);
-    gemm->bundles = MAX(own_panels / fewest_in_bundle(gemm), 1);
+    /* Each bundle would fetch the rows of all groups again. */
+    gemm->bundles = gemm->groups.count > 1 ? 1 : MAX(own_panels / fewest_in_bundle(gemm), 1);
     int64_t shares = gemm->row_parts * gemm->column_parts;
     tasks_plan(kernel, work, shares * gemm->blocks * gemm->bundles, shares);
 
@@ -170,25 +197,28 @@ static TileForm form_of(const KernelRequest *request) {
     return tiles_form(request->target.tiles, product_type(request), weights_type(request));
 }
 
-/* Takes a product whose epilogue and weight strides are set, in a kernel whose factors and result have their layouts.
- */
+/* Takes a product whose epilogue, groups and weight strides are set, in a kernel whose factors and result have their
+ * layouts. */
 static bool complete(const KernelRequest *request, Kernel *kernel, const Gemm *begun, Patches patches) {
     Gemm *gemm = kernel->state = arena_copy(kernel->arena, begun, sizeof *begun);
     Panels *panels = &gemm->panels;
     int64_t depth = patches.planes * patches.size[0] * patches.size[1] * patches.channels;
-    *panels = panels_plan(request->target.tiles, form_of(request), depth, gemm->epilogue.channels);
+    int64_t columns = gemm->groups.column_step ? gemm->groups.column_step : gemm->epilogue.channels;
+    gemm->epilogue.overhangs = columns != gemm->epilogue.channels && columns != padded(columns);
+    *panels = panels_plan(request->target.tiles, form_of(request), depth, columns);
     gemm->rows = rows_plan(patches, panels);
-    if (request->feeder && !rows_plan_gated(&gemm->rows, request->feeder, panels)) return false;
+    if (request->feeder && (gemm->groups.count > 1 || !rows_plan_gated(&gemm->rows, request->feeder, panels)))
+        return false;
     gemm->row_count = patches.images * patches.out[0] * patches.out[1];
     choose_tasks(gemm, kernel);
     tile_epilogue_set_layouts(&gemm->epilogue, request, kernel);
 
     kernel->packing = (Packing){
         .operand = WEIGHTS,
-        .size = panels_offset(panels, panels->count),
+        .size = packed_offset(gemm, gemm->groups.count),
     };
-    const int64_t form[] = {kernel->spec->kind, panels->form.panel, panels->form.kr, panels->width,
-                            panels->tiles->lanes};
+    const int64_t form[] = {kernel->spec->kind, panels->form.panel,   panels->form.kr,
+                            panels->width,      panels->tiles->lanes, gemm->groups.count};
     KEY_ADD(&kernel->packing.form, kernel->arena, form);
     kernel->pack = gemm_pack;
     kernel->emulated = product_type(request) != gemm->rows.type;
@@ -208,12 +238,20 @@ static Layout choose_matrix_layout(Layout *layout, DType type, bool by_rows) {
     return layout_dense(type, &flat);
 }
 
+/* Whether one matrix of weights serves all rows or, where the tiles take all, each matrix has its own. */
+static bool takes_matmul(const KernelRequest *request) {
+    const Shape *x = &request->operands[X].layout.shape, *weights = &request->operands[WEIGHTS].layout.shape;
+    if (shape_span(weights, 0, weights->rank - 2) == 1)
+        return request->operands[WEIGHTS].fixed || request->target.tiles_take_all;
+    return request->target.tiles_take_all && x->rank == weights->rank &&
+           !memcmp(x->dims, weights->dims, (size_t)(x->rank - 2) * sizeof *x->dims);
+}
+
 bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
     Layout *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
     DType type = product_type(request);
     Gemm gemm = {0};
-    const bool may_pack = request->operands[WEIGHTS].fixed || cpu_isa().onednn_is_slow;
-    if (!may_pack || shape_span(&weights->shape, 0, weights->shape.rank - 2) != 1 || is_for_onednn(request) ||
+    if (!takes_matmul(request) || is_for_onednn(request) ||
         !tile_epilogue_plan(&gemm.epilogue, request, result->shape.rank - 1, NO_OPERAND))
         return false;
 
@@ -223,8 +261,12 @@ bool tiled_matmul_create(const KernelRequest *request, Kernel *kernel) {
            right = choose_matrix_layout(weights, weights->type, false);
     memcpy(gemm.weight_strides, right.strides, sizeof gemm.weight_strides);
     *result = layout_dense(bf16_or_f32(result->type), &result->shape);
-    return complete(request, kernel, &gemm,
-                    patches_of_matrix(type, left.shape.dims[0], left.shape.dims[1], left.strides[0]));
+
+    const int64_t batch = shape_span(&weights->shape, 0, weights->shape.rank - 2);
+    const int64_t rows = left.shape.dims[0] / batch, depth = left.shape.dims[1];
+    gemm.groups = (Groups){
+        .count = batch, .x_step = rows * left.strides[0], .weights_step = depth * right.strides[0], .row_step = rows};
+    return complete(request, kernel, &gemm, patches_of_matrix(type, rows, depth, left.strides[0]));
 }
 
 /* oneDNN slides a larger window without copying patches. But it wastes most of each step on few channels, and takes
@@ -234,7 +276,7 @@ static bool wins_conv(const KernelRequest *request) {
     enum { SMALL_WINDOW = 9, WHOLE_PANEL = 48 };
     const Shape *weights = &request->operands[WEIGHTS].layout.shape;
     int64_t taps = shape_span(weights, 2, weights->rank);
-    if (taps == 1 || weights->dims[1] < FEW_CHANNELS || cpu_isa().onednn_is_slow) return true;
+    if (taps == 1 || weights->dims[1] < FEW_CHANNELS || request->target.tiles_take_all) return true;
     if (product_type(request) != TYPE_BF16) return weights_type(request) != TYPE_F32;
     return !cpu_has_bf16() || (taps <= SMALL_WINDOW && weights->dims[0] >= WHOLE_PANEL);
 }
@@ -243,7 +285,7 @@ static bool wins_conv(const KernelRequest *request) {
 static bool repays_packing(const KernelRequest *request) {
     enum { MANY_PIXELS = 2048 };
     const Shape *result = &request->results[0].shape;
-    return request->operands[WEIGHTS].fixed || cpu_isa().onednn_is_slow ||
+    return request->operands[WEIGHTS].fixed || request->target.tiles_take_all ||
            shape_count(result) / result->dims[1] >= MANY_PIXELS;
 }
 
@@ -262,7 +304,8 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     Layout *x = &kernel->operands[X], *weights = &kernel->operands[WEIGHTS], *result = &kernel->results[0];
     DType type = product_type(request);
     Gemm gemm = {.weight_strides = {1, shape_span(&weights->shape, 1, weights->shape.rank)}};
-    if (kernel->spec->window.rank > 2 || kernel->spec->window.groups > 1) return false;
+    const int64_t groups = kernel->spec->window.groups, columns = weights->shape.dims[0] / groups;
+    if (kernel->spec->window.rank > 2 || (groups > 1 && !request->target.tiles_take_all)) return false;
     if (!repays_packing(request) || is_for_onednn(request) || !wins_conv(request) ||
         !tile_epilogue_plan(&gemm.epilogue, request, 1, kernel->operands[BIAS].type ? BIAS : NO_OPERAND))
         return false;
@@ -270,7 +313,8 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     /* A picture comes a colour at a time, and its patches are gathered from there sooner than it is reordered. */
     Patches patches = patches_of_conv(kernel, type);
     Layout planar = layout_dense(type, &x->shape);
-    bool by_planes = patches.channels < FEW_CHANNELS && patches.size[1] > 1 && layout_same_strides(x, &planar);
+    bool by_planes =
+        groups == 1 && patches.channels < FEW_CHANNELS && patches.size[1] > 1 && layout_same_strides(x, &planar);
     if (by_planes) {
         patches.planes = patches.channels;
         patches.channels = 1;
@@ -280,5 +324,11 @@ bool tiled_conv_create(const KernelRequest *request, Kernel *kernel) {
     if (by_planes) *x = planar;
     *weights = (by_planes ? layout_dense : layout_channels_last)(form_of(request).panel, &weights->shape);
     *result = layout_channels_last(bf16_or_f32(result->type), &result->shape);
+
+    patches.channels /= groups;
+    gemm.groups = (Groups){.count = groups,
+                           .x_step = patches.channels,
+                           .weights_step = columns * gemm.weight_strides[1],
+                           .column_step = columns};
     return complete(request, kernel, &gemm, patches);
 }

@@ -45,6 +45,7 @@ typedef struct {
     EpilogueOp residual;
     MapInstruction activation;
     bool residual_last;
+    bool overhangs; /* columns start off a whole vector, so the last load of a term may reach a vector further */
     int64_t channels;
     const Routines *routines;
 } TileEpiloguePlan;
@@ -59,6 +60,7 @@ TileEpilogue tile_epilogue_prepare(const TileEpiloguePlan *plan, const Kernel *k
                                    void *result, void *scratch);
 /* The same, for the rows from this one on. */
 TileEpilogue tile_epilogue_from_row(TileEpilogue epilogue, int64_t row);
+void tile_epilogue_skip_columns(TileEpilogue *epilogue, int64_t count);
 
 /* The right-hand matrix of a product, cut into panels. */
 typedef struct {
@@ -121,5 +123,5 @@ bool gemm_can_feed(const Kernel *kernel);
 TileEpilogue gemm_prepare_epilogue(const Kernel *kernel, void *const *operands, void *scratch);
 void gemm_feed(const Kernel *kernel, void *const *operands, Range rows, TileEpilogue epilogue, char *scratch);
 
-/* Of a convolution that is neither grouped nor of more than two dimensions, or of a depthwise one. */
+/* Of a convolution of up to two dimensions, in all its channels. */
 Patches patches_of_conv(const Kernel *kernel, DType type);

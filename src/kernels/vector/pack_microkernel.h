@@ -190,7 +190,7 @@ INLINE void im2col_as(DType to_type, DType type, Matrix to, const Patches *given
     const int64_t window_span = (size[0] - 1) * pitches.line + size[1] * pixel + VECTOR;
     const int64_t unread = (patches.pixel_stride - patches.channels) * size_of(type);
     const int64_t last_safe_corner = (patches.images - 1) * image_size + pitches.plane - window_span - unread;
-    const bool dense = patches.dilations[0] == 1 && patches.dilations[1] == 1;
+    const bool dense = patches.dilations[0] == 1 && patches.dilations[1] == 1 && (!unread || size[1] == 1);
     const bool is_short = pitches.run <= SHORT_RUN && to_type == type &&
                           patches.planes * size[0] * pitches.run + SHORT_RUN <= to.stride * size_of(type);
     const int64_t end_inside = (in[1] + patches.pad[1] - size[1]) / patches.strides[1] + 1;
