@@ -22,6 +22,6 @@ export BUILD=build/manylinux CFLAGS=-O2 ONEDNN_PREFIX="$static" LICENCES="$stati
 export PACKAGE_CFLAGS="-I$static/include -I$static/include/libxml2"
 export PACKAGE_LIBS="-L$static/lib -lxml2 -lxxhash -lprotobuf-c -lzip -lz -ljansson -l:libstdc++.a -ldl -lm"
 export LDFLAGS="-pthread -Wl,--exclude-libs,ALL,--gc-sections"
-rm -rf $BUILD/wheel dist
+rm -rf $BUILD/wheel dist/*.whl
 INSTALL_DEPS=${INSTALL_DEPS:-1} pip wheel -q --no-deps -w $BUILD/wheel .
 LD_LIBRARY_PATH=$toolchain/lib auditwheel repair --plat "manylinux_2_28_$machine" --only-plat -w dist $BUILD/wheel/*.whl

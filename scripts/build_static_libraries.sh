@@ -7,7 +7,8 @@ mkdir -p "$1"
 prefix=$(realpath "$1")
 sources=$prefix/src
 export CFLAGS='-O2 -DNDEBUG -fPIC -ffunction-sections -fdata-sections -w'
-export CXXFLAGS="$CFLAGS" CMAKE_BUILD_PARALLEL_LEVEL="$(nproc)" MAKEFLAGS=
+CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
+export CXXFLAGS="$CFLAGS" CMAKE_BUILD_PARALLEL_LEVEL MAKEFLAGS=
 
 with_cmake() {
     source=$1

@@ -15,8 +15,9 @@ state=$(mktemp -d)
 trap 'rm -rf "$state"' EXIT
 mkdir -p "$state/lists/partial" "$state/archives/partial"
 
+# shellcheck disable=SC2016
+mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | head -n 1)}
 export APT_CONFIG="$state/apt.conf"
-mirror=${DEBIAN_MIRROR:-$(APT_CONFIG= apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | head -n 1)}
 cat >"$APT_CONFIG" <<EOF
 Dir::State::lists "$state/lists";
 Dir::Cache "$state";
