@@ -101,6 +101,10 @@ START_TEST(hidden_keys_are_skipped_where_that_keeps_the_answer) {
 #define SIZES "s=Shape(q); two:i64:=2; n=Gather(s two); both:i64:2=2 2; square=Gather(s both); "
 #define INDICES SIZES "z:i64:=0; one:i64:=1; r=Range(z n one); down:i64:1=1; c=Unsqueeze(r down); "
 
+#define CAUSAL_AND_PADDING                                                                                             \
+    INDICES "h=LessOrEqual(r c); last:i64:1=3; k=ReduceSum(q last) keepdims='0'; g=ReduceMax(k down); zero:=0; "       \
+            "u=Greater(g zero); b=And(h u); low:=-1e9; "
+
 /* From `p` to `a`. */
 static const struct {
     const char *name, *masking;
@@ -117,6 +121,11 @@ static const struct {
     {"padding",
      SIZES "last:i64:1=3; k=ReduceSum(q last) keepdims='0'; at:i64:1=2; u=Unsqueeze(k at); e=Expand(u square); z:=0; "
            "h=Less(e z); low:=-1e9; m=Where(h low z); a=Add(p m)"},
+    {"causality and padding", CAUSAL_AND_PADDING "v=Unsqueeze(b down); m=Where(v zero low); a=Add(p m)"},
+    {"those, repeated and cut",
+     CAUSAL_AND_PADDING "three:i64:3=1 2 2; all=Gather(s three); e=Expand(b all); from:i64:1=0; at:i64:1=2; "
+                        "to=Gather(s at); v=Slice(e from to at); m=Where(v zero low); a=Add(p m)"},
+    {"those, favoured and not hidden", CAUSAL_AND_PADDING "high:=2; m=Where(b zero high); a=Add(p m)", true},
     {"indices that count by two", INDICES "end=Add(n n); e=Range(z end two); h=Less(c e); low:=-1e4; a=Where(h low p)",
      true},
     {"indices that are added", INDICES "d=Add(r c); h=Greater(d n); low:=-1e4; a=Where(h low p)", true},

@@ -46,19 +46,31 @@ void attention_apply_band(const Call *call, int64_t head, int64_t query, Range k
 
 static void apply_bias(const Call *call, int64_t head, int64_t query, Range keys, float *scores, float *scratch) {
     const Routines *routines = routines_for_cpu();
-    float *bias = scratch, *visible = scratch + padded(keys.count);
+    float *bias = scratch, *other = scratch + padded(keys.count);
     if (!call->kernel->operands[ATTENTION_BIAS].type) return;
     load_mask(call, ATTENTION_BIAS, head, query, keys, bias);
+    if (call->kernel->operands[ATTENTION_CEILING].type) {
+        load_mask(call, ATTENTION_CEILING, head, query, keys, other);
+        routines->apply(&(MapInstruction){.op = MAP_MIN}, bias, (const float *[]){bias, other, NULL}, keys.count);
+    }
     routines->apply(&(MapInstruction){.op = MAP_ADD}, scores, (const float *[]){scores, bias, NULL}, keys.count);
 
     if (!call->kernel->operands[ATTENTION_VISIBLE].type) return;
-    load_mask(call, ATTENTION_VISIBLE, head, query, keys, visible);
-    routines->apply(&(MapInstruction){.op = MAP_SELECT}, scores, (const float *[]){visible, scores, bias}, keys.count);
+    load_mask(call, ATTENTION_VISIBLE, head, query, keys, other);
+    routines->apply(&(MapInstruction){.op = MAP_SELECT}, scores, (const float *[]){other, scores, bias}, keys.count);
 }
 
 void attention_mask(const Call *call, int64_t head, int64_t query, Range keys, float *scores, float *scratch) {
     apply_bias(call, head, query, keys, scores, scratch);
     attention_apply_band(call, head, query, keys, scores);
+}
+
+bool attention_may_lower_bias(const Call *call, int64_t head, Range keys, float *scratch) {
+    const Layout *ceiling = &call->kernel->operands[ATTENTION_CEILING];
+    if (!ceiling->type) return false;
+    if (ceiling->shape.dims[2] > 1) return true; /* only at sizes that it was not fused for */
+    load_mask(call, ATTENTION_CEILING, head, 0, keys, scratch);
+    return routines_for_cpu()->fold(REDUCE_MIN, scratch, keys.count) < 0;
 }
 
 bool attention_take_masks(Kernel *kernel) {

@@ -14,6 +14,8 @@ char *attention_row(const Kernel *kernel, const Layout *layout, const void *memo
 /* Applies the bias, the visibility and the band, if there are any, to one query's padded scores for some of the keys.
  * `scratch` has room for two such rows. */
 void attention_mask(const Call *call, int64_t head, int64_t query, Range keys, float *scores, float *scratch);
+/* False if the ceiling leaves the bias of these keys as it is, for every query. */
+bool attention_may_lower_bias(const Call *call, int64_t head, Range keys, float *scratch);
 /* The band alone. */
 void attention_apply_band(const Call *call, int64_t head, int64_t query, Range keys, float *scores);
 /* The keys that the band leaves to a query; all, if there is none. */

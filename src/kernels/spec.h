@@ -181,14 +181,15 @@ static inline Range window_keys(KeyWindow window, int64_t start, int64_t query, 
 
 /* The result is softmax(scores) * values, where scores = (visible ? scale * queries * keys + bias : bias) + band.
  *
- * The first five are [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand
- * with fewer heads than the result has one for each group of neighbouring ones. The bias and `visible` broadcast along
- * any axis and may be left out, though the latter needs the former. With `starts` there is a band, as in ops/band.c. */
+ * The first six are [batch, heads, rows, columns], so the keys are transposed. The batch broadcasts, and an operand
+ * with fewer heads than the result has one for each group of neighbouring ones. The masks broadcast along
+ * any axis and may be left out, though the others need the bias. With `starts` there is a band, as in ops/band.c. */
 typedef enum {
     ATTENTION_QUERIES,
     ATTENTION_KEYS,
     ATTENTION_VALUES,
     ATTENTION_BIAS,
+    ATTENTION_CEILING, /* the bias is lowered to it; neither is ever above zero then */
     ATTENTION_VISIBLE,
     ATTENTION_STARTS,
     ATTENTION_LENGTHS,

@@ -83,17 +83,19 @@ static void score(const Attending *attending, Range panels, bool is_masked) {
         .activation = NO_ACTIVATION,
         .routines = routines_for_cpu(),
     };
-    if (is_masked && state->bias_is_residual)
+    const Range keys = keys_in(state, panels);
+    float *masks = (float *)(worker->scratch + state->masks_at);
+    const bool adds_bias =
+        is_masked && state->bias_is_residual && !attention_may_lower_bias(worker->call, attending->head, keys, masks);
+    if (adds_bias)
         epilogue.residual = (Matrix){head_of(worker, ATTENTION_BIAS, attending->head, attending->rows.first),
                                      bias->type, bias->shape.dims[2] > 1 ? bias->strides[2] : 0};
     panels_multiply(&state->keys, &attending->queries, panels, &epilogue);
-    if (!is_masked || state->bias_is_residual) return;
+    if (!is_masked || adds_bias) return;
 
-    const Range keys = keys_in(state, panels);
     for (int64_t row = 0; row < attending->rows.count; row++)
         attention_mask(worker->call, attending->head, attending->rows.first + row, keys,
-                       (float *)matrix_at(epilogue.result, row, keys.first),
-                       (float *)(worker->scratch + state->masks_at));
+                       (float *)matrix_at(epilogue.result, row, keys.first), masks);
 }
 
 /* Returns the keys that it has scored. Masks may write past their keys, so the panels go from left to right. */

@@ -23,7 +23,7 @@ static bool apply_everywhere(const Fuser *fuser, Fusion *fusion, Error *error) {
 }
 
 static bool run_fusions(Fuser *fuser, Error *error) {
-    static Fusion *const fusions[] = {fuse_wide_cache,    fuse_norm,   fuse_attention,   fuse_rotary,
+    static Fusion *const fusions[] = {fuse_wide_cache,    fuse_norm,   fuse_attention,   fuse_padding,     fuse_rotary,
                                       fuse_hoist_strides, fuse_biases, fuse_projections, fuse_sink_reshape};
     if (fuse_widen_fp16(fuser, error)) start_round(fuser);
     fuse_narrow_weights(fuser, error);

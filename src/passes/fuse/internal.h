@@ -19,6 +19,12 @@ Fusion fuse_biases, fuse_wide_cache, fuse_norm, fuse_attention, fuse_rotary, fus
 /* These two come first. The former tells whether it found any fp16. */
 bool fuse_widen_fp16(Fuser *fuser, Error *error);
 void fuse_narrow_weights(const Fuser *fuser, Error *error);
+static inline int64_t size_from_end(const Value *value, int back) {
+    return value->shape.rank < back ? 1 : value->shape.dims[value->shape.rank - back];
+}
+
+/* Takes the padding out of the bias of fused attention. */
+void fuse_padding(const Fuser *fuser, Emitter *emitter, Node *node);
 /* Computes the masks of fused attention without their squares, where it can. */
 bool fuse_masks(Fuser *fuser, Error *error);
 /* Gathers elementwise nodes into Map nodes. */

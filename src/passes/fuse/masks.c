@@ -4,10 +4,6 @@
 
 enum { MOST_OPERANDS = 3 }; /* those of a Where */
 
-static int64_t size_from_end(const Value *value, int back) {
-    return value->shape.rank < back ? 1 : value->shape.dims[value->shape.rank - back];
-}
-
 static const Node *made_by(const Value *value, const OpDef *op) {
     return value->producer && value->producer->op == op ? value->producer : NULL;
 }
@@ -109,16 +105,20 @@ static Value *before_repeating(Emitter *emitter, const Node *node) {
     return whole;
 }
 
+static bool only_hands_on(const Node *node) {
+    return node->op == &op_expand || node->op == &op_slice;
+}
+
 /* By node id: those from which attention's masks come, element by element. */
 static const bool *find_masking(const Graph *graph, Arena *arena) {
     bool *masking = NEW_ARRAY(arena, bool, graph->model->node_count);
     EACH_NODE_REVERSED (node, graph) {
         const bool attends = node->op == &op_fused_attention;
-        const bool hands_on = op_has(node, OP_ELEMENTWISE) || node->op == &op_unsqueeze || node->op == &op_expand;
-        masking[node->id] &= hands_on && node->input_count <= MOST_OPERANDS && !op_has(node, OP_RANDOM);
+        const bool computes = op_has(node, OP_ELEMENTWISE) && node->input_count <= MOST_OPERANDS;
+        masking[node->id] &= (computes && !op_has(node, OP_RANDOM)) || node->op == &op_unsqueeze || only_hands_on(node);
         for (int slot = 0; slot < node->input_count; slot++) {
             const Node *maker = node->inputs[slot] ? node->inputs[slot]->producer : NULL;
-            if (maker && (masking[node->id] || (attends && (slot == ATTENTION_BIAS || slot == ATTENTION_VISIBLE))))
+            if (maker && (masking[node->id] || (attends && slot >= ATTENTION_BIAS && slot <= ATTENTION_VISIBLE)))
                 masking[maker->id] = true;
         }
     }
@@ -128,7 +128,7 @@ static const bool *find_masking(const Graph *graph, Arena *arena) {
 bool fuse_masks(Fuser *fuser, Error *error) {
     const bool *masking = find_masking(fuser->graph, &fuser->scratch);
     EACH_NODE (node, fuser->graph) {
-        if (!masking[node->id] || node->op == &op_expand || !shape_count(&node->outputs[0]->shape)) continue;
+        if (!masking[node->id] || only_hands_on(node) || !shape_count(&node->outputs[0]->shape)) continue;
         Emitter emitter = emitter_at(node, error);
         Value *compact = op_has(node, OP_ELEMENTWISE) ? before_repeating(&emitter, node) : NULL;
         if (!compact) compact = on_diagonals(&emitter, node);
