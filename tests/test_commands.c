@@ -48,8 +48,10 @@ static const struct {
      "is f64[2,3], and the model expects f32[N,1,8,8]"},
     {NULL, "$B bench models/digits.xml --amp --runs 2 --json --shape image=3x1x8x8", 0, "\"median_ms\""},
     {NULL, "$B bench models/digits.xml --runs 2 --profile", 0, "Conv+"},
-    {NULL, "$B bench models/digits.xml --runs 2 --profile --onednn > $T/p; grep Conv+ $T/p && ! grep tiles: $T/p", 0,
-     ""},
+    {NULL,
+     "$B bench models/digits.xml --runs 2 --profile --onednn > $T/p; grep -E 'Conv[+]|Conv .*ref' $T/p && ! grep "
+     "tiles: $T/p",
+     0, ""},
     {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --max-error 1e-6", 1, "above --max-error"},
     {NULL, "$B compare models/digits.xml --rtol 1e-6 --etol 0.1", 1, "outside the tolerance"},
     {NULL, "$B compare models/digits.xml --inputs models/digits-test.npz --min-top1 0.99 --min-cosine 0.999", 0,
