@@ -9,6 +9,10 @@ static void start_round(Fuser *fuser) {
     for (int i = 0; i < fuser->graph->initializers.count; i++) value_learn(fuser->graph->initializers.items[i]);
 }
 
+static void start_round_if_changed(Fuser *fuser) {
+    if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);
+}
+
 static bool apply_everywhere(const Fuser *fuser, Fusion *fusion, Error *error) {
     EACH_NODE (node, fuser->graph) {
         const Value *result = node_output(node, 0);
@@ -27,14 +31,14 @@ static bool run_fusions(Fuser *fuser, Error *error) {
                                       fuse_hoist_strides, fuse_biases, fuse_projections, fuse_sink_reshape};
     if (fuse_widen_fp16(fuser, error)) start_round(fuser);
     fuse_narrow_weights(fuser, error);
-    if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);
+    start_round_if_changed(fuser);
 
     for (int i = 0; i < COUNT_OF(fusions); i++) {
         if (!apply_everywhere(fuser, fusions[i], error)) return false;
-        if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);
+        start_round_if_changed(fuser);
     }
     if (!fuse_masks(fuser, error)) return false;
-    if (fuser->graph->model->value_count > fuser->value_count) start_round(fuser);
+    start_round_if_changed(fuser);
     fuse_maps(fuser);
     fuse_into_kernels(fuser);
     return true;

@@ -13,18 +13,12 @@ typedef struct {
 
 /* Each looks at one node and, if its pattern is anchored there, emits the fused form. */
 typedef void Fusion(const Fuser *fuser, Emitter *emitter, Node *node);
-Fusion fuse_biases, fuse_wide_cache, fuse_norm, fuse_attention, fuse_rotary, fuse_projections, fuse_hoist_strides,
-    fuse_sink_reshape;
+Fusion fuse_biases, fuse_wide_cache, fuse_norm, fuse_attention, fuse_padding, fuse_rotary, fuse_projections,
+    fuse_hoist_strides, fuse_sink_reshape;
 
 /* These two come first. The former tells whether it found any fp16. */
 bool fuse_widen_fp16(Fuser *fuser, Error *error);
 void fuse_narrow_weights(const Fuser *fuser, Error *error);
-static inline int64_t size_from_end(const Value *value, int back) {
-    return value->shape.rank < back ? 1 : value->shape.dims[value->shape.rank - back];
-}
-
-/* Takes the padding out of the bias of fused attention. */
-void fuse_padding(const Fuser *fuser, Emitter *emitter, Node *node);
 /* Computes the masks of fused attention without their squares, where it can. */
 bool fuse_masks(Fuser *fuser, Error *error);
 /* Gathers elementwise nodes into Map nodes. */
@@ -66,3 +60,8 @@ typedef struct {
 /* An operand of attention, of rank 4, as a mere transpose of the earliest value that it can be. Unless `scale` is NULL,
  * that takes in the numbers by which it was multiplied since. */
 Value *fuse_emit_heads(Emitter *emitter, Value *operand, HeadsWanted wanted, double *scale);
+
+/* `back` is 1 for the last axis. An axis that the value lacks has size 1, as in a broadcast. */
+static inline int64_t size_from_end(const Value *value, int back) {
+    return value->shape.rank < back ? 1 : value->shape.dims[value->shape.rank - back];
+}
