@@ -1,6 +1,7 @@
 /* The tiled products at the sizes of real layers, through the kernels' own interface, with a bound on each element.
  * The expected values are sums in double precision. */
 #include "base/fp16.h"
+#include "kernels/kernel.h"
 #include "kernels/vector/tiles.h"
 #include "runtime/schedule.h"
 #include "support.h"
@@ -58,9 +59,10 @@ static Tensor multiply(const Tensor *x, const Tensor *w, const Tensor *bias, Ker
     };
     const Kernel *kernel = kernel_create(&request, &arena);
     ck_assert_str_eq(kernel->name, TEXT("tiles:%s", target.tiles->name));
-    /* Weights keep their type, with at most a vector's worth of padding to a row and a step more. */
+    /* Weights keep their type, with at most a vector's worth of padding to a row and the rest of a step more. */
+    const int64_t more_rows = target.tiles->pair_rows ? 7 : 1;
     ck_assert_uint_le(kernel->packing.size,
-                      (size_t)((w->shape.dims[0] + 7) * (w->shape.dims[1] + 15)) * dtype_size(w->type));
+                      (size_t)((w->shape.dims[0] + more_rows) * (w->shape.dims[1] + 15)) * dtype_size(w->type));
 
     void *packed = arena_alloc(&arena, kernel->packing.size);
     OK(tensor_allocate(&y, &arena, &error) && kernel->pack(kernel, w->data, packed, &error));
@@ -107,8 +109,8 @@ static void check_layer(const Layer *layer, DType type, const Tiles *tiles) {
 }
 
 START_TEST(real_layers_on_this_cpu) {
-    check_layer(&layers[_i], TYPE_F32, tiles_for_cpu());
-    check_layer(&layers[_i], TYPE_BF16, tiles_for_cpu());
+    check_layer(&layers[_i], TYPE_F32, kernel_target(1).tiles);
+    check_layer(&layers[_i], TYPE_BF16, kernel_target(1).tiles);
 }
 
 START_TEST(real_layers_on_the_avx512_bf16_source) {

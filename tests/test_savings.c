@@ -1,4 +1,5 @@
 /* Work and memory that the runtime saves: keys that masks hide, slices of a batch, and weights that stay narrow. */
+#include "kernels/kernel.h"
 #include "kernels/vector/tiles.h"
 #include "support.h"
 
@@ -12,7 +13,7 @@ static _Atomic int64_t weights_computed;
 
 static void count_weights(Matrix scores, int64_t rows, int64_t count, DType type, float *largest, float *sums) {
     weights_computed += rows * count;
-    tiles_for_cpu()->exponentiate(scores, rows, count, type, largest, sums);
+    kernel_target(1).tiles->exponentiate(scores, rows, count, type, largest, sums);
 }
 
 typedef bool Hides(int query, int key);
@@ -79,7 +80,7 @@ START_TEST(hidden_keys_are_skipped_where_that_keeps_the_answer) {
     const Tensor *spoiled = &inputs[masks[_i].spoiled];
     if (masks[_i].number != 0) tensor_set(spoiled, shape_count(&spoiled->shape) - 1, masks[_i].number);
 
-    Tiles counting = *tiles_for_cpu();
+    Tiles counting = *kernel_target(1).tiles;
     counting.exponentiate = count_weights;
     const Model *source = load_text(xml_of(25, masks[_i].model));
     for (int low = 0; low < 2; low++) {

@@ -39,7 +39,3 @@ OnednnVersion onednn_version(void) {
 const Routines *routines_for_cpu(void) {
     return cpu_isa().routines;
 }
-
-const Tiles *tiles_for_cpu(void) {
-    return cpu_isa().tiles;
-}

@@ -1,4 +1,4 @@
-/* Products with fixed weights: of matrices, and convolutions as products of their patches. */
+/* Products with packed weights: of matrices, and convolutions as products of their patches. */
 #include "base/table.h"
 #include "kernels/cpu.h"
 #include "kernels/tiled/tiled.h"

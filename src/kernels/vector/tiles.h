@@ -120,7 +120,6 @@ typedef struct Tiles {
 } Tiles;
 
 extern const Tiles tiles_sse2, tiles_avx2, tiles_avx512, tiles_avx512bf16, tiles_neon, tiles_neonbf16;
-const Tiles *tiles_for_cpu(void);
 
 /* The form that keeps the panel's type and, if it can, that of the rows; else that of fp32. */
 static inline TileForm tiles_form(const Tiles *tiles, DType rows, DType panel) {
